@@ -1,0 +1,102 @@
+// Package users reads the file of users who may log in, and checks passwords
+// against it.
+//
+// The file has one "user:password" on each line. Blank lines and lines that
+// start with '#' are skipped. A user may have several lines, so that a password
+// can be changed without locking anybody out.
+package users
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// A File is the users in one file, as last read. It is safe for concurrent use.
+type File struct {
+	path   string
+	logins atomic.Pointer[[]login]
+}
+
+// A login is the digests of a name and a password. Digests all have one length,
+// so the time that a comparison takes says nothing about either.
+type login struct{ user, password [sha256.Size]byte }
+
+func newLogin(user, password []byte) login {
+	return login{sha256.Sum256(user), sha256.Sum256(password)}
+}
+
+// Open reads the file at path. No error quotes the file, since any part of a
+// broken line may be a password.
+func Open(path string) (*File, error) {
+	f := &File{path: path}
+	if err := f.Reload(); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Reload reads the file again. After an error the earlier users stay.
+func (f *File) Reload() error {
+	data, err := os.ReadFile(f.path)
+	if err != nil {
+		return err
+	}
+	logins, err := parse(data)
+	if err != nil {
+		return fmt.Errorf("%s: %w", f.path, err)
+	}
+	f.logins.Store(&logins)
+	return nil
+}
+
+// Check reports whether the file holds this user with this password.
+func (f *File) Check(user, password []byte) bool {
+	given, found := newLogin(user, password), 0
+	for _, l := range *f.logins.Load() {
+		found |= subtle.ConstantTimeCompare(l.user[:], given.user[:]) &
+			subtle.ConstantTimeCompare(l.password[:], given.password[:])
+	}
+	return found == 1
+}
+
+func parse(data []byte) ([]login, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
+	}
+	var logins []login
+	for i, line := range strings.Split(string(data), "\n") {
+		line = strings.TrimSuffix(line, "\r")
+		if text := strings.TrimSpace(line); text == "" || text[0] == '#' {
+			continue
+		}
+		user, password, ok := strings.Cut(line, ":")
+		var fault string
+		switch {
+		case !ok || user == "":
+			fault = "want user:password"
+		case password == "":
+			fault = "the password is empty"
+		case strings.ContainsAny(line, "\r\x00"):
+			fault = "holds a NUL or a lone carriage return; save the file as UTF-8 with LF or CRLF line ends"
+		case user != strings.TrimSpace(user) || password != strings.TrimSpace(password):
+			fault = "the user or the password starts or ends with a space"
+		default:
+			logins = append(logins, newLogin([]byte(user), []byte(password)))
+			continue
+		}
+		return nil, fmt.Errorf("line %d: %s", i+1, fault)
+	}
+	if len(logins) == 0 {
+		return nil, errors.New("no users: want lines of user:password")
+	}
+	return logins, nil
+}
