@@ -1,0 +1,208 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+)
+
+// A Counter is a signed 64-bit number, kept as decimal text. An absent one is zero.
+//
+// It takes no lock. While one compare-and-swap is under way, the calls that
+// arrive in the same process gather, and the next one carries them all.
+type Counter struct {
+	c  *core
+	id counterID
+}
+
+type counterID struct {
+	key string
+	ttl time.Duration
+}
+
+// Counter returns the counter with the given name. Each change gives it the TTL anew.
+func (c *Client) Counter(name string, ttl time.Duration) *Counter {
+	return &Counter{c.core, counterID{c.Key(name), ttl}}
+}
+
+// Value reads the counter.
+func (n *Counter) Value(ctx context.Context) (value int64, err error) {
+	defer annotate(&err, "read counter", n.id.key)
+	item, err := n.c.read(ctx, n.id.key)
+	if err != nil {
+		return 0, err
+	}
+	return parseNumber(item, strconv.ParseInt)
+}
+
+// Add adds delta and returns the value right after this very change. After
+// [ErrOutcomeUnknown] the change has been counted once or not at all.
+func (n *Counter) Add(ctx context.Context, delta int64) (value int64, err error) {
+	defer annotate(&err, "add to counter", n.id.key)
+	if err := errors.Join(checkTTL(n.id.ttl), n.c.ended(ctx)); err != nil {
+		return 0, err
+	}
+	a := &addition{delta: delta, done: make(chan struct{})}
+	b := n.join(a)
+	select {
+	case <-a.done:
+		return a.value, a.err
+	case <-ctx.Done():
+	}
+	if !b.withdraw(a, contextError(ctx)) {
+		return 0, contextError(ctx)
+	}
+	select {
+	case <-a.done:
+		return a.value, a.err
+	case <-time.After(grace):
+		return 0, fmt.Errorf("%w: %w", ErrOutcomeUnknown, contextError(ctx))
+	}
+}
+
+// An addition is one call of Add.
+type addition struct {
+	delta int64
+
+	sent      bool  // it is part of a write that has not been answered
+	withdrawn error // why its caller has given up, if it has
+
+	value int64 // value and err are the caller's to read once done is closed
+	err   error
+	done  chan struct{}
+}
+
+// batches has an entry for each counter that a goroutine is sending changes to.
+type batches struct {
+	mu     sync.Mutex // also guards each batch, and sent and withdrawn in its additions
+	active map[counterID]*batch
+}
+
+type batch struct {
+	mu      *sync.Mutex
+	waiting []*addition
+}
+
+func (n *Counter) join(a *addition) *batch {
+	all := &n.c.batches
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	b := all.active[n.id]
+	if b == nil {
+		if all.active == nil {
+			all.active = make(map[counterID]*batch)
+		}
+		b = &batch{mu: &all.mu}
+		all.active[n.id] = b
+		go n.send(b)
+	}
+	b.waiting = append(b.waiting, a)
+	return b
+}
+
+// withdraw keeps a out of all later writes, and reports whether it is in one already.
+func (b *batch) withdraw(a *addition, why error) (sent bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	a.withdrawn = why
+	return a.sent
+}
+
+// send writes the batch's additions until no more arrive.
+func (n *Counter) send(b *batch) {
+	var (
+		last Item // as this goroutine wrote it, which saves reading it
+		adds []*addition
+		more = true
+	)
+	for more {
+		last.Key = n.id.key
+		var err error
+		last, err = n.c.update(n.c.life, last, n.id.ttl, func(old Item) ([]byte, error) {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			adds = append(adds, b.waiting...)
+			b.waiting = b.waiting[:0]
+			adds = slices.DeleteFunc(adds, (*addition).dropIfWithdrawn)
+			return sum(old, adds)
+		})
+
+		b.mu.Lock()
+		if err != nil && len(adds) == 0 { // the read failed
+			adds, b.waiting = b.waiting, adds
+		}
+		b.mu.Unlock()
+		for _, a := range adds {
+			if err != nil {
+				a.value, a.err = 0, err
+			}
+			close(a.done)
+		}
+		adds = adds[:0]
+		more = n.linger(b)
+	}
+}
+
+// linger reports whether more additions have arrived, and retires the batch if not.
+func (n *Counter) linger(b *batch) bool {
+	runtime.Gosched() // the callers that were just answered tend to call again
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.waiting) == 0 {
+		delete(n.c.batches.active, n.id)
+	}
+	return len(b.waiting) > 0
+}
+
+func (a *addition) dropIfWithdrawn() bool {
+	if a.withdrawn == nil {
+		return false
+	}
+	a.value, a.err = 0, a.withdrawn
+	close(a.done)
+	return true
+}
+
+// sum applies the additions to old in order, and gives each its own result.
+func sum(old Item, adds []*addition) ([]byte, error) {
+	value, err := parseNumber(old, strconv.ParseInt)
+	if err != nil {
+		return nil, err
+	}
+	changed := false
+	for _, a := range adds {
+		next := value + a.delta
+		if a.sent = (next < value) == (a.delta < 0); !a.sent {
+			a.value, a.err = 0, fmt.Errorf("%w: %d%+d", ErrOutOfRange, value, a.delta)
+			continue
+		}
+		a.value, a.err = next, nil
+		value, changed = next, true
+	}
+	if !changed {
+		return nil, errUnchanged
+	}
+	return strconv.AppendInt(nil, value, 10), nil
+}
+
+// parseNumber reads a decimal value, which memcached's decr may have padded.
+// An absent item is zero.
+func parseNumber[N int64 | uint64](item Item, parse func(string, int, int) (N, error)) (N, error) {
+	if !item.Found() {
+		return 0, nil
+	}
+	n, err := parse(string(bytes.TrimSpace(item.Value)), 10, 64)
+	switch {
+	case errors.Is(err, strconv.ErrRange):
+		return 0, fmt.Errorf("%w: it holds %.40q", ErrOutOfRange, item.Value)
+	case err != nil:
+		return 0, fmt.Errorf("%w: %.40q", ErrNotNumber, item.Value)
+	}
+	return n, nil
+}
