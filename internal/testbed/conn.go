@@ -87,11 +87,17 @@ func (c *Conn) Expect(want string) {
 // Line returns the next line, without its end.
 func (c *Conn) Line() string {
 	c.t.Helper()
+	return strings.TrimSuffix(strings.TrimSuffix(c.RawLine(), "\n"), "\r")
+}
+
+// RawLine returns the next line, with its end.
+func (c *Conn) RawLine() string {
+	c.t.Helper()
 	line, err := c.reader().ReadString('\n')
 	if err != nil {
 		c.t.Fatalf("got %.300q, want a line: %v", line, err)
 	}
-	return strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
+	return line
 }
 
 // Ask sends a request, adding CRLF, and returns the first line of the reply.

@@ -115,10 +115,13 @@ func (p *Process) Kill() {
 }
 
 // RSS returns the bytes of memory that the process holds. It skips the test except on Linux.
-func (p *Process) RSS() int64 { return p.memory("VmRSS") }
+func (p *Process) RSS() int64 { return memory(p.t, p.Pid(), "VmRSS") }
 
 // PeakRSS returns the most that [Process.RSS] has ever been.
-func (p *Process) PeakRSS() int64 { return p.memory("VmHWM") }
+func (p *Process) PeakRSS() int64 { return memory(p.t, p.Pid(), "VmHWM") }
+
+// OwnRSS is [Process.RSS] for the test's own process.
+func OwnRSS(t testing.TB) int64 { return memory(t, os.Getpid(), "VmRSS") }
 
 type lockedBuffer struct {
 	mu  sync.Mutex

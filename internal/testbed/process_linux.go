@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
+	"testing"
 )
 
 // dieWithParent keeps a test run that is killed, or times out, from leaving servers behind.
@@ -17,14 +18,14 @@ func dieWithParent(cmd *exec.Cmd) {
 }
 
 // memory returns a field of /proc/PID/status, in bytes.
-func (p *Process) memory(field string) int64 {
-	p.t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Pid()))
-	must(p.t, err)
+func memory(t testing.TB, pid int, field string) int64 {
+	t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	must(t, err)
 	_, rest, _ := strings.Cut(string(status), field+":")
 	var kib int64
 	if _, err := fmt.Sscan(rest, &kib); err != nil {
-		p.t.Fatalf("%s of %s: %v", field, p.cmd, err)
+		t.Fatalf("%s of process %d: %v", field, pid, err)
 	}
 	return kib << 10
 }

@@ -2,11 +2,14 @@
 
 package testbed
 
-import "os/exec"
+import (
+	"os/exec"
+	"testing"
+)
 
 func dieWithParent(*exec.Cmd) {}
 
-func (p *Process) memory(string) int64 {
-	p.t.Skip("a process's memory is read from Linux's /proc")
+func memory(t testing.TB, _ int, _ string) int64 {
+	t.Skip("a process's memory is read from Linux's /proc")
 	return 0
 }
