@@ -61,7 +61,8 @@ const (
 	// than the item's: the item takes the value, keeps its deadline and whether it
 	// was won, and is stale.
 	Invalidate
-	// Empty makes a Delete keep the key, with no value, Flags, TTL and a new token.
+	// Empty makes a Delete keep the key. It gets an empty value, the operation's
+	// Flags and TTL, and a new token.
 	Empty
 	// SetToken gives the written item the token NewToken, unless that is zero.
 	// Such a token need not rise, so a pinned key gives [Forbidden].
@@ -73,6 +74,8 @@ const (
 	Details
 	// Uncounted keeps the operation out of the command counts in the statistics.
 	Uncounted
+	// KeepTTL makes a Set or Replace of a present key keep its deadline.
+	KeepTTL
 )
 
 // An Op is one operation on one key. The store only reads it, and keeps none

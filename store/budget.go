@@ -1,0 +1,30 @@
+package store
+
+// A table that may not evict is full when the charges of its items reach its
+// budget. Charges follow from keys and values alone, not from layout, so that
+// replicas decide alike and any write that does not grow an item succeeds.
+const (
+	itemCharge = 32 // for the head and the index entry
+
+	// minValueCharge is the room for any 64-bit number, so that a counter can always change.
+	minValueCharge = 21
+)
+
+func chargeFor(keyLen, valueLen int) int64 {
+	return int64(itemCharge + keyLen + max(valueLen, minValueCharge))
+}
+
+// charge adds n to what the table holds, unless that would grow it beyond its budget.
+func (s *shard) charge(n int64) bool {
+	for t := s.table; n != 0; {
+		held := t.charged.Load()
+		if n > 0 && held+n > t.budget.Load() {
+			return false
+		}
+		if t.charged.CompareAndSwap(held, held+n) {
+			s.charged += n
+			break
+		}
+	}
+	return true
+}

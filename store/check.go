@@ -1,0 +1,127 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"math"
+)
+
+// check verifies that each shard's index, logs and totals agree with each other.
+func (t *table) check() (err error) {
+	for i := range t.shards {
+		s := &t.shards[i]
+		if !s.locked(func() { err = errors.Join(s.checkLogs(), s.checkIndex(), s.checkDue()) }) {
+			return ErrClosed
+		}
+		if err != nil {
+			return fmt.Errorf("store: shard %d: %w", i, err)
+		}
+	}
+	return nil
+}
+
+// A census is what a walk through a shard's logs finds.
+type census struct{ items, bytes, charged, pages int64 }
+
+func (s *shard) checkLogs() error {
+	var c census
+	for q := range queues {
+		if err := s.checkLog(q, &c); err != nil {
+			return err
+		}
+	}
+	if s.table.evicts {
+		c.charged = 0
+	}
+	if want := (census{s.items, s.bytes, s.charged, s.logPages}); c != want {
+		return fmt.Errorf("the logs hold %+v, but the totals say %+v", c, want)
+	}
+	if ids := int64(max(len(s.infos)-1, 0) - len(s.freeIDs)); ids != c.pages {
+		return fmt.Errorf("%d pages are in use, but %d are in the logs", ids, c.pages)
+	}
+	return nil
+}
+
+func (s *shard) checkLog(q queue, c *census) error {
+	var prev pageID
+	var spill item // the item that runs on from prev,
+	var left int   // by so many bytes
+	for id := s.logs[q].head; id != 0; prev, id = id, s.infos[id].next {
+		p := s.infos[id]
+		want := p
+		want.prev, want.queue, want.spill, want.live, want.load = prev, q, 0, 0, 0
+		if left > 0 {
+			want.first = uint16(min(left, pageSize))
+			want.spill, want.live, want.load = spill.addr, want.first, uint32(spill.length())
+			left -= int(want.first)
+		}
+		for _, addr := range s.starts(nil, id) {
+			it := s.item(addr)
+			if err := s.checkItem(it); err != nil {
+				return err
+			}
+			here := min(it.length(), len(it.mem))
+			spill, left = it, it.length()-here
+			want.live += uint16(here)
+			want.load += uint32(it.length())
+			c.items++
+			c.bytes += int64(it.length())
+			c.charged += chargeFor(len(it.key()), it.length()-it.headLen())
+		}
+		if c.pages++; p != want || p.live == 0 || c.pages > s.logPages {
+			return fmt.Errorf("page %d is described as %+v, but holds %+v", id, p, want)
+		}
+	}
+	if prev != s.logs[q].tail || left != 0 {
+		return fmt.Errorf("log %d ends at page %d with %d bytes missing, but its tail is %d", q, prev, left, s.logs[q].tail)
+	}
+	return nil
+}
+
+func (s *shard) checkItem(it item) error {
+	var hd head
+	it.decode(&hd)
+	h := s.table.hash(it.key())
+	switch {
+	case s.table.shard(h) != s || s.find(h, it.key()).addr != it.addr:
+		return fmt.Errorf("the index does not lead to key %q", it.key())
+	case hd.token == 0:
+		return fmt.Errorf("key %q has no token", it.key())
+	case hd.deadline.before(s.infos[it.addr.page()].due):
+		return fmt.Errorf("key %q expires before its page is due", it.key())
+	}
+	return nil
+}
+
+func (s *shard) checkIndex() error {
+	d := s.directory.Load()
+	var leaves, entries int64
+	var next uint64
+	for l := range d.leaves {
+		count := 0
+		s.eachEntry(l, func(*bucket, int, item) { count++ })
+		if count != l.count || uint64(l.first) != next || l.last < l.first {
+			return fmt.Errorf("the leaf at %d has %d entries, but says %d from %d to %d", next, count, l.count, l.first, l.last)
+		}
+		for ; next <= uint64(l.last); next += 1 << d.shift {
+			if d.leaf(uint32(next)) != l {
+				return fmt.Errorf("position %d leads to the wrong leaf", next)
+			}
+		}
+		leaves, entries = leaves+1, entries+int64(count)
+	}
+	if leaves != s.leaves || entries != s.items || d != nil && next != math.MaxUint32+1 {
+		return fmt.Errorf("the index has %d entries in %d leaves, but the totals say %d in %d", entries, leaves, s.items, s.leaves)
+	}
+	return nil
+}
+
+func (s *shard) checkDue() error {
+	for id, p := range s.infos {
+		slot := int(p.dueSlot)
+		if p.due != never && (slot >= s.due.Len() || s.due.ids[slot] != pageID(id) || s.due.Less(slot, (slot-1)/2)) {
+			return fmt.Errorf("page %d is out of place among the pages that are due", id)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package store
+
+import (
+	"container/heap"
+	"time"
+)
+
+// A dueHeap orders a shard's pages by their earliest deadline, so that expired
+// items are found without a search and without any memory per item.
+type dueHeap struct {
+	shard *shard
+	ids   []pageID
+}
+
+func (h *dueHeap) info(i int) *pageInfo { return &h.shard.infos[h.ids[i]] }
+func (h *dueHeap) Len() int             { return len(h.ids) }
+func (h *dueHeap) Less(i, j int) bool   { return h.info(i).due < h.info(j).due }
+
+func (h *dueHeap) Swap(i, j int) {
+	h.ids[i], h.ids[j] = h.ids[j], h.ids[i]
+	h.info(i).dueSlot, h.info(j).dueSlot = int32(i), int32(j)
+}
+
+// Push and Pop only resize the heap, since passing an id as any would allocate.
+func (h *dueHeap) Push(any) { h.ids = append(h.ids, 0) }
+func (h *dueHeap) Pop() any { pop(&h.ids); return nil }
+
+// earliest returns the page whose deadline is next, and that deadline.
+func (h *dueHeap) earliest() (pageID, deadline) {
+	if len(h.ids) == 0 {
+		return 0, never
+	}
+	return h.ids[0], h.info(0).due
+}
+
+// noteDeadline records that an item in a page expires at d.
+func (s *shard) noteDeadline(id pageID, d deadline) {
+	if d != never && d.before(s.infos[id].due) {
+		s.setDue(id, d)
+	}
+}
+
+func (s *shard) setDue(id pageID, d deadline) {
+	p := &s.infos[id]
+	if p.due == d {
+		return
+	}
+	if p.due == never {
+		p.dueSlot = int32(s.due.Len())
+		s.due.Push(nil)
+		s.due.ids[p.dueSlot] = id
+	}
+	if d == never {
+		heap.Remove(&s.due, int(p.dueSlot))
+	}
+	if p.due = d; d != never {
+		heap.Fix(&s.due, int(p.dueSlot))
+	}
+}
+
+func (s *shard) expire(h hash, it item, m marks) {
+	s.counts.expired++
+	if m&markFetched == 0 {
+		s.counts.expiredUnfetched++
+	}
+	s.remove(h, it)
+}
+
+// sweep drops the expired items that start in a page, and makes its due exact.
+func (s *shard) sweep(id pageID, now time.Duration) {
+	var buf [maxPageItems]address
+	var hd head
+	due, expired := never, buf[:0]
+	for _, addr := range s.starts(buf[:0], id) {
+		if s.item(addr).decode(&hd); hd.deadline.passed(now) {
+			expired = append(expired, addr)
+		} else if hd.deadline.before(due) {
+			due = hd.deadline
+		}
+	}
+	s.eachItem(expired, func(h hash, it item, hd *head) { s.expire(h, it, hd.marks) })
+	if s.infos[id].live > 0 {
+		s.setDue(id, due)
+	}
+}
+
+// sweepNext sweeps one page that is due, and returns it, or 0 if none is.
+func (s *shard) sweepNext(now time.Duration) pageID {
+	id, due := s.due.earliest()
+	if !due.passed(now) {
+		return 0
+	}
+	s.sweep(id, now)
+	return id
+}
+
+// nextDeadline returns the earliest deadline of any item. None may have passed.
+func (s *shard) nextDeadline(now time.Duration) deadline {
+	for {
+		id, due := s.due.earliest()
+		if id == 0 {
+			return never
+		}
+		// The item that made the page due may have been renewed or removed.
+		if s.sweep(id, now); s.infos[id].due == due {
+			return due
+		}
+	}
+}
+
+// sweep drops what has expired by now, locking a shard for one page at a time.
+// It stops after the given number of pages in each shard.
+func (t *table) sweep(now time.Duration, pages int) {
+	for i := range t.shards {
+		s := &t.shards[i]
+		for n, more := 0, true; more && n < pages; n++ {
+			more = false
+			s.locked(func() {
+				s.tick(now)
+				s.flushIfDue(now)
+				more = s.sweepNext(now) != 0
+			})
+		}
+	}
+}

@@ -1,0 +1,42 @@
+package store
+
+import "time"
+
+const (
+	janitorPeriod = 100 * time.Millisecond
+
+	// janitorPages bounds the pages that a table has swept in one period, to
+	// about a tenth of a core.
+	janitorPages = 2048
+
+	// The warning about the pinned budget comes at warnPercent, and again only
+	// after use has been below calmPercent.
+	warnPercent = 80
+	calmPercent = 70
+)
+
+// keepHouse reclaims expired items and watches the pinned budget until the store closes.
+func (s *Store) keepHouse() {
+	ticker := time.NewTicker(janitorPeriod)
+	defer ticker.Stop()
+	for warned := false; ; {
+		select {
+		case <-s.stop:
+			return
+		case <-ticker.C:
+		}
+		for _, t := range []*table{s.cache, s.local} {
+			if t != nil {
+				t.sweep(t.now(), janitorPages/len(t.shards))
+			}
+		}
+		switch st := s.pinned.Stats(); {
+		case st.Bytes*100 <= st.Limit*calmPercent:
+			warned = false
+		case st.Bytes*100 >= st.Limit*warnPercent && !warned:
+			warned = true
+			s.logger.Warn("pinned keys are near their budget; writes that grow them beyond it will be refused",
+				"bytes", st.Bytes, "budget", st.Limit)
+		}
+	}
+}

@@ -1,0 +1,256 @@
+package store
+
+import (
+	"math"
+	"slices"
+	"sync/atomic"
+)
+
+// A pageID names one of a shard's log pages. 0 is no page.
+type pageID uint32
+
+// An address is a page and an offset in it. 0 is no address.
+type address uint32
+
+const maxShardPages = 1 << (32 - pageBits)
+
+func (id pageID) at(offset int) address { return address(id)<<pageBits | address(offset) }
+func (a address) page() pageID          { return pageID(a >> pageBits) }
+func (a address) offset() int           { return int(a % pageSize) }
+
+// A queue names one of a shard's two logs. New items start on probation, and
+// those that prove useful move to the protected log.
+type queue uint8
+
+const (
+	probation queue = iota
+	protected
+	queues
+)
+
+// A log is a list of pages, oldest first. Items are written end to end at its
+// tail, across page boundaries, so no size of value wastes space.
+type log struct{ head, tail pageID }
+
+// pageInfo describes a log page. A page is freed as soon as live is 0, wherever
+// in the log it is.
+type pageInfo struct {
+	born       int64    // when it joined its log, on the table's count of such pages
+	due        deadline // no item that starts here expires sooner
+	dueSlot    int32    // its place in the shard's dueHeap, unless due is never
+	prev, next pageID
+	spill      address // the live item that runs in from prev, if any
+	load       uint32  // the whole length of all items with a part here
+	live       uint16  // the bytes here that belong to items
+	first, end uint16  // items and holes that start here lie between these offsets
+	queue      queue
+}
+
+func (s *shard) page(id pageID) *page { return s.pages[id].Load() }
+
+func (s *shard) item(addr address) item {
+	return item{s.page(addr.page())[addr.offset():], addr}
+}
+
+func (s *shard) takePage() *page {
+	pg := s.table.pool.take()
+	if s.promised > 0 {
+		s.promised--
+	} else {
+		s.table.pool.used.Add(1)
+	}
+	return pg
+}
+
+func (s *shard) newPageID() pageID {
+	if len(s.freeIDs) > 0 {
+		return pop(&s.freeIDs)
+	}
+	id := max(len(s.infos), 1)
+	if id >= len(s.pages) {
+		// Room for the shard's share of the limit costs nothing until it is
+		// used, and saves copying while the table fills.
+		share := int(s.table.pool.limit.Load()) / len(s.table.shards)
+		n := min(max(id+id/2, min(share+share/8, 64*id))+8, maxShardPages)
+		pages := make([]atomic.Pointer[page], n)
+		for i := range s.pages {
+			pages[i].Store(s.pages[i].Load())
+		}
+		s.pages = pages
+		s.sharedPages.Store(&pages)
+		s.infos = append(make([]pageInfo, 0, n), s.infos...)
+	}
+	s.infos = s.infos[:id+1]
+	return pageID(id)
+}
+
+// extend adds an empty page to a log.
+func (s *shard) extend(q queue) {
+	pg, id, l := s.takePage(), s.newPageID(), &s.logs[q]
+	s.pages[id].Store(pg)
+	s.infos[id] = pageInfo{prev: l.tail, queue: q, born: s.table.queues[q].born.Add(1)}
+	if l.tail == 0 {
+		l.head = id
+		s.publishAge(q)
+	} else {
+		s.infos[l.tail].next = id
+	}
+	l.tail = id
+	s.logPages++
+	s.grew = true
+	s.table.queues[q].pages.Add(1)
+}
+
+func (s *shard) freePage(id pageID) {
+	p := &s.infos[id]
+	l := &s.logs[p.queue]
+	if p.prev == 0 {
+		l.head = p.next
+		s.publishAge(p.queue)
+	} else {
+		s.infos[p.prev].next = p.next
+	}
+	if p.next == 0 {
+		l.tail = p.prev
+	} else {
+		s.infos[p.next].prev = p.prev
+	}
+	if s.vacating == id {
+		s.vacating = 0
+	}
+	s.setDue(id, never)
+	s.logPages--
+	s.table.queues[p.queue].pages.Add(-1)
+	*p = pageInfo{}
+	s.freeIDs = append(s.freeIDs, id)
+	s.table.pool.put(s.page(id))
+}
+
+// publishAge lets other shards' writers see how old a log's head is.
+func (s *shard) publishAge(q queue) {
+	born := int64(math.MaxInt64)
+	if head := s.logs[q].head; head != 0 {
+		born = s.infos[head].born
+	}
+	s.table.queues[q].heads[s.number].Store(born)
+}
+
+// A draft is an item at the tail of a log whose value is being written.
+type draft struct {
+	addr   address
+	length uint32
+	queue  queue
+}
+
+// begin writes an item's head. Exactly h.size bytes must follow through write.
+func (s *shard) begin(q queue, key []byte, h *head) draft {
+	options := h.options() | s.table.options
+	n := headLen(len(key), options)
+	l := &s.logs[q]
+	if l.tail == 0 || l.tail == s.vacating || int(s.infos[l.tail].end)+n > pageSize {
+		s.extend(q)
+	}
+	p := &s.infos[l.tail]
+	d := draft{l.tail.at(int(p.end)), uint32(n + h.size), q}
+	it := s.item(d.addr)
+	copy(it.mem[headerSize:], key)
+	it.encode(len(key), h, options)
+	p.end += uint16(n)
+	p.live += uint16(n)
+	p.load += d.length
+	s.bytes += int64(d.length)
+	s.noteDeadline(l.tail, h.deadline)
+	if d.length > pageSize {
+		// A long item is as young as its end, or it would be old when written.
+		p.born = s.table.queues[q].born.Load() + int64(d.length/pageSize)
+		s.publishAge(q)
+	}
+	return d
+}
+
+func (s *shard) write(d draft, data []byte) {
+	l := &s.logs[d.queue]
+	for len(data) > 0 {
+		if s.infos[l.tail].end == pageSize {
+			s.extend(d.queue)
+			s.infos[l.tail].spill, s.infos[l.tail].load = d.addr, d.length
+		}
+		p := &s.infos[l.tail]
+		n := copy(s.page(l.tail)[p.end:], data)
+		p.end += uint16(n)
+		p.live += uint16(n)
+		if p.spill == d.addr {
+			p.first = p.end
+		}
+		data = data[n:]
+	}
+}
+
+// release gives up an item's space. If into is not nil, the value is copied
+// there on the way, so that moving a value of any size needs only a page or two.
+func (s *shard) release(it item, into *draft) {
+	length, skip := it.length(), it.headLen()
+	s.bytes -= int64(length)
+	id, offset := it.addr.page(), it.addr.offset()
+	it.makeHole(min(length, pageSize-offset))
+	for left := length; left > 0; offset, skip = 0, 0 {
+		n := min(left, pageSize-offset)
+		if into != nil {
+			s.write(*into, s.page(id)[offset+skip:offset+n])
+		}
+		p := &s.infos[id]
+		if left < length {
+			p.spill = 0
+		}
+		left -= n
+		p.live -= uint16(n)
+		p.load -= uint32(length)
+		next := p.next
+		if p.live == 0 {
+			s.freePage(id)
+		}
+		id = next
+	}
+}
+
+// appendValue appends the first size bytes of an item's value to dst.
+func (s *shard) appendValue(dst []byte, it item, size int) []byte {
+	part := it.mem[it.headLen():]
+	if size <= len(part) {
+		return append(dst, part[:size]...)
+	}
+	dst = slices.Grow(dst, size)
+	for id := it.addr.page(); size > len(part); part = s.page(id)[:] {
+		dst = append(dst, part...)
+		size -= len(part)
+		id = s.infos[id].next
+	}
+	return append(dst, part[:size]...)
+}
+
+// overwrite replaces an item's value with one of the same size.
+func (s *shard) overwrite(it item, value []byte) {
+	n := copy(it.mem[it.headLen():], value)
+	for id := it.addr.page(); n < len(value); {
+		id = s.infos[id].next
+		n += copy(s.page(id)[:], value[n:])
+	}
+}
+
+// maxPageItems is the most items that can have a part in one page.
+const maxPageItems = pageSize/(headerSize+1) + 1
+
+// starts appends the addresses of the items that start in a page.
+func (s *shard) starts(list []address, id pageID) []address {
+	p, pg := &s.infos[id], s.page(id)
+	for offset := int(p.first); offset < int(p.end); {
+		it := item{mem: pg[offset:]}
+		if it.isHole() {
+			offset += it.holeLen()
+			continue
+		}
+		list = append(list, id.at(offset))
+		offset += it.length()
+	}
+	return list
+}

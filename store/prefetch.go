@@ -1,0 +1,8 @@
+//go:build amd64 || arm64
+
+package store
+
+// prefetch starts to load two cache lines, and does not wait for them.
+//
+//go:noescape
+func prefetch(a, b *byte)

@@ -1,0 +1,297 @@
+package store
+
+import (
+	"strconv"
+	"time"
+)
+
+// apply runs an operation under its shard's lock. This file holds every rule of
+// what operations do.
+func (r *run) apply(op *Op, res *Result) Status {
+	if op.Mode&SetToken != 0 && r.table.pinned {
+		return Forbidden
+	}
+	expired := r.lookup(op.Key)
+	found := r.item.found()
+	if found && op.Mode&Details != 0 {
+		r.describePrior(res)
+	}
+	var status Status
+	switch op.Kind {
+	case Get:
+		status = r.get(op, res)
+	case Set, Add, Replace, Append, Prepend:
+		status = r.store(op, res)
+	case Delete:
+		status = r.delete(op)
+	case Incr, Decr:
+		status = r.count(op, res)
+	default:
+		return Forbidden
+	}
+	if r.short {
+		return status
+	}
+	if status == OK {
+		res.Token, res.Flags, res.Size = r.head.token, r.head.flags, r.head.size
+		if op.Mode&Details != 0 {
+			res.TTL = r.head.deadline.left(r.now())
+		}
+	}
+	if op.Mode&Uncounted == 0 {
+		r.shard.counts.add(op, status, found, expired)
+	}
+	return status
+}
+
+func (r *run) describePrior(res *Result) {
+	res.PriorTTL = r.head.deadline.left(r.now())
+	res.Idle = r.shard.idle(r.hash, &r.head, r.now())
+	r.shard.tick(r.now())
+}
+
+func (r *run) deadline(ttl time.Duration) deadline {
+	switch {
+	case ttl == 0:
+		return never
+	case ttl < 0:
+		return past
+	}
+	return deadlineAfter(r.now(), ttl)
+}
+
+func (r *run) conflicts(op *Op) bool { return op.Mode&IfToken != 0 && op.Token != r.head.token }
+
+func (r *run) get(op *Op, res *Result) Status {
+	if !r.item.found() {
+		if op.Mode&Create == 0 {
+			return NotFound
+		}
+		res.State = Won
+		return r.create(op, res, &head{marks: markWon | markFetched}, nil)
+	}
+	s, h := r.shard, &r.head
+	if op.Mode&NoValue == 0 && (op.Mode&IfToken == 0 || op.Token != h.token) {
+		start := len(r.values)
+		r.values = s.appendValue(r.values, r.item, h.size)
+		res.Value = r.values[start:len(r.values):len(r.values)]
+	}
+	res.State = h.marks.state()
+	m := h.marks
+	if op.Mode&Peek == 0 {
+		m = m.used() | markFetched
+		*s.reading(r.hash) = reading{r.hash.position(), uint32(s.now / time.Second)}
+	}
+	if op.Mode&Revalidate != 0 && m&markWon == 0 &&
+		(m&markStale != 0 || h.deadline != never && h.deadline.left(r.now()) < op.Recache) {
+		m |= markWon
+		res.State |= Won
+	}
+	if op.Mode&SetTTL != 0 {
+		touched := *h
+		touched.marks, touched.deadline = m, r.deadline(op.TTL)
+		status := r.commit(op, &touched, keepValue, nil)
+		if status != OK {
+			r.values, res.Value = r.values[:len(r.values)-len(res.Value)], nil
+		}
+		return status
+	}
+	if m != h.marks {
+		r.item.setMarks(m)
+	}
+	return OK
+}
+
+// create makes an absent item under [Create].
+func (r *run) create(op *Op, res *Result, h *head, value []byte) Status {
+	ttl := op.CreateTTL
+	if op.Mode&SetTTL != 0 {
+		ttl = op.TTL
+	}
+	h.deadline = r.deadline(ttl)
+	res.State |= Created
+	status := r.write(op, h, setValue, value)
+	if status != OK {
+		res.State = 0
+	}
+	return status
+}
+
+func (r *run) store(op *Op, res *Result) Status {
+	status := TooLarge
+	if op.Mode&Oversize == 0 && !r.table.tooLarge(len(op.Value)) {
+		status = r.storeValue(op, res)
+	}
+	// The caller meant to replace the old value, so a cache must not go on serving it.
+	if (status == TooLarge || status == NoMemory && !r.short) &&
+		op.Kind == Set && op.Mode&IfToken == 0 && !r.table.pinned && r.item.found() {
+		r.shard.remove(r.hash, r.item)
+	}
+	return status
+}
+
+func (r *run) storeValue(op *Op, res *Result) Status {
+	found := r.item.found()
+	if op.Kind == Append || op.Kind == Prepend {
+		return r.extend(op, res)
+	}
+	h := head{flags: op.Flags, deadline: r.deadline(op.TTL)}
+	switch {
+	case op.Kind == Add:
+		if found {
+			res.TTL = r.head.deadline.left(r.now())
+			res.PriorTTL = res.TTL
+			return NotStored
+		}
+	case !found:
+		if op.Mode&IfToken != 0 {
+			return NotFound
+		}
+		if op.Kind == Replace {
+			return NotStored
+		}
+	case r.conflicts(op):
+		if op.Mode&Invalidate == 0 || op.Token > r.head.token {
+			return Conflict
+		}
+		h.deadline, h.marks = r.head.deadline, markStale|r.head.marks&markWon
+	case op.Mode&KeepTTL != 0:
+		h.deadline = r.head.deadline
+	}
+	return r.write(op, &h, setValue, op.Value)
+}
+
+func (r *run) extend(op *Op, res *Result) Status {
+	switch {
+	case !r.item.found() && op.Mode&Create != 0:
+		return r.create(op, res, &head{flags: op.Flags}, op.Value)
+	case !r.item.found():
+		return NotStored
+	case r.conflicts(op):
+		return Conflict
+	}
+	how := appendValue
+	if op.Kind == Prepend {
+		how = prependValue
+	}
+	return r.write(op, &head{flags: r.head.flags, deadline: r.head.deadline}, how, op.Value)
+}
+
+func (r *run) delete(op *Op) Status {
+	switch {
+	case !r.item.found():
+		return NotFound
+	case r.conflicts(op):
+		return Conflict
+	case op.Mode&(Invalidate|Empty) == 0:
+		r.shard.remove(r.hash, r.item)
+		r.head = head{}
+		return OK
+	}
+	h, how := head{flags: r.head.flags, deadline: r.head.deadline, marks: r.head.marks & markFetched}, keepValue
+	if op.Mode&Empty != 0 {
+		h, how = head{flags: op.Flags, deadline: r.deadline(op.TTL)}, setValue
+	}
+	if op.Mode&Invalidate != 0 {
+		h.marks |= markStale
+		if op.Mode&SetTTL != 0 {
+			h.deadline = r.deadline(op.TTL)
+		}
+	}
+	return r.write(op, &h, how, nil)
+}
+
+func (r *run) count(op *Op, res *Result) Status {
+	var digits [maxDigits]byte
+	if !r.item.found() {
+		if op.Mode&Create == 0 {
+			return NotFound
+		}
+		res.Number = op.Initial
+		return r.create(op, res, &head{}, strconv.AppendUint(digits[:0], op.Initial, 10))
+	}
+	if r.conflicts(op) {
+		return Conflict
+	}
+	old, ok := r.number()
+	if !ok {
+		return NotNumber
+	}
+	n, outOfRange := old+op.Delta, old+op.Delta < old
+	if op.Kind == Decr {
+		n, outOfRange = old-min(op.Delta, old), op.Delta > old
+	}
+	if outOfRange && r.table.pinned {
+		return OutOfRange
+	}
+	h := head{flags: r.head.flags, deadline: r.head.deadline}
+	if op.Mode&SetTTL != 0 {
+		h.deadline = r.deadline(op.TTL)
+	}
+	res.Number = n
+	return r.write(op, &h, setValue, strconv.AppendUint(digits[:0], n, 10))
+}
+
+// An edit says what a write does with the bytes that it brings.
+type edit uint8
+
+const (
+	setValue edit = iota
+	keepValue
+	appendValue
+	prependValue
+)
+
+// write is a commit that gives the item a new token and counts as a use.
+func (r *run) write(op *Op, h *head, how edit, data []byte) Status {
+	if op.Mode&SetToken != 0 {
+		h.token = op.NewToken
+	}
+	if r.item.found() {
+		h.marks |= r.head.marks.used() & usesMask
+	}
+	return r.commit(op, h, how, data)
+}
+
+// commit gives the key the head h, with a new token if it has none, and edits
+// its value. It changes nothing unless it returns OK.
+func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
+	s, it, keyLen := r.shard, r.item, len(op.Key)
+	if h.size = len(data); how != setValue {
+		h.size += r.head.size
+	}
+	if r.table.tooLarge(h.size) && how != keepValue {
+		return TooLarge
+	}
+	inPlace := it.found() && h.size == r.head.size && h.options()&^it.options() == 0
+	if !inPlace && h.deadline != past && !r.admit(keyLen, h.size) {
+		return NoMemory
+	}
+	if h.token == 0 {
+		h.token = s.mint()
+	}
+	switch {
+	case h.deadline == past:
+		if r.head = *h; it.found() {
+			s.remove(r.hash, it)
+		}
+		return OK
+	case inPlace:
+		it.encode(keyLen, h, it.options())
+		if how == setValue {
+			s.overwrite(it, data)
+		}
+		s.noteDeadline(it.addr.page(), h.deadline)
+	case !it.found():
+		s.insert(r.hash, op.Key, h, data, probation)
+	case how == setValue:
+		s.replace(r.hash, it, op.Key, h, data)
+	case how == prependValue:
+		s.move(r.hash, it, h, s.queueOf(it), data, nil)
+	default:
+		s.move(r.hash, it, h, s.queueOf(it), nil, data)
+	}
+	r.head = *h
+	r.table.observers.notify(op.Key)
+	return OK
+}

@@ -1,0 +1,109 @@
+package store
+
+import (
+	"iter"
+	"math"
+	"time"
+)
+
+// scanStep is about the most bytes that are copied under a lock at once.
+const scanStep = 1 << 20
+
+// A scanner walks a table in the order of its keys' hashes, which no write
+// changes. So it can let go of the lock between steps and still meet each
+// lasting key exactly once.
+type scanner struct {
+	table  *table
+	values bool
+	shard  int
+	next   uint64 // the first position in the shard that has not been visited
+	found  []scanned
+}
+
+type scanned struct {
+	hash hash
+	addr address
+	cost int // about the bytes that visiting it copies
+}
+
+func (sc *scanner) done() bool { return sc.shard == len(sc.table.shards) }
+
+// step visits the next few live items, under their shard's lock.
+func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time.Duration)) error {
+	s, now := &sc.table.shards[sc.shard], sc.table.now()
+	last := uint64(math.MaxUint32)
+	open := s.locked(func() {
+		if s.flushIfDue(now); s.items == 0 {
+			return
+		}
+		last = sc.collect(s)
+		for _, e := range sc.found {
+			it := s.item(e.addr)
+			if it.decode(&s.visited); uint64(e.hash.position()) <= last && !s.visited.deadline.passed(now) {
+				visit(s, e.hash, it, &s.visited, now)
+			}
+		}
+	})
+	if !open {
+		return ErrClosed
+	}
+	if sc.next = last + 1; sc.next > math.MaxUint32 {
+		sc.shard, sc.next = sc.shard+1, 0
+	}
+	return nil
+}
+
+// collect finds the rest of the next leaf, and returns the last position that
+// this step can afford.
+func (sc *scanner) collect(s *shard) (last uint64) {
+	l := s.directory.Load().leaf(uint32(sc.next))
+	sc.found = sc.found[:0]
+	s.eachEntry(l, func(_ *bucket, _ int, it item) {
+		if h := sc.table.hash(it.key()); uint64(h.position()) >= sc.next {
+			cost := it.headLen()
+			if sc.values {
+				cost = it.length()
+			}
+			sc.found = append(sc.found, scanned{h, it.addr, cost})
+		}
+	})
+	for last = uint64(l.last); ; last = sc.next + (last-sc.next)/2 {
+		count, cost := 0, 0
+		for _, e := range sc.found {
+			if uint64(e.hash.position()) <= last {
+				count, cost = count+1, cost+e.cost
+			}
+		}
+		if cost <= scanStep || count == 1 || last == sc.next {
+			return last
+		}
+	}
+}
+
+// Scan yields the table's items, holding no lock while it does.
+func (t *table) Scan(values bool) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		var items []Item
+		for sc := (scanner{table: t, values: values}); !sc.done(); items = items[:0] {
+			err := sc.step(func(s *shard, h hash, it item, hd *head, now time.Duration) {
+				item := Item{
+					Key: string(it.key()), Size: hd.size, Flags: hd.flags, Token: hd.token,
+					TTL: hd.deadline.left(now), Idle: s.idle(h, hd, now), State: hd.marks.state(),
+				}
+				if values {
+					item.Value = s.appendValue(nil, it, hd.size)
+				}
+				items = append(items, item)
+			})
+			if err != nil {
+				yield(Item{}, err)
+				return
+			}
+			for _, item := range items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+		}
+	}
+}

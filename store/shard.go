@@ -1,0 +1,133 @@
+package store
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A shard holds the keys of one part of the hash space: an index, and two logs
+// of items.
+type shard struct {
+	// These rarely change. The atomic ones are also read without the lock, to prefetch.
+	table       *table
+	directory   atomic.Pointer[directory] // nil until the first item
+	sharedPages atomic.Pointer[[]atomic.Pointer[page]]
+	pages       []atomic.Pointer[page] // by pageID
+	flushAt     deadline
+	number      int32
+	closed      bool
+
+	// mu guards all fields. It shares a cache line with those that most
+	// operations write, so that only one line moves between cores.
+	mu         sync.Mutex
+	lastToken  uint64
+	tokenLimit uint64        // what the clock allowed at now
+	now        time.Duration // the latest time that the shard has been told
+	counts     counts
+
+	infos    []pageInfo // by pageID
+	freeIDs  []pageID
+	logs     [queues]log
+	due      dueHeap
+	vacating pageID // a page being emptied, which must not be written to
+	cursor   pageID // where the search for a page to compact goes on
+	promised int64  // pages that the pool has promised to the present write
+	grew     bool   // a page was added since the last look for waste
+
+	items, bytes     int64
+	leaves, logPages int64
+	charged          int64 // the shard's part of table.charged
+
+	visited  head // eachItem's, which would otherwise be allocated
+	readings [64]reading
+	lastKey  [MaxKeyLen]byte // of the item being removed, for observers
+
+	_ [shardPadding]byte
+}
+
+// shardPadding makes a shard a whole number of cache lines.
+const shardPadding = 0
+
+// locked runs f under the lock, unless the shard is closed.
+func (s *shard) locked(f func()) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		f()
+	}
+	return !s.closed
+}
+
+// insert adds an item whose key is absent.
+func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) {
+	l := s.roomyLeaf(h)
+	if s.table.evicts && l.bucket(h.bucket()).hasGhost(h.tag()) {
+		q = protected
+	}
+	d := s.begin(q, key, hd)
+	s.write(d, value)
+	l.add(h.bucket(), h.tag(), d.addr)
+	s.items++
+}
+
+// move writes an item again at the tail of a log, with a new head and with
+// bytes added around its value.
+func (s *shard) move(h hash, it item, hd *head, q queue, before, after []byte) {
+	d := s.begin(q, it.key(), hd)
+	s.write(d, before)
+	s.release(it, &d)
+	s.write(d, after)
+	s.repoint(h, it.addr, d.addr)
+}
+
+// replace gives an item a new head and a new value, at the tail of its log.
+func (s *shard) replace(h hash, it item, key []byte, hd *head, value []byte) {
+	q := s.queueOf(it)
+	s.release(it, nil)
+	d := s.begin(q, key, hd)
+	s.write(d, value)
+	s.repoint(h, it.addr, d.addr)
+}
+
+func (s *shard) queueOf(it item) queue { return s.infos[it.addr.page()].queue }
+
+// remove drops an item and tells the observers.
+func (s *shard) remove(h hash, it item) {
+	t, key := s.table, it.key()
+	if !t.evicts {
+		s.charge(-chargeFor(len(key), it.length()-it.headLen()))
+	}
+	observed := t.observers.any()
+	if observed {
+		key = s.lastKey[:copy(s.lastKey[:], key)]
+	}
+	s.unindex(h, it.addr)
+	s.release(it, nil)
+	s.items--
+	if observed {
+		t.observers.notify(key)
+	}
+}
+
+// clear drops every item.
+func (s *shard) clear() {
+	for l := range s.directory.Swap(nil).leaves {
+		s.table.pool.put(l.mem)
+	}
+	for q := range s.logs {
+		for s.logs[q].tail != 0 {
+			s.freePage(s.logs[q].tail)
+		}
+	}
+	s.charge(-s.charged)
+	s.items, s.bytes, s.leaves, s.flushAt = 0, 0, 0, never
+}
+
+// flushIfDue carries out a delayed flush whose time has come.
+func (s *shard) flushIfDue(now time.Duration) {
+	if s.flushAt.passed(now) {
+		s.clear()
+		s.table.observers.notify(nil)
+	}
+}

@@ -1,0 +1,269 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// PinPrefix starts a pinned key in every store.
+	PinPrefix = "pin:"
+
+	// The defaults of [Options].
+	DefaultMaxBytes = 64 << 20
+	DefaultPinBytes = 64 << 20
+	DefaultMaxValue = 1 << 20
+
+	maxMaxValue = 1 << 30
+)
+
+// Options configure a [Store]. The zero value gives a working one.
+type Options struct {
+	// MaxBytes limits the memory of the cache keys, index included. It is taken
+	// only as needed. Zero means [DefaultMaxBytes]; the least is 256 KiB.
+	MaxBytes int64
+
+	// MaxValue limits the length of a value, to at most half of MaxBytes and
+	// 1 GiB. Zero means [DefaultMaxValue], or half of MaxBytes if that is less.
+	MaxValue int
+
+	// NoEvict makes a full cache refuse writes instead of evicting.
+	NoEvict bool
+
+	// PinPrefixes start pinned keys, besides [PinPrefix].
+	PinPrefixes []string
+
+	// PinBytes is the budget of the pinned keys. Each counts as its key, its
+	// value (at least 21 bytes) and 32 bytes. Zero means [DefaultPinBytes].
+	PinBytes int64
+
+	// Pinned holds the pinned keys. If nil, they are kept in memory. Otherwise
+	// PinBytes is not used, and closing the backend is up to the caller.
+	Pinned Backend
+
+	// Clock tells the time, for tests. If nil, the system's clock does.
+	Clock func() time.Time
+
+	// Logger gets a warning when the pinned budget is nearly used up.
+	// If nil, [slog.Default] does.
+	Logger *slog.Logger
+}
+
+// A Backend holds pinned keys somewhere else than in this process's memory
+// alone. Its methods must be safe for concurrent use.
+type Backend interface {
+	// Do runs the operations that have no result yet, and may wait.
+	Do(*Batch)
+	// Scan yields the items, with or without their values.
+	Scan(values bool) iter.Seq2[Item, error]
+	// Stats does not wait for a disk or another machine.
+	Stats() TableStats
+	// SetLimit changes the budget.
+	SetLimit(int64) error
+	// Observe is like [Store.Observe].
+	Observe(func(key []byte)) (cancel func())
+}
+
+// A Store is a map of versioned items that is safe for concurrent use.
+type Store struct {
+	cache    *table
+	pinned   Backend
+	local    *table   // pinned, if that is in memory
+	prefixes []string // PinPrefix first
+	initials [256]bool
+	logger   *slog.Logger
+
+	closed  atomic.Bool
+	closing sync.Once
+	stop    chan struct{}
+	janitor sync.WaitGroup
+}
+
+// New returns an empty store. The caller must close it.
+func New(o Options) (*Store, error) {
+	s := &Store{pinned: o.Pinned, logger: cmp.Or(o.Logger, slog.Default()), stop: make(chan struct{})}
+	for _, prefix := range append([]string{PinPrefix}, o.PinPrefixes...) {
+		if prefix == "" || len(prefix) > MaxKeyLen {
+			return nil, fmt.Errorf("store: PinPrefixes: %w: %q must have 1 to %d bytes", ErrBadOption, prefix, MaxKeyLen)
+		}
+		if !slices.Contains(s.prefixes, prefix) {
+			s.prefixes, s.initials[prefix[0]] = append(s.prefixes, prefix), true
+		}
+	}
+	c := tableConfig{limit: cmp.Or(o.MaxBytes, DefaultMaxBytes), evicts: !o.NoEvict, clock: o.Clock}
+	c.maxValue = cmp.Or(o.MaxValue, int(min(DefaultMaxValue, c.limit/2)))
+	if most := min(c.limit/2, maxMaxValue); o.MaxValue < 0 || o.MaxValue > 0 && int64(o.MaxValue) > most {
+		return nil, fmt.Errorf("store: MaxValue: %w: %d bytes is not between 1 and %d (half of the memory, at most 1 GiB)",
+			ErrBadOption, o.MaxValue, most)
+	}
+	var err error
+	if s.cache, err = newTable(c); err != nil {
+		return nil, fmt.Errorf("store: MaxBytes: %w", err)
+	}
+	if s.pinned == nil {
+		c.limit, c.pinned, c.evicts = cmp.Or(o.PinBytes, DefaultPinBytes), true, false
+		if s.local, err = newTable(c); err != nil {
+			return nil, fmt.Errorf("store: PinBytes: %w", err)
+		}
+		s.pinned = s.local
+	}
+	s.janitor.Go(s.keepHouse)
+	return s, nil
+}
+
+// Close frees the store's memory. Calls that are under way or come later fail
+// with [ErrClosed]. Closing again does nothing.
+func (s *Store) Close() error {
+	s.closing.Do(func() {
+		s.closed.Store(true)
+		close(s.stop)
+		s.janitor.Wait()
+		s.cache.close()
+		if s.local != nil {
+			s.local.close()
+		}
+	})
+	return nil
+}
+
+// IsPinned reports whether key starts with one of the pin prefixes.
+func (s *Store) IsPinned(key []byte) bool {
+	return len(key) > 0 && s.initials[key[0]] && s.hasPinPrefix(key)
+}
+
+func (s *Store) hasPinPrefix(key []byte) bool {
+	if len(key) >= len(PinPrefix) && string(key[:len(PinPrefix)]) == PinPrefix {
+		return true
+	}
+	for _, prefix := range s.prefixes[1:] {
+		if len(key) >= len(prefix) && string(key[:len(prefix)]) == prefix {
+			return true
+		}
+	}
+	return false
+}
+
+// Do runs, in order, the operations of b that have no result yet. It stops
+// early only as b.ValueLimit and b.NoWait ask.
+func (s *Store) Do(b *Batch) {
+	for start := len(b.Results); start < len(b.Ops); start = len(b.Results) {
+		if b.ValueLimit > 0 && len(b.Values) >= b.ValueLimit {
+			return
+		}
+		pinned, end := s.IsPinned(b.Ops[start].Key), start+1
+		for end < len(b.Ops) && s.IsPinned(b.Ops[end].Key) == pinned {
+			end++
+		}
+		switch {
+		case !pinned:
+			s.cache.do(b, end)
+		case s.local != nil:
+			s.local.do(b, end)
+		case s.closed.Load():
+			b.Results = append(b.Results, Result{Status: Closed})
+		case b.NoWait:
+			return
+		default:
+			s.doRemote(b, end)
+		}
+		if len(b.Results) < end {
+			return
+		}
+	}
+}
+
+func (s *Store) doRemote(b *Batch, end int) {
+	all := b.Ops
+	defer func() { b.Ops = all }()
+	b.Ops = all[:end]
+	s.pinned.Do(b)
+}
+
+// Flush drops every cache key once delay has passed, also those written in the
+// meantime. It replaces an earlier flush that is still to come.
+func (s *Store) Flush(delay time.Duration) error { return s.cache.flush(delay) }
+
+// All yields the cache keys and then the pinned keys, in no particular order,
+// and stops after an error. A key that is present throughout comes exactly once.
+// The loop's body may use the store.
+func (s *Store) All() iter.Seq2[Item, error] { return s.scan(true) }
+
+// Keys is like All, but leaves the values out.
+func (s *Store) Keys() iter.Seq2[Item, error] { return s.scan(false) }
+
+func (s *Store) scan(values bool) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		for _, side := range []Backend{s.cache, s.pinned} {
+			for item, err := range side.Scan(values) {
+				if !yield(item, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Stats returns the store's sizes and counts.
+func (s *Store) Stats() Stats { return Stats{s.cache.Stats(), s.pinned.Stats()} }
+
+// SetMaxBytes changes the memory limit of the cache keys. When that shrinks, it
+// evicts and gives memory back before it returns, while other calls carry on.
+// With NoEvict, a limit too small for the present items gives [ErrNoMemory].
+func (s *Store) SetMaxBytes(n int64) error { return s.cache.SetLimit(n) }
+
+// SetPinBytes changes the budget of the pinned keys. One too small for the
+// present items gives [ErrNoMemory].
+func (s *Store) SetPinBytes(n int64) error { return s.pinned.SetLimit(n) }
+
+// MaxValue returns the length of the longest value.
+func (s *Store) MaxValue() int { return int(s.cache.maxValue.Load()) }
+
+// Evicts reports whether a full cache evicts, rather than refuses writes.
+func (s *Store) Evicts() bool { return s.cache.evicts }
+
+// PinPrefixes returns the prefixes of pinned keys, [PinPrefix] first.
+func (s *Store) PinPrefixes() []string { return slices.Clone(s.prefixes) }
+
+// Observe calls f after each change of a key's token or deadline, and after its
+// removal for any reason. A nil key means that any key may have changed.
+//
+// f may run under a lock and on many goroutines at once. It must not block, use
+// the store, or change or keep key. A call may still be under way when cancel returns.
+func (s *Store) Observe(f func(key []byte)) (cancel func()) {
+	cancelCache, cancelPinned := s.cache.Observe(f), s.pinned.Observe(f)
+	return func() {
+		cancelCache()
+		cancelPinned()
+	}
+}
+
+// Check verifies the structure of the items in this process's memory. It is for
+// tests: it locks each shard for as long as it takes to read all of it.
+func (s *Store) Check() error {
+	if s.local == nil {
+		return s.cache.check()
+	}
+	return errors.Join(s.cache.check(), s.local.check())
+}
+
+// Save writes the cache keys to w, with their tokens, flags and deadlines. The
+// store stays in use meanwhile; keys that change may be saved in either state.
+func (s *Store) Save(w io.Writer) error { return s.cache.save(w) }
+
+// Load adds the cache keys that Save wrote, and is meant for a store that is not
+// in use yet. Time since the save counts toward deadlines, and new tokens are
+// above the saved ones. It leaves out keys that are present, pinned here, too
+// large, or beyond the memory limit.
+//
+// A snapshot in a newer format gives [ErrVersion] and adds nothing. A damaged one,
+// or other bytes, give [ErrDamaged]; the items before the damage, which their
+// checksums vouch for, stay. Save and Load need no buffering.
+func (s *Store) Load(r io.Reader) error { return s.cache.loadCache(r, s.IsPinned) }

@@ -1,0 +1,185 @@
+package store
+
+import (
+	"fmt"
+	"hash/maphash"
+	"math"
+	"math/bits"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// minCacheBytes leaves a value of half the limit room beside the index.
+	minCacheBytes = 256 << 10
+
+	// maxShardBytes is half of what a shard can address, since shards fill unevenly.
+	maxShardBytes = maxShardPages * pageSize / 2
+	maxShards     = 1024
+
+	// pinnedAllowance is the memory that a pinned table may use besides five
+	// quarters of its budget.
+	pinnedAllowance = 2 << 20
+)
+
+// A table is a sharded map of items. A [Store] has one for cache keys, and one,
+// or another [Backend], for pinned keys.
+type table struct {
+	shards    []shard
+	seed      maphash.Seed
+	pool      *pool
+	observers *observers
+	replica   *Replica // if not nil, the source of time and tokens
+	clock     clock
+	options   uint16 // optional fields that every item gets
+	pinned    bool
+	evicts    bool
+
+	maxValue atomic.Int64
+	limit    atomic.Int64 // as the user gave it
+	budget   atomic.Int64 // bounds charged, unless the table evicts
+
+	resizing sync.Mutex // serializes SetLimit
+	waiting  sync.Mutex // held by the one large write that is making room for itself
+
+	charged    atomic.Int64
+	queues     [queues]queueState
+	tidyCursor atomic.Uint32
+}
+
+type tableConfig struct {
+	limit          int64
+	maxValue       int
+	shards         int // 0 to follow from the limit
+	pinned, evicts bool
+	clock          func() time.Time
+}
+
+// shardsFor weighs contention against the few pages that each shard leaves partly empty.
+func shardsFor(limit int64) int {
+	n := max(min(limit>>22, 16), min(limit>>23, int64(max(64, 4*runtime.GOMAXPROCS(0)))), limit>>29, 1)
+	return min(1<<(bits.Len64(uint64(n))-1), maxShards)
+}
+
+func newTable(c tableConfig) (*table, error) {
+	if c.shards == 0 {
+		c.shards = shardsFor(c.limit)
+	}
+	t := &table{
+		shards: make([]shard, c.shards), seed: maphash.MakeSeed(), pool: new(pool), observers: new(observers),
+		pinned: c.pinned, evicts: c.evicts,
+	}
+	if !t.evicts {
+		t.options = hasDeadline // so that a touch never needs memory
+	}
+	t.maxValue.Store(int64(c.maxValue))
+	t.clock.init(c.clock)
+	for q := range t.queues {
+		t.queues[q].heads = make([]atomic.Int64, c.shards)
+	}
+	for i := range t.shards {
+		s := &t.shards[i]
+		s.table, s.number, s.due.shard, s.lastToken = t, int32(i), s, t.clock.token(0)
+		s.publishAge(probation)
+		s.publishAge(protected)
+	}
+	return t, t.SetLimit(c.limit)
+}
+
+func (t *table) hash(key []byte) hash { return hash(maphash.Bytes(t.seed, key)) }
+func (t *table) shard(h hash) *shard  { return &t.shards[h.shard()&(len(t.shards)-1)] }
+
+func (t *table) tooLarge(size int) bool { return int64(size) > t.maxValue.Load() }
+
+func (t *table) now() time.Duration {
+	if t.replica != nil {
+		return t.replica.Now()
+	}
+	return t.clock.now()
+}
+
+// sizes returns the pages and the budget that a limit allows.
+func (t *table) sizes(limit int64) (pages, budget int64) {
+	if t.pinned {
+		return (limit + limit/4 + pinnedAllowance) / pageCost, limit
+	}
+	// A write may take its pages first and leave it to the next one to make
+	// room, and moving an item takes a page before it frees one.
+	pages = limit/pageCost - 2*int64(min(len(t.shards), runtime.GOMAXPROCS(0)))
+	// Without eviction, holes and the ends of logs need room of their own.
+	return pages, (pages - 3*int64(len(t.shards))) * pageSize * 15 / 16
+}
+
+// SetLimit changes the limit, and returns once the table is within it.
+func (t *table) SetLimit(limit int64) error {
+	t.resizing.Lock()
+	defer t.resizing.Unlock()
+	least, most := int64(1), int64(len(t.shards))*maxShardBytes
+	if !t.pinned {
+		least = max(minCacheBytes*int64(len(t.shards)+1)/2, 2*t.maxValue.Load())
+	}
+	if limit < least || limit > most {
+		return fmt.Errorf("%w: %d bytes is not between %d and %d", ErrBadOption, limit, least, most)
+	}
+	if !t.shards[0].locked(func() {}) {
+		return ErrClosed
+	}
+	pages, budget := t.sizes(limit)
+	if t.charged.Load() > budget {
+		t.sweep(t.now(), math.MaxInt)
+	}
+	if held := t.charged.Load(); held > budget {
+		return fmt.Errorf("%w: %d bytes is too little for items that take %d and may not be evicted", ErrNoMemory, limit, held)
+	}
+	t.limit.Store(limit)
+	t.budget.Store(budget)
+	// The limit comes down in steps, so that no writer meets more than a step's work.
+	const step = 4
+	for next := t.pool.used.Load() - step; next > pages; next = min(next, t.pool.used.Load()) - step {
+		t.pool.limit.Store(next)
+		t.makeRoom(t.now())
+	}
+	t.pool.limit.Store(pages)
+	t.makeRoom(t.now())
+	t.pool.trim()
+	return nil
+}
+
+// flush drops every item after a delay. It replaces a flush that is still to come.
+func (t *table) flush(delay time.Duration) error {
+	now := t.now()
+	for i := range t.shards {
+		s := &t.shards[i]
+		open := s.locked(func() {
+			if delay > 0 {
+				s.flushIfDue(now)
+				s.flushAt = deadlineAfter(now, delay)
+			} else {
+				s.clear()
+			}
+		})
+		if !open {
+			return ErrClosed
+		}
+	}
+	if delay <= 0 {
+		t.observers.notify(nil)
+	}
+	return nil
+}
+
+// Observe is [Store.Observe] for one table.
+func (t *table) Observe(f func(key []byte)) (cancel func()) { return t.observers.add(f) }
+
+func (t *table) close() {
+	for i := range t.shards {
+		s := &t.shards[i]
+		s.locked(func() {
+			s.clear()
+			s.closed = true
+		})
+	}
+	t.pool.close()
+}

@@ -1,0 +1,9 @@
+package store
+
+import "unsafe"
+
+// keyBytes views a key as bytes without copying it. The store never writes to
+// an operation's key.
+func keyBytes(key string) []byte {
+	return unsafe.Slice(unsafe.StringData(key), len(key))
+}
