@@ -1,0 +1,227 @@
+package protocol
+
+import (
+	"bytes"
+	"strings"
+)
+
+const (
+	// memcached has 64 slab classes. Here every item is in class 1.
+	slabClasses = 64
+	onlyClass   = 1
+
+	minMemLimitMiB = 8
+	maxMemLimitMiB = 1_000_000_000
+)
+
+// decodeCommand decodes a text request that is not an operation on a key.
+func decodeCommand(verb, args []byte, p *Pipeline) {
+	r := &p.Then
+	*r = Request{form: form{traits: noreply(args)}}
+	words := bytes.FieldsFunc(args, func(r rune) bool { return r == ' ' })
+	if r.form.traits == quiet {
+		words = words[:len(words)-1]
+	}
+	switch string(verb) {
+	case "mn":
+		r.form.traits = 0
+		r.decide(metaNoop)
+	case "version":
+		r.form.traits = 0
+		r.decide(wordVersion + " " + Version)
+	case "quit":
+		r.Command = Quit
+	case "flush_all":
+		r.decodeFlush(words)
+	case "stats":
+		r.form.traits = 0
+		r.decodeStats(words)
+	case "verbosity":
+		r.decodeNumber(Verbosity, words, lineBadFormat)
+	case "cache_memlimit":
+		r.decodeMemLimit(MemLimit, words)
+	case "pin_memlimit":
+		r.decodeMemLimit(PinMemLimit, words)
+	case "refresh_certs":
+		r.Command = RefreshCerts
+	case "shutdown":
+		r.Command = Shutdown
+		if len(words) > 1 || len(words) == 1 && string(words[0]) != "graceful" {
+			r.decide(wordClientError + " invalid shutdown mode")
+		}
+	case "lru_crawler", "lru", "slabs":
+		r.decodeTuning(string(verb), words)
+	case "watch":
+		r.decide(wordClientError + " watch commands not allowed")
+	case "":
+		r.decide(lineBadFormat)
+	default:
+		r.decide(wordError)
+		// A web page can make a browser send a request, body and all, to a local port.
+		if bytes.HasPrefix(lastWord(args), []byte("HTTP/")) {
+			*r = Request{Command: Quit}
+		}
+	}
+}
+
+func (r *Request) decodeFlush(words [][]byte) {
+	r.Command = Flush
+	if len(words) == 0 {
+		return
+	}
+	delay, ok := signed(words[0])
+	if r.Duration = max(ttl(delay), 0); !ok {
+		r.decide(lineBadExpiry)
+	}
+}
+
+// decodeNumber decodes a command that takes one number, and reports whether it had it.
+func (r *Request) decodeNumber(command Command, words [][]byte, refusal string) bool {
+	if len(words) > 0 {
+		if n, ok := unsigned32(words[0]); ok {
+			r.Command, r.Number = command, uint64(n)
+			return true
+		}
+	}
+	r.decide(refusal)
+	return false
+}
+
+func (r *Request) decodeMemLimit(command Command, words [][]byte) {
+	switch {
+	case !r.decodeNumber(command, words, wordError):
+	case command == MemLimit && r.Number < minMemLimitMiB:
+		r.decide("MEMLIMIT_TOO_SMALL cannot set maxbytes to less than 8m")
+	case r.Number > maxMemLimitMiB:
+		r.decide(prefixMemLimitFailed + "input value is megabytes not bytes")
+	default:
+		r.Number <<= 20
+	}
+}
+
+func (r *Request) decodeStats(words [][]byte) {
+	if r.Command = Stats; len(words) > 0 {
+		r.Group = string(words[0])
+	}
+	switch r.Group {
+	case "reset":
+		r.Command = ResetStats
+	case "detail":
+		r.decide(wordClientError + " stats detail not allowed")
+	case "cachedump":
+		r.decodeCachedump(words[1:])
+	}
+}
+
+func (r *Request) decodeCachedump(words [][]byte) {
+	if len(words) < 2 {
+		r.decide(wordClientError + " bad command line")
+		return
+	}
+	class, ok := unsigned32(words[0])
+	switch {
+	case !r.decodeNumber(ListKeys, words[1:], lineBadFormat):
+	case !ok:
+		r.decide(lineBadFormat)
+	case class >= slabClasses:
+		r.decide(wordClientError + " Illegal slab id")
+	case class != onlyClass:
+		r.decide(wordEnd)
+	}
+}
+
+// decodeTuning decodes the commands that reach into memcached's LRU and slabs.
+// Two of them list keys. Those that only tune are accepted, so that start-up
+// scripts go on working, although there is nothing here for them to adjust.
+func (r *Request) decodeTuning(verb string, words [][]byte) {
+	if len(words) == 0 {
+		r.decide(wordError)
+		return
+	}
+	switch verb + " " + string(words[0]) {
+	case "lru_crawler metadump":
+		r.decodeDump(listMetadump, words[1:])
+	case "lru_crawler mgdump":
+		r.decodeDump(listMgdump, words[1:])
+	case "lru_crawler enable", "lru_crawler disable", "lru_crawler crawl", "lru_crawler sleep", "lru_crawler tocrawl",
+		"lru tune", "lru mode", "lru temp_ttl", "slabs automove":
+		r.decide(wordOK)
+	case "slabs reassign":
+		r.decide(wordClientError + " slab reassignment disabled")
+	default:
+		r.decide(wordError)
+	}
+}
+
+// decodeDump decodes the classes to list: "all", "hash", or numbers between commas.
+func (r *Request) decodeDump(l listing, words [][]byte) {
+	r.Command, r.listing, r.form.traits = ListKeys, l, 0
+	if len(words) != 1 {
+		r.decide(wordError)
+		return
+	}
+	classes := string(words[0])
+	if classes == "all" || classes == "hash" {
+		return
+	}
+	wanted := false
+	for word := range strings.SplitSeq(classes, ",") {
+		class, ok := unsigned32([]byte(word))
+		if !ok || class == 0 || class >= slabClasses {
+			r.decide("BADCLASS invalid class id")
+			return
+		}
+		wanted = wanted || class == onlyClass
+	}
+	if !wanted {
+		r.decide(wordOK + crlf + l.end())
+	}
+}
+
+// decodeStranger decodes a text request from a client that has not logged in.
+// The login is a set of any key whose value is "user password".
+func (s *Session) decodeStranger(verb, args, in []byte, next int, p *Pipeline) int {
+	const lineUnauthenticated = wordClientError + " unauthenticated"
+	words, lengthAt := bytes.Fields(args), -1
+	switch string(verb) {
+	case "set", "add", "replace", "append", "prepend", "cas":
+		lengthAt = 3
+	case "ms":
+		lengthAt = 1
+	}
+	length, hasValue := 0, false
+	if lengthAt >= 0 && lengthAt < len(words) {
+		length, hasValue = valueLength(words[lengthAt])
+	}
+	switch {
+	case !hasValue:
+		p.refuse(lineUnauthenticated, 0)
+		return next
+	case string(verb) != "set":
+		p.refuse(lineUnauthenticated, 0)
+	case length > maxLoginLen:
+		p.refuse(wordClientError+" auth token too long", 0)
+	default:
+		return s.decodeLogin(length, in, next, p)
+	}
+	s.skip = length + len(crlf)
+	return next
+}
+
+func (s *Session) decodeLogin(length int, in []byte, start int, p *Pipeline) int {
+	end := start + length + len(crlf)
+	if len(in) < end {
+		s.need = end
+		return 0
+	}
+	user, password, ok := bytes.Cut(in[start:start+length], []byte(" "))
+	switch {
+	case string(in[start+length:end]) != crlf:
+		p.refuse(wordClientError+" bad command line termination", 0)
+	case !ok:
+		p.refuse(wordClientError+" bad authentication token format", 0)
+	default:
+		p.Then = Request{Command: Login, User: user, Password: password}
+	}
+	return end
+}

@@ -1,0 +1,279 @@
+package protocol
+
+import (
+	"encoding/base64"
+	"time"
+
+	"github.com/memcas/memcas/store"
+)
+
+const (
+	maxMetaFlags = 18
+	maxTagLen    = 32 // of the O flag with its argument
+
+	lineBadToken = wordClientError + " bad token in command line format"
+
+	// returnPriorTTL stands in a form's returns for a t flag that comes before the
+	// T or N that sets the TTL, and so reports the TTL that the item had.
+	returnPriorTTL = 'p'
+)
+
+// A flagSet holds the meta flags of a request, which are the bytes 'A' to 'z'.
+type flagSet uint64
+
+func (s flagSet) has(flag byte) bool { return s&(1<<(flag-'A')) != 0 }
+
+// when returns mode if the flag is in the set.
+func (s flagSet) when(flag byte, mode store.Mode) store.Mode {
+	if s.has(flag) {
+		return mode
+	}
+	return 0
+}
+
+// metaFlags is what a request's flags say beyond what goes straight into its
+// operation and form.
+type metaFlags struct {
+	flagSet
+	mode byte // the argument of M
+	wait time.Duration
+}
+
+// decodeMeta decodes the command "m" + verb, whose line ends at in[next].
+func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) int {
+	key, args := cutKey(args)
+	length, ok := 0, len(key) > 0
+	if verb == 's' {
+		var word []byte
+		word, args = cutWord(args)
+		length, ok = valueLength(word)
+	}
+	if !ok {
+		p.refuse(lineBadFormat, 0)
+		return next
+	}
+
+	op, f := p.add(store.Get, key, styleMetaWrite, 0)
+	var m metaFlags
+	refusal := m.parse(args, op, f, p)
+	switch {
+	case refusal != "" && verb == 'a' && refusal != lineBadFormat:
+		refusal = wordClientError + " invalid or duplicate flag"
+	case refusal != "":
+	case len(f.tag) > maxTagLen:
+		refusal = wordClientError + " opaque token too long"
+	default:
+		refusal = m.interpret(verb, op, f)
+	}
+
+	first := len(p.forms) - 1
+	switch {
+	case refusal != "":
+		p.truncate(first)
+		p.refuse(refusal, 0)
+		if verb == 's' {
+			s.skip = length + len(crlf)
+		}
+		return next
+	case m.has('W') && first > 0: // a waiting command has a pipeline to itself
+		p.truncate(first)
+		return 0
+	case verb == 's':
+		next = s.readValue(op, length, in, next, 0, p)
+	}
+	if m.has('W') && len(p.forms) == 1 && op.Mode&store.Oversize == 0 {
+		op.Mode |= store.Details
+		p.Then = Request{Command: Wait, Duration: m.wait}
+	}
+	return next
+}
+
+// parse reads the flags, which mean the same in every command. It returns an
+// error line if they are bad.
+func (m *metaFlags) parse(args []byte, op *store.Op, f *form, p *Pipeline) (refusal string) {
+	if len(op.Key) > store.MaxKeyLen {
+		return lineBadFormat
+	}
+	returns, ttlAt := 0, 0
+	for count := 0; ; count++ {
+		var word []byte
+		if word, args = cutWord(args); len(word) == 0 {
+			return refusal
+		}
+		flag, arg := word[0], word[1:]
+		switch {
+		case count == maxMetaFlags:
+			return wordClientError + " options flags are too long"
+		case '0' <= flag && flag <= '9':
+			return wordClientError + " invalid flag"
+		case flag < 'A' || flag > 'z':
+			return lineBadFormat
+		case m.has(flag):
+			return wordClientError + " duplicate flag"
+		}
+		switch flag {
+		case 'O', 'c', 'f', 'h', 'k', 'l', 's', 't':
+			if flag == 'O' {
+				f.tag = word
+			} else if flag == 't' {
+				ttlAt = returns
+			}
+			f.returns |= uint64(flag) << (8 * returns)
+			returns++
+		case 'I', 'L', 'P', 'u', 'v', 'x':
+		case 'q':
+			f.traits |= quiet
+		case 'b':
+			f.traits |= base64Key
+			if op.Key = p.decodeKey(op.Key); len(op.Key) == 0 {
+				refusal = wordClientError + " error decoding key"
+			}
+		case 'C', 'D', 'E', 'F', 'J', 'M', 'N', 'R', 'T', 'W':
+			if bad := m.parseArgument(flag, arg, op); bad != "" {
+				refusal = bad
+			}
+			if m.has('t') && (flag == 'T' || flag == 'N' && !m.has('T')) {
+				f.returns = f.returns&^(0xff<<(8*ttlAt)) | returnPriorTTL<<(8*ttlAt)
+			}
+		default:
+			return wordClientError + " invalid flag"
+		}
+		m.flagSet |= 1 << (flag - 'A')
+	}
+}
+
+func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal string) {
+	ok, refusal := true, lineBadToken
+	switch flag {
+	case 'T':
+		op.TTL, ok = parseTTL(arg)
+	case 'N':
+		op.CreateTTL, ok = parseTTL(arg)
+	case 'R':
+		op.Recache, ok = parseTTL(arg)
+	case 'C':
+		op.Token, ok = unsigned(arg)
+	case 'E':
+		op.NewToken, ok = unsigned(arg)
+	case 'F':
+		op.Flags, ok = unsigned32(arg)
+		refusal = lineBadFormat
+	case 'J':
+		op.Initial, ok = unsigned(arg)
+		refusal = wordClientError + " invalid numeric initial value"
+	case 'D':
+		op.Delta, ok = unsigned(arg)
+		refusal = wordClientError + " invalid numeric delta value"
+	case 'M':
+		if m.mode = ' '; len(arg) > 0 {
+			m.mode = arg[0]
+		}
+	case 'W':
+		var millis uint32
+		millis, ok = unsigned32(arg)
+		m.wait = time.Duration(millis) * time.Millisecond
+		ok = ok && len(arg) > 0 && m.wait <= MaxWait
+	}
+	if ok {
+		return ""
+	}
+	return refusal
+}
+
+func parseTTL(word []byte) (time.Duration, bool) {
+	expiry, ok := signed(word)
+	return ttl(expiry), ok
+}
+
+// decodeKey returns the key that encoded stands for, or nothing if it is not base64.
+func (p *Pipeline) decodeKey(encoded []byte) []byte {
+	start := len(p.keys)
+	keys, err := base64.StdEncoding.AppendDecode(p.keys, encoded)
+	if err != nil {
+		return nil
+	}
+	p.keys = keys
+	return keys[start:]
+}
+
+// interpret turns the flags into the operation that the command "m" + verb
+// means by them. It returns an error line if they mean nothing.
+func (m *metaFlags) interpret(verb byte, op *store.Op, f *form) (refusal string) {
+	op.Mode = m.when('C', store.IfToken) | m.when('E', store.SetToken)
+	switch verb {
+	case 'g':
+		f.style = styleMetaGet
+		op.Mode |= store.Revalidate | m.when('T', store.SetTTL) | m.when('N', store.Create) | m.when('u', store.Peek) |
+			m.when('t', store.Details) | m.when('l', store.Details) | m.when('h', store.Details)
+		if !m.has('v') {
+			op.Mode |= store.NoValue
+		}
+		return ""
+	case 'e':
+		f.style = styleMetaDebug
+		op.Mode = store.NoValue | store.Peek | store.Details | store.Uncounted
+	case 's':
+		refusal = m.interpretSet(op)
+	case 'd':
+		op.Kind = store.Delete
+		op.Mode |= m.when('I', store.Invalidate) | m.when('x', store.Empty) | m.when('T', store.SetTTL)
+	case 'a':
+		refusal = m.interpretCount(op, f)
+	}
+	if refusal == "" && m.has('W') && op.Kind != store.Add {
+		return wordClientError + " invalid flag"
+	}
+	return refusal
+}
+
+func (m *metaFlags) interpretSet(op *store.Op) (refusal string) {
+	switch m.mode {
+	case 0, 'S':
+		op.Kind = store.Set
+	case 'E':
+		op.Kind = store.Add
+	case 'R':
+		op.Kind = store.Replace
+	case 'A':
+		op.Kind = store.Append
+	case 'P':
+		op.Kind = store.Prepend
+	default:
+		return wordClientError + " invalid mode for ms M token"
+	}
+	switch {
+	case op.Kind == store.Append || op.Kind == store.Prepend:
+		op.Mode |= m.when('N', store.Create)
+		unconditionalIfZero(op)
+	case op.Token != 0:
+		op.Mode |= m.when('I', store.Invalidate)
+	}
+	return ""
+}
+
+func (m *metaFlags) interpretCount(op *store.Op, f *form) (refusal string) {
+	switch m.mode {
+	case 0, 'I', '+':
+		op.Kind = store.Incr
+	case 'D', '-':
+		op.Kind = store.Decr
+	default:
+		return wordClientError + " invalid mode for ma M token"
+	}
+	op.Mode |= m.when('T', store.SetTTL) | m.when('N', store.Create) | m.when('t', store.Details)
+	unconditionalIfZero(op)
+	if !m.has('D') {
+		op.Delta = 1
+	}
+	if m.has('v') {
+		f.traits |= withValue
+	}
+	return ""
+}
+
+// unconditionalIfZero serves the requests in which a token of zero means no token.
+func unconditionalIfZero(op *store.Op) {
+	if op.Token == 0 {
+		op.Mode &^= store.IfToken
+	}
+}

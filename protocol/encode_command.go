@@ -1,0 +1,146 @@
+package protocol
+
+import (
+	"encoding/base64"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/memcas/memcas/store"
+)
+
+const prefixMemLimitFailed = "MEMLIMIT_ADJUST_FAILED "
+
+// reply answers r with a line of text, or with a packet that holds status and text.
+func (o *Output) reply(r *Request, status binaryStatus, text string) {
+	hushed := r.form.traits&quiet != 0
+	switch {
+	case r.form.style != styleBinary && !hushed:
+		o.line(text)
+	case r.form.style == styleBinary && (!hushed || status != statusOK):
+		o.packet(&r.form, status, "", text)
+	}
+}
+
+// Done tells the client that r has been carried out. It also ends the lines
+// that [Output.Stat] or [Output.Listed] gave.
+func (o *Output) Done(r *Request) {
+	text := wordOK
+	switch {
+	case r.form.style == styleBinary && r.Command == Login:
+		text = "Authenticated"
+	case r.form.style == styleBinary:
+		text = ""
+	case r.Command == Login:
+		text = wordStored
+	case r.Command == Stats:
+		text = wordEnd
+	case r.Command == ResetStats:
+		text = "RESET"
+	case r.Command == ListKeys:
+		text = r.listing.end()
+	}
+	o.reply(r, statusOK, text)
+}
+
+// Refused tells the client that the server does not allow r: the command is
+// turned off, the login is wrong, the statistics do not exist, or too many wait.
+func (o *Output) Refused(r *Request) {
+	if r.form.style == styleBinary {
+		status := statusAuthError
+		if r.Command == Stats {
+			status = statusNotFound
+		}
+		o.reply(r, status, status.message())
+		return
+	}
+	text := wordError
+	switch r.Command {
+	case Wait:
+		text = lineTooManyWaiters
+	case Login:
+		text = wordClientError + " authentication failure"
+	case Flush:
+		text = wordClientError + " flush_all not allowed"
+	case Shutdown:
+		text = wordServerError + ": shutdown not enabled"
+	case ListKeys:
+		text = [...]string{
+			listCachedump: wordClientError + " stats cachedump not allowed",
+			listMetadump:  wordError + " metadump not allowed",
+			listMgdump:    wordError + " key dump not allowed",
+		}[r.listing]
+	}
+	o.reply(r, statusOK, text)
+}
+
+// Failed tells the client why r could not be carried out.
+func (o *Output) Failed(r *Request, err error) {
+	text := oneLine(err.Error())
+	switch {
+	case r.form.style == styleBinary:
+	case r.Command == MemLimit || r.Command == PinMemLimit:
+		text = prefixMemLimitFailed + text
+	default:
+		text = wordServerError + " " + text
+	}
+	o.reply(r, statusNotApplied, text)
+}
+
+// Stat gives one line of the statistics that r asked for. Clients split such
+// lines at spaces, so a space in the value is sent as %20.
+func (o *Output) Stat(r *Request, name, value string) {
+	value = strings.ReplaceAll(oneLine(value), " ", "%20")
+	if r.form.style == styleBinary {
+		o.packet(&r.form, statusOK, name, value)
+	} else {
+		o.line(wordStat + " " + name + " " + value)
+	}
+}
+
+// BeginListing starts the list of keys that r asked for.
+func (o *Output) BeginListing(r *Request) {
+	if r.listing != listCachedump {
+		o.line(wordOK)
+	}
+}
+
+// Listed gives one line of the list of keys that r asked for. A key that would
+// break the line is escaped.
+func (o *Output) Listed(r *Request, item store.Item, now time.Time) {
+	plain := isPlainKey([]byte(item.Key))
+	var deadline int64
+	if item.TTL != 0 {
+		deadline = now.Add(item.TTL).Round(time.Second).Unix()
+	}
+	switch {
+	case r.listing == listMetadump:
+		if item.TTL == 0 {
+			deadline = -1
+		}
+		o.buf = fmt.Appendf(o.buf, "key=%s exp=%d la=%d cas=%d fetch=%s cls=%d size=%d flags=%d \n",
+			escapeKey(item.Key), deadline, now.Add(-item.Idle).Unix(), item.Token,
+			fetched(item.State), onlyClass, len(item.Key)+item.Size, item.Flags)
+	case r.listing == listMgdump && plain:
+		o.line("mg " + item.Key)
+	case r.listing == listMgdump:
+		o.line("mg " + base64.StdEncoding.EncodeToString([]byte(item.Key)) + " b")
+	default:
+		if !plain {
+			item.Key = escapeKey(item.Key)
+		}
+		o.buf = fmt.Appendf(o.buf, "ITEM %s [%d b; %d s]\r\n", item.Key, item.Size, deadline)
+	}
+}
+
+// escapeKey percent-encodes all but letters, digits and "-._~".
+func escapeKey(key string) string { return strings.ReplaceAll(url.QueryEscape(key), "+", "%20") }
+
+// end returns the line that ends the listing.
+func (l listing) end() string {
+	if l == listMgdump {
+		return metaMiss
+	}
+	return wordEnd
+}

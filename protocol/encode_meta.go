@@ -1,0 +1,170 @@
+package protocol
+
+import (
+	"encoding/base64"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/memcas/memcas/store"
+)
+
+// meta appends the reply to mg, ms, md or ma.
+func (o *Output) meta(f *form, op *store.Op, r *store.Result) {
+	get, hushed := f.style == styleMetaGet, f.traits&quiet != 0
+	if get && r.Status == store.OK {
+		o.metaHit(f, op, r)
+		return
+	}
+	var code string
+	switch r.Status {
+	case store.OK:
+		code = metaDone
+	case store.NotFound:
+		code = metaNotFound
+		if get {
+			code = metaMiss
+		}
+	case store.NotStored, store.OutOfRange:
+		code = metaNotStored
+	case store.Conflict:
+		code = metaExists
+	default:
+		o.line(failureLine(op, r))
+		return
+	}
+	switch {
+	case hushed && (get || r.Status == store.OK):
+	case r.Status == store.OK && f.traits&withValue != 0:
+		var digits [20]byte
+		number := appendNumber(digits[:0], r.Number)
+		b := appendNumber(append(o.buf, metaValue+" "...), uint64(len(number)))
+		b = append(appendReturns(b, f, op, r), crlf...)
+		o.buf = append(append(b, number...), crlf...)
+	default:
+		o.buf = append(appendReturns(append(o.buf, code[0], code[1]), f, op, r), crlf...)
+	}
+}
+
+func (o *Output) metaHit(f *form, op *store.Op, r *store.Result) {
+	bare := op.Mode&store.NoValue != 0 || op.Mode&store.IfToken != 0 && op.Token == r.Token
+	b := o.buf
+	if bare {
+		b = append(b, metaDone...)
+	} else {
+		b = appendNumber(append(b, metaValue+" "...), uint64(len(r.Value)))
+	}
+	if f.returns != 0 {
+		b = appendReturns(b, f, op, r)
+	}
+	if r.State&store.Taken != 0 {
+		b = append(b, " Z"...)
+	}
+	if r.State&store.Stale != 0 {
+		b = append(b, " X"...)
+	}
+	if r.State&store.Won != 0 {
+		b = append(b, " W"...)
+	}
+	if b = append(b, crlf...); !bare {
+		b = append(o.withValue(b, r.Value), crlf...)
+	}
+	o.buf = b
+}
+
+// returned reports whether the reply to op carries a flag, other than O and k,
+// that was asked for.
+func returned(flag byte, op *store.Op, r *store.Result) bool {
+	switch op.Kind {
+	case store.Get:
+		return r.Status == store.OK
+	case store.Incr, store.Decr:
+		return r.Status == store.OK && (flag == 'c' || flag == 't' || flag == returnPriorTTL)
+	case store.Delete:
+		return false
+	}
+	return flag == 'c' || flag == 's'
+}
+
+// appendReturns appends the flags that the request asked for, in its order.
+func appendReturns(b []byte, f *form, op *store.Op, r *store.Result) []byte {
+	for flags := f.returns; flags != 0; flags >>= 8 {
+		switch flag := byte(flags); {
+		case flag == 'O':
+			b = append(append(b, ' '), f.tag...)
+		case flag == 'k':
+			if b = appendEchoedKey(append(b, " k"...), f, op.Key); f.traits&base64Key != 0 {
+				b = append(b, " b"...)
+			}
+		case !returned(flag, op, r):
+		case flag == 't':
+			b = appendSecondsLeft(append(b, " t"...), r.TTL)
+		case flag == returnPriorTTL:
+			b = appendSecondsLeft(append(b, " t"...), r.PriorTTL)
+		default:
+			b = appendNumber(append(b, ' ', flag), returnedNumber(flag, op, r))
+		}
+	}
+	return b
+}
+
+func returnedNumber(flag byte, op *store.Op, r *store.Result) uint64 {
+	switch {
+	case flag == 's' && r.Status != store.OK: // a refused ms reports the size it was given
+		return uint64(len(op.Value))
+	case r.Status != store.OK:
+		return 0
+	case flag == 'c':
+		return r.Token
+	case flag == 'f':
+		return uint64(r.Flags)
+	case flag == 's':
+		return uint64(r.Size)
+	case flag == 'l':
+		return uint64(r.Idle / time.Second)
+	case flag == 'h' && r.State&store.Fetched != 0:
+		return 1
+	}
+	return 0
+}
+
+func appendEchoedKey(b []byte, f *form, key []byte) []byte {
+	if f.traits&base64Key != 0 {
+		return base64.StdEncoding.AppendEncode(b, key)
+	}
+	return append(b, key...)
+}
+
+// appendSecondsLeft appends a TTL to the nearest second: -1 for none, and at
+// least 1 for an item that is still alive.
+func appendSecondsLeft(b []byte, left time.Duration) []byte {
+	switch {
+	case left == 0:
+		return append(b, "-1"...)
+	case left < 0:
+		return append(b, '0')
+	}
+	return strconv.AppendInt(b, max(int64(left.Round(time.Second)/time.Second), 1), 10)
+}
+
+// metaDebug appends the reply to me.
+func (o *Output) metaDebug(f *form, op *store.Op, r *store.Result) {
+	switch r.Status {
+	case store.OK:
+		b := appendEchoedKey(append(o.buf, "ME "...), f, op.Key)
+		b = appendSecondsLeft(append(b, " exp="...), r.TTL)
+		o.buf = fmt.Appendf(b, " la=%d cas=%d fetch=%s cls=%d size=%d\r\n",
+			r.Idle/time.Second, r.Token, fetched(r.State), onlyClass, len(op.Key)+r.Size)
+	case store.NotFound:
+		o.line(metaMiss)
+	default:
+		o.line(failureLine(op, r))
+	}
+}
+
+func fetched(s store.State) string {
+	if s&store.Fetched != 0 {
+		return "yes"
+	}
+	return "no"
+}

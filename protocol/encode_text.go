@@ -1,0 +1,101 @@
+package protocol
+
+import (
+	"strings"
+	"unicode"
+
+	"github.com/memcas/memcas/store"
+)
+
+const reasonClosed = "the store is closed"
+
+// encodeGet appends the part of a get line's reply that answers one key.
+func (s *Session) encodeGet(o *Output, f *form, op *store.Op, r *store.Result) {
+	last := f.traits&lastKey != 0
+	switch {
+	case s.muted:
+		s.muted = !last
+		return
+	case r.Status == store.OK:
+		b := append(o.buf, wordValue+" "...)
+		b = append(append(b, op.Key...), ' ')
+		b = append(appendNumber(b, uint64(r.Flags)), ' ')
+		b = appendNumber(b, uint64(len(r.Value)))
+		if f.traits&withToken != 0 {
+			b = appendNumber(append(b, ' '), r.Token)
+		}
+		b = o.withValue(append(b, crlf...), r.Value)
+		o.buf = append(b, crlf...)
+	case r.Status != store.NotFound:
+		o.line(failureLine(op, r))
+		s.muted = !last
+		return
+	}
+	if last {
+		o.buf = append(o.buf, wordEnd+crlf...)
+	}
+}
+
+// textWrite appends the reply to a classic command other than a get.
+func (o *Output) textWrite(f *form, op *store.Op, r *store.Result) {
+	if f.traits&quiet != 0 {
+		return
+	}
+	switch r.Status {
+	case store.OK:
+		switch f.style {
+		case styleStore:
+			o.buf = append(o.buf, wordStored+crlf...)
+		case styleCount:
+			o.buf = append(appendNumber(o.buf, r.Number), crlf...)
+		case styleDelete:
+			o.line(wordDeleted)
+		default:
+			o.line(wordTouched)
+		}
+	case store.NotFound, store.OutOfRange:
+		// NOT_FOUND is the only refusal of incr and decr that clients report
+		// without throwing the connection away.
+		o.line(wordNotFound)
+	case store.NotStored:
+		o.line(wordNotStored)
+	case store.Conflict:
+		o.line(wordExists)
+	default:
+		o.line(failureLine(op, r))
+	}
+}
+
+// failureLine returns the error line for a result that no reply word expresses.
+func failureLine(op *store.Op, r *store.Result) string {
+	switch r.Status {
+	case store.NotNumber:
+		return lineNotNumber
+	case store.TooLarge:
+		return lineTooLarge
+	case store.NoMemory:
+		if op.Kind == store.Incr || op.Kind == store.Decr {
+			return prefixNoMemory
+		}
+		return lineNoMemory
+	case store.Forbidden:
+		return wordClientError + " cannot set the token of a pinned key"
+	case store.Closed:
+		return prefixNotApplied + reasonClosed
+	case store.Unavailable:
+		return prefixNotApplied + oneLine(string(r.Value))
+	case store.Unknown:
+		return prefixOutcomeUnknown + oneLine(string(r.Value))
+	}
+	return lineBadFormat
+}
+
+// oneLine keeps text that came from elsewhere from ending its line.
+func oneLine(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}

@@ -1,0 +1,55 @@
+package protocol
+
+// minBorrowed is the length from which a value is worth a slice of its own in
+// a vectored write, rather than a copy.
+const minBorrowed = 4 << 10
+
+// An Output collects replies. It copies small values, and borrows large ones,
+// which must stay as they are until it is reset. The zero value is ready to use.
+type Output struct {
+	buf      []byte
+	borrowed []borrowed
+	extra    int // the length of all borrowed values
+}
+
+// borrowed is a value that belongs before buf[at].
+type borrowed struct {
+	at    int
+	value []byte
+}
+
+// Len returns the number of bytes to send.
+func (o *Output) Len() int { return len(o.buf) + o.extra }
+
+// Cap returns the number of bytes that the output itself keeps.
+func (o *Output) Cap() int { return cap(o.buf) }
+
+// Slices appends the bytes to send, in order, to dst.
+func (o *Output) Slices(dst [][]byte) [][]byte {
+	from := 0
+	for _, b := range o.borrowed {
+		dst, from = append(dst, o.buf[from:b.at], b.value), b.at
+	}
+	if from < len(o.buf) {
+		dst = append(dst, o.buf[from:])
+	}
+	return dst
+}
+
+// Reset empties the output and keeps its memory.
+func (o *Output) Reset() {
+	clear(o.borrowed)
+	o.buf, o.borrowed, o.extra = o.buf[:0], o.borrowed[:0], 0
+}
+
+// withValue returns b, which is the output so far, followed by value.
+func (o *Output) withValue(b, value []byte) []byte {
+	if len(value) < minBorrowed {
+		return append(b, value...)
+	}
+	o.borrowed = append(o.borrowed, borrowed{len(b), value})
+	o.extra += len(value)
+	return b
+}
+
+func (o *Output) line(text string) { o.buf = append(append(o.buf, text...), crlf...) }

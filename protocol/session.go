@@ -1,0 +1,188 @@
+package protocol
+
+import (
+	"time"
+
+	"github.com/memcas/memcas/store"
+)
+
+// Version is the release of memcached whose protocols are spoken. Clients
+// choose features by it, and libmemcached accepts no other shape.
+const Version = "1.6.45"
+
+// Limits on what a client may send. A longer line closes the connection.
+const (
+	// MaxGetLine is the length of the longest get, gets, gat or gats line.
+	MaxGetLine = 16 << 20
+	// MaxLine is the length of the longest other line.
+	MaxLine = 8 << 10
+
+	// maxLoginLen bounds both a line and a value before login.
+	maxLoginLen = 2 << 10
+	// maxStrangerRequests is how many requests a client may make before it has
+	// logged in. It bounds the replies that such a client can pile up.
+	maxStrangerRequests = 32
+)
+
+// A Dialect is a choice of protocols. A connection speaks only one dialect.
+type Dialect uint8
+
+const (
+	// Any lets a connection's first byte decide.
+	Any Dialect = iota
+	// ASCII is the text and meta protocols.
+	ASCII
+	// Binary is the binary protocol.
+	Binary
+)
+
+// A Pipeline is a run of requests from one connection: operations on keys, and
+// then at most one other request. Its slices point into the bytes that were
+// decoded. The zero value is ready to use, and one that is used again does not
+// allocate.
+type Pipeline struct {
+	Batch store.Batch
+	Then  Request
+
+	forms []form // forms[i] is how to answer Batch.Ops[i]
+	keys  []byte // those that came in base64
+	limit int    // on the number of operations
+}
+
+func (p *Pipeline) reset(limit int) {
+	p.Batch.Ops, p.forms, p.keys, p.limit = p.Batch.Ops[:0], p.forms[:0], p.keys[:0], limit
+	if p.ended() {
+		p.Then = Request{}
+	}
+}
+
+// Clear drops the pipeline's requests, so that they get no reply.
+func (p *Pipeline) Clear() { p.reset(0) }
+
+// add appends an operation, for the caller to fill in further.
+func (p *Pipeline) add(kind store.Kind, key []byte, s style, t traits) (*store.Op, *form) {
+	p.Batch.Ops = append(p.Batch.Ops, store.Op{})
+	p.forms = append(p.forms, form{})
+	op, f := &p.Batch.Ops[len(p.Batch.Ops)-1], &p.forms[len(p.forms)-1]
+	op.Kind, op.Key, f.style, f.traits = kind, key, s, t
+	return op, f
+}
+
+// truncate keeps the first n operations.
+func (p *Pipeline) truncate(n int) { p.Batch.Ops, p.forms = p.Batch.Ops[:n], p.forms[:n] }
+
+func (p *Pipeline) full() bool  { return len(p.forms) >= p.limit }
+func (p *Pipeline) ended() bool { return p.Then.Command != None || p.Then.decided }
+
+// refuse ends the pipeline with an error line, unless t makes it quiet.
+func (p *Pipeline) refuse(line string, t traits) {
+	p.Then = Request{form: form{traits: t}}
+	p.Then.decide(line)
+}
+
+// A Session is the server's side of one connection. It holds no buffer, so a copy
+// is a bookmark: put the copy back, and the same bytes decode in the same way.
+type Session struct {
+	// Dialect is the protocols allowed, and once a byte has come, the one spoken.
+	Dialect Dialect
+	// MaxValue is the length of the longest value that is read. A longer one is
+	// skipped, and its operation is marked [store.Oversize].
+	MaxValue int
+	// NeedLogin says that the server has users. Until [Session.LoggedIn] is set,
+	// nothing then decodes but requests to log in.
+	NeedLogin bool
+	// LoggedIn is for the server to set once it has accepted a [Login].
+	LoggedIn bool
+
+	need     int // input shorter than this holds no whole request
+	scanned  int // input up to here holds no newline
+	skip     int // bytes of a refused value that are still to come
+	refusals int // requests made before login
+	rest     getLine
+
+	// muted means that an error has taken the place of the rest of a get line's reply.
+	muted bool
+}
+
+// Locked reports whether the client has yet to log in.
+func (s *Session) Locked() bool { return s.NeedLogin && !s.LoggedIn }
+
+// Need returns the length of the request that the last Decode found cut short,
+// or zero if that is not known.
+func (s *Session) Need() int { return s.need }
+
+// Decode fills p with the requests at the start of in, and returns how many
+// bytes they took. It stops after limit operations, after a request that is not
+// an operation, or where the input is cut short; it returns zero only if it needs
+// more input. The next call's input must start with the bytes that were left.
+//
+// Decode keeps the batch's results and values, so a caller that could run only
+// the first n operations can decode again from a bookmark with a limit of n.
+func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
+	p.reset(limit)
+	if len(in) < max(s.need, 1) {
+		return 0
+	}
+	s.need = 0
+	if s.skip > 0 {
+		used = min(s.skip, len(in))
+		s.skip -= used
+	}
+	if s.Dialect == Any {
+		s.Dialect = ASCII
+		if in[0] == magicRequest {
+			s.Dialect = Binary
+		}
+	}
+	for used < len(in) && !p.full() && !p.ended() && s.skip == 0 {
+		var n int
+		if s.Dialect == Binary {
+			n = s.decodeBinary(in[used:], p)
+		} else {
+			n = s.decodeText(in[used:], p)
+		}
+		if n == 0 {
+			break
+		}
+		used += n
+	}
+	if s.Locked() && p.ended() {
+		if s.refusals++; s.refusals > maxStrangerRequests {
+			p.Then = Request{Command: Quit}
+		}
+	}
+	return used
+}
+
+// Encode appends the replies to p's operations, each of which must have its
+// result, and to p.Then if the bytes alone settled that. The replies may point
+// into the batch's Values.
+func (s *Session) Encode(out *Output, p *Pipeline) {
+	ops, results := p.Batch.Ops[:len(p.forms)], p.Batch.Results[:len(p.forms)]
+	for i := range p.forms {
+		f, op, r := &p.forms[i], &ops[i], &results[i]
+		switch f.style {
+		case styleGet:
+			s.encodeGet(out, f, op, r)
+		case styleMetaGet, styleMetaWrite:
+			out.meta(f, op, r)
+		case styleMetaDebug:
+			out.metaDebug(f, op, r)
+		case styleBinary:
+			out.binaryResult(f, op, r)
+		default:
+			out.textWrite(f, op, r)
+		}
+	}
+	if p.Then.decided {
+		out.reply(&p.Then, p.Then.status, p.Then.text)
+	}
+}
+
+// ttl converts an expiry that has just come off the wire.
+func ttl(expiry int64) time.Duration {
+	if expiry == 0 {
+		return 0
+	}
+	return TTL(expiry, time.Now)
+}
