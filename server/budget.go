@@ -1,0 +1,162 @@
+package server
+
+import (
+	"container/list"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// patience is how long a large transfer may stall while others wait for room.
+	patience = time.Second
+	// typicalLargeValue is what is set aside for a reply whose size is not yet known.
+	typicalLargeValue = 1 << 20
+)
+
+// A budget bounds the memory that connections hold beyond their allowance.
+//
+// A crowd of honest clients and a crowd that never reads look alike at first,
+// so it works in two steps. From half of the limit on it is tight: a connection
+// that would start a large transfer queues instead, and holders that make no
+// headway are closed to let it in. Small requests never notice. Holders that
+// were let in can still grow, so at the limit the oldest are closed at once.
+type budget struct {
+	limit int64
+	tight atomic.Bool // whether used is at least half of limit
+
+	mu      sync.Mutex // guards the fields below, and every conn's share
+	used    int64
+	holders list.List // of *conn, oldest first
+	queue   list.List // of *conn, oldest first
+	newest  bool      // which end of the queue goes next
+}
+
+// A share is one connection's part in the budget.
+type share struct {
+	bytes int64
+	since time.Duration // when the present transfer began
+	mark  uint64        // the bytes that the connection had moved by then
+	held  *list.Element // in holders
+
+	wants   int64
+	queued  *list.Element // in queue
+	granted chan struct{}
+}
+
+// hold records that c holds n bytes.
+func (b *budget) hold(c *conn, n int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if c.killed.Load() {
+		return
+	}
+	b.set(c, n)
+	for b.used > b.limit && b.holders.Len() > 1 {
+		oldest := b.holders.Front()
+		if oldest == c.share.held {
+			oldest = oldest.Next()
+		}
+		b.evict(connOf(oldest))
+	}
+	b.settle()
+}
+
+func (b *budget) release(c *conn) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.drop(c)
+	b.settle()
+}
+
+// wait blocks until c may hold n bytes, or the connection or the server ends.
+func (b *budget) wait(c *conn, n int64) {
+	granted := make(chan struct{})
+	b.mu.Lock()
+	c.share.wants, c.share.granted, c.share.queued = n, granted, b.queue.PushBack(c)
+	b.settle()
+	b.mu.Unlock()
+	select {
+	case <-granted:
+	case <-c.srv.stopped:
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if c.share.queued != nil {
+			b.grant(c)
+		}
+	}
+}
+
+// evictStalled closes the holders that have run out of patience, as far as the queue needs.
+func (b *budget) evictStalled(now time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.queue.Len() > 0 && b.holders.Len() > 0 {
+		oldest := connOf(b.holders.Front())
+		if now-oldest.share.since < patience {
+			return
+		}
+		b.evict(oldest)
+		b.settle()
+	}
+}
+
+func (b *budget) held() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used
+}
+
+func connOf(e *list.Element) *conn { return e.Value.(*conn) } //nolint:forcetypeassert // the lists hold nothing else
+
+// set makes c a holder of n bytes. It becomes the youngest if it was none, or
+// has moved as much as a full batch of replies since it last did.
+func (b *budget) set(c *conn, n int64) {
+	sh, moved := &c.share, c.read.Load()+c.written.Load()
+	b.used += n - sh.bytes
+	switch sh.bytes = n; {
+	case sh.held == nil:
+		sh.held = b.holders.PushBack(c)
+	case moved-sh.mark >= maxOutput:
+		b.holders.MoveToBack(sh.held)
+	default:
+		return
+	}
+	sh.since, sh.mark = c.srv.now(), moved
+}
+
+func (b *budget) drop(c *conn) {
+	if sh := &c.share; sh.held != nil {
+		b.holders.Remove(sh.held)
+		b.used -= sh.bytes
+		sh.held, sh.bytes = nil, 0
+	}
+}
+
+func (b *budget) evict(c *conn) {
+	b.drop(c)
+	if c.kill("its buffers were needed for other clients") {
+		c.srv.counts.bufferKicks.Add(1)
+	}
+}
+
+// settle lets in as many of the queue as there is room for. It takes from both
+// ends in turn: the front so that nobody starves, and the back so that a
+// newcomer need not outwait thousands of clients that will each stall.
+func (b *budget) settle() {
+	for b.used < b.limit/2 && b.queue.Len() > 0 {
+		next := b.queue.Front()
+		if b.newest = !b.newest; b.newest {
+			next = b.queue.Back()
+		}
+		b.grant(connOf(next))
+	}
+	b.tight.Store(b.used >= b.limit/2)
+}
+
+func (b *budget) grant(c *conn) {
+	b.queue.Remove(c.share.queued)
+	c.share.queued = nil
+	b.set(c, c.share.wants)
+	close(c.share.granted)
+}

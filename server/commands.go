@@ -1,0 +1,133 @@
+package server
+
+import (
+	"iter"
+	"time"
+
+	"github.com/memcas/memcas/protocol"
+	"github.com/memcas/memcas/store"
+)
+
+// blocks reports whether a command may take too long for an event loop.
+func blocks(command protocol.Command) bool {
+	switch command {
+	case protocol.Wait, protocol.ListKeys, protocol.MemLimit, protocol.PinMemLimit, protocol.RefreshCerts:
+		return true
+	default:
+		return false
+	}
+}
+
+// execute carries out a request that is not an operation on a key, and reports
+// whether the connection goes on.
+func (c *conn) execute(r *protocol.Request, out *protocol.Output) bool {
+	s := c.srv
+	allowed, err := true, error(nil)
+	switch r.Command {
+	case protocol.None, protocol.Wait:
+		return true
+	case protocol.Quit:
+		return false
+	case protocol.Login:
+		allowed = c.login(r)
+	case protocol.Flush:
+		s.counts.flushes.Add(1)
+		if allowed = !s.cfg.DisableFlush; allowed {
+			err = s.store.Flush(r.Duration)
+		}
+	case protocol.Stats:
+		allowed = s.report(r.Group, func(name, value string) { out.Stat(r, name, value) })
+	case protocol.ResetStats:
+		s.resetStats()
+	case protocol.ListKeys:
+		if allowed = !s.cfg.DisableDump; allowed {
+			out.BeginListing(r)
+			c.startListing(r)
+			return true
+		}
+	case protocol.Verbosity:
+		if s.counts.verbosity.Store(r.Number); s.cfg.OnVerbosity != nil {
+			s.cfg.OnVerbosity(int(r.Number))
+		}
+	case protocol.MemLimit:
+		err = s.store.SetMaxBytes(int64(r.Number))
+	case protocol.PinMemLimit:
+		err = s.store.SetPinBytes(int64(r.Number))
+	case protocol.RefreshCerts:
+		if allowed = s.cfg.OnRefreshCerts != nil; allowed {
+			err = s.cfg.OnRefreshCerts()
+		}
+	case protocol.Shutdown:
+		if allowed = s.cfg.OnShutdown != nil; allowed {
+			s.cfg.OnShutdown()
+			return false
+		}
+	}
+	switch {
+	case !allowed:
+		out.Refused(r)
+	case err != nil:
+		out.Failed(r, err)
+	default:
+		out.Done(r)
+	}
+	return true
+}
+
+// login judges the credentials in r. A client that was logged in and fails is logged out.
+func (c *conn) login(r *protocol.Request) bool {
+	s := c.srv
+	s.counts.logins.Add(1)
+	c.session.LoggedIn = s.cfg.Authenticate(r.User, r.Password)
+	if c.session.LoggedIn {
+		c.loginBy.Store(0)
+		return true
+	}
+	c.loginBy.CompareAndSwap(0, int64(s.now()+s.cfg.LoginTimeout))
+	s.counts.loginFailures.Add(1)
+	s.cfg.Logger.Debug("login failed", "client", c.remote)
+	return false
+}
+
+// A listing is a list of keys that is made as the client reads it.
+type listing struct {
+	request protocol.Request
+	listed  uint64
+	next    func() (store.Item, error, bool)
+	stop    func()
+}
+
+func (c *conn) startListing(r *protocol.Request) {
+	c.listing = &listing{request: *r}
+	c.listing.next, c.listing.stop = iter.Pull2(c.srv.store.Keys())
+}
+
+// continueListing lists some more keys, and reports whether those were the last.
+// It stays within the allowance, so that a listing never competes for the budget.
+func (c *conn) continueListing(out *protocol.Output) bool {
+	const longestLine = 1 << 10
+	l, now := c.listing, time.Now()
+	for out.Len() < allowance-longestLine {
+		item, err, ok := l.next()
+		switch {
+		case err != nil:
+			out.Failed(&l.request, err)
+		case !ok || l.listed > 0 && l.listed == l.request.Number:
+			out.Done(&l.request)
+		default:
+			out.Listed(&l.request, item, now)
+			l.listed++
+			continue
+		}
+		c.stopListing()
+		return true
+	}
+	return false
+}
+
+func (c *conn) stopListing() {
+	if c.listing != nil {
+		c.listing.stop()
+		c.listing = nil
+	}
+}

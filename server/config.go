@@ -1,0 +1,92 @@
+package server
+
+import (
+	"cmp"
+	"iter"
+	"log/slog"
+	"time"
+
+	"github.com/memcas/memcas/protocol"
+)
+
+// Config holds a server's settings. The zero value is a server without login
+// that gives each connection a goroutine.
+type Config struct {
+	// Loops is the number of event loops behind each call of [Server.Listen], on
+	// Linux. Zero means none.
+	//
+	// A loop holds on to a processor of the Go scheduler while it waits, so
+	// GOMAXPROCS should exceed Loops. It suits a process that is mainly this
+	// server: if the process runs out of descriptors, the loops' connections are
+	// dropped and the plain driver takes over, and when the loops stop they close
+	// their listener's descriptor twice, which could hit a file that another
+	// goroutine opens in that microsecond.
+	Loops int
+
+	// MaxConns limits the open connections; one more is told so and closed.
+	// Zero means 1024.
+	MaxConns int
+	// MaxWaiters limits the commands that wait at one time. Zero means a 64th
+	// less than MaxConns, so that whoever they wait for can still connect.
+	MaxWaiters int
+	// Backlog is the length of the accept queue for [Server.Listen]. Zero means
+	// the system's largest.
+	Backlog int
+	// BufferBytes limits the memory that all connections together hold for large
+	// requests and replies in transit. From half of it on, further large transfers
+	// wait, and stalled ones are closed to make room. Zero means 128 MiB, or
+	// four of the store's largest values if that is more.
+	BufferBytes int64
+
+	// IdleTimeout closes a connection that sends nothing for so long, unless it
+	// is waiting. Zero means never.
+	IdleTimeout time.Duration
+	// LoginTimeout closes a connection that takes longer over its TLS handshake
+	// and login. Zero means 10 seconds.
+	LoginTimeout time.Duration
+	// StallTimeout closes a connection that takes longer to read one MiB of
+	// replies. Zero means a minute.
+	StallTimeout time.Duration
+
+	// Protocol limits what clients may speak. The zero value allows all.
+	Protocol protocol.Dialect
+	// Authenticate, if set, makes clients log in, and judges their credentials.
+	// It must be quick, and must not keep its arguments.
+	Authenticate func(user, password []byte) bool
+	// DisableFlush refuses flush_all.
+	DisableFlush bool
+	// DisableDump refuses the commands that list keys.
+	DisableDump bool
+
+	// OnShutdown, if set, allows the shutdown command, and is called for it.
+	// It must not wait for the server to stop.
+	OnShutdown func()
+	// OnVerbosity, if set, is told the argument of each verbosity command.
+	OnVerbosity func(level int)
+	// OnRefreshCerts, if set, allows the refresh_certs command, and carries it out.
+	OnRefreshCerts func() error
+
+	// Settings adds lines to "stats settings", or replaces them.
+	Settings map[string]string
+	// Cluster, if set, adds its lines to "stats".
+	Cluster Cluster
+	// Logger gets the server's warnings, and at debug level why it closed a
+	// connection. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// A Cluster keeps the pinned keys on disk or on other machines.
+type Cluster interface {
+	// Report yields the names and values of its statistics, without blocking.
+	Report() iter.Seq2[string, string]
+}
+
+func (c Config) withDefaults(maxValue int) Config {
+	c.MaxConns = cmp.Or(c.MaxConns, 1024)
+	c.MaxWaiters = cmp.Or(c.MaxWaiters, max(c.MaxConns-max(c.MaxConns/64, 1), 1))
+	c.BufferBytes = cmp.Or(c.BufferBytes, max(128<<20, 4*int64(maxValue)))
+	c.LoginTimeout = cmp.Or(c.LoginTimeout, 10*time.Second)
+	c.StallTimeout = cmp.Or(c.StallTimeout, time.Minute)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return c
+}

@@ -1,0 +1,121 @@
+package server
+
+import (
+	"net"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"github.com/memcas/memcas/protocol"
+)
+
+// A conn is one client's connection, whichever driver runs it.
+type conn struct {
+	srv           *Server
+	id            uint64
+	local, remote net.Addr
+
+	// Only the driver touches these.
+	session  protocol.Session
+	in       input
+	window   int  // how many operations to decode at once
+	mayBlock bool // the driver is a goroutine of the connection's own
+	hasRoom  bool // the budget has let the connection go on with a large transfer
+	ending   bool // no more input will be read
+	waiter   *waiter
+	listing  *listing
+	holding  bool // whether share is in use
+
+	share share // guarded by the budget
+
+	// The driver writes these, for the watchdog and the statistics. Times are
+	// readings of the server's clock, and zero for none.
+	read, written atomic.Uint64
+	active        atomic.Int64 // the last read
+	loginBy       atomic.Int64
+	writeBy       atomic.Int64
+	busy          atomic.Bool // waiting, and so not idle
+
+	killed atomic.Bool
+	mu     sync.Mutex // guards link
+	link   link       // nil once the connection has ended
+}
+
+// A link is the driver as other goroutines see it.
+type link interface {
+	// interrupt makes the driver look at the connection soon, even if no input
+	// comes. With cut, it does so even if the client reads nothing. It does not block.
+	interrupt(cut bool)
+}
+
+func (c *conn) interrupt() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.link != nil {
+		c.link.interrupt(c.killed.Load())
+	}
+}
+
+func (c *conn) setLink(l link) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.link = l
+}
+
+// kill has the driver close the connection, without sending what is left. It
+// reports whether it was the first to ask.
+func (c *conn) kill(why string) bool {
+	if c.killed.Swap(true) {
+		return false
+	}
+	c.srv.cfg.Logger.Debug("closing a connection", "client", c.remote, "reason", why)
+	c.interrupt()
+	return true
+}
+
+// received notes that n bytes have come.
+func (c *conn) received(n int) {
+	c.read.Add(uint64(n))
+	c.active.Store(int64(c.srv.now()))
+}
+
+// beginWrite notes that n bytes must wait for the client to read them.
+func (c *conn) beginWrite(n int) {
+	c.writeBy.Store(int64(c.srv.now()) + int64(c.srv.cfg.StallTimeout)*int64(1+n>>20))
+}
+
+// hold tells the budget what the connection keeps while it waits for its
+// client: its input, and this many bytes for replies.
+func (c *conn) hold(replies int) {
+	n := replies
+	if size := c.in.size(); size > allowance {
+		n += max(size, c.session.Need())
+	}
+	if n > allowance {
+		c.holding = true
+		c.srv.budget.hold(c, int64(n))
+	} else if c.holding {
+		c.holding, c.hasRoom = false, false
+		c.srv.budget.release(c)
+	}
+}
+
+// crowded reports whether the connection must wait for the budget before it
+// starts a large transfer.
+func (c *conn) crowded() bool { return c.srv.budget.tight.Load() && !c.hasRoom && !c.holding }
+
+// logPanic reports a panic that ends the connection, and only the connection.
+func (c *conn) logPanic(value any) {
+	c.srv.cfg.Logger.Error("panic while serving a connection",
+		"client", c.remote, "panic", value, "stack", string(debug.Stack()))
+}
+
+// finish lets go of all that the connection has, but for its socket.
+func (c *conn) finish() {
+	c.setLink(nil)
+	c.stopWaiting()
+	c.stopListing()
+	c.in.free(&c.srv.buffers)
+	c.hold(0)
+	c.srv.forget(c)
+}

@@ -1,0 +1,239 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"reflect"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/tidwall/evio"
+)
+
+// This file holds all that knows of evio, whose version 1.0.8 is small and fast
+// but no longer maintained. Each comment that starts with "evio" names one of its
+// habits, and has a test.
+
+// evio can miss a stop that comes before it has begun to wait for one, and
+// tells nobody when it has. That takes it microseconds; this leaves a wide margin.
+const loopSettleTime = 100 * time.Millisecond
+
+// A loopGroup is one run of evio: some event loops that share some listeners.
+type loopGroup struct {
+	srv     *Server
+	workers []worker // one for each loop
+	// spares are second descriptors of evio's listening sockets. They set the
+	// backlog, stop the loops, and keep the port if the loops stop by themselves.
+	spares  []net.Listener
+	settled time.Time
+	done    chan struct{}
+}
+
+func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
+	g := &loopGroup{srv: s, workers: make([]worker, s.cfg.Loops), done: make(chan struct{})}
+	// evio removes whatever is at a unix socket's path, and reads options from an
+	// address, so it is given only TCP addresses that have been resolved here.
+	urls := make([]string, len(addrs))
+	for i, addr := range addrs {
+		resolved, err := net.ResolveTCPAddr(networkOf(addr), addr)
+		if err != nil {
+			return nil, &net.OpError{Op: "listen", Net: "tcp", Err: err}
+		}
+		urls[i] = networkOf(addr) + "://" + resolved.String()
+	}
+
+	var bound []net.Addr
+	started := make(chan error, 2)
+	events := evio.Events{
+		NumLoops:    len(g.workers),
+		LoadBalance: evio.LeastConnections,
+		Opened:      g.opened,
+		Data:        loopData,
+		Detached:    loopDetached,
+		Closed:      loopClosed,
+		// evio's ticker outlives it and writes to a closed descriptor, so there is no Tick.
+		Serving: func(info evio.Server) evio.Action {
+			bound = info.Addrs
+			err := g.begin(bound)
+			if started <- err; err != nil {
+				return evio.Shutdown
+			}
+			return evio.None
+		},
+	}
+	go func() {
+		defer close(g.done)
+		started <- evio.Serve(events, urls...)
+		g.end()
+	}()
+	if err := <-started; err != nil {
+		<-g.done
+		return nil, err
+	}
+	return bound, nil
+}
+
+// begin takes the spare descriptors and registers the group with the server.
+func (g *loopGroup) begin(addrs []net.Addr) (err error) {
+	defer func() {
+		if err != nil {
+			closeAll(g.spares)
+			g.spares = nil
+		}
+	}()
+	s := g.srv
+	for _, addr := range addrs {
+		spare, err := findListener(addr)
+		if err != nil {
+			return err
+		}
+		g.spares = append(g.spares, spare)
+		if err := SetBacklog(spare, s.cfg.Backlog); err != nil {
+			return err
+		}
+	}
+	g.settled = time.Now().Add(loopSettleTime)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing.Load() {
+		return ErrServerClosed
+	}
+	s.loops, s.addrs = append(s.loops, g), append(s.addrs, addrs...)
+	return nil
+}
+
+// findListener returns a second handle on this process's socket that listens at addr.
+func findListener(addr net.Addr) (net.Listener, error) {
+	entries, err := os.ReadDir("/proc/self/fd")
+	if err != nil {
+		return nil, fmt.Errorf("the event loop needs /proc: %w", err)
+	}
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name()) // all are numbers
+		if !listensAt(fd, addr) {
+			continue
+		}
+		second, _, errno := syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_DUPFD_CLOEXEC, 0)
+		if errno != 0 {
+			return nil, os.NewSyscallError("fcntl", errno)
+		}
+		f := os.NewFile(second, "listener")
+		defer f.Close()
+		return net.FileListener(f)
+	}
+	return nil, fmt.Errorf("no socket listens at %v", addr)
+}
+
+func listensAt(fd int, addr net.Addr) bool {
+	want, ok := addr.(*net.TCPAddr)
+	if listening, _ := syscall.GetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_ACCEPTCONN); !ok || listening == 0 {
+		return false
+	}
+	name, _ := syscall.Getsockname(fd) // nil on failure, which matches no case
+	switch name := name.(type) {
+	case *syscall.SockaddrInet4:
+		return name.Port == want.Port && want.IP.Equal(name.Addr[:])
+	case *syscall.SockaddrInet6:
+		return name.Port == want.Port && want.IP.Equal(name.Addr[:])
+	}
+	return false
+}
+
+// end runs when evio has returned.
+//
+// evio stops at any error from accept, a lack of descriptors among them, and
+// returns as if asked to. Starting it again would need more descriptors, and it
+// panics without them, so the plain driver takes the sockets over.
+func (g *loopGroup) end() {
+	s := g.srv
+	if len(g.spares) == 0 || !s.track(g.spares...) {
+		return
+	}
+	s.cfg.Logger.Warn("the event loop failed to accept a connection and dropped its clients; " +
+		"serving on with a goroutine for each connection")
+	for _, ln := range g.spares {
+		go s.accept(ln) //nolint:errcheck // it fails only when Shutdown closes ln
+	}
+}
+
+// Close stops the loops and waits for them. Shutting the listening sockets down
+// makes accept fail, and unlike dialling them it needs no descriptor and no route.
+func (g *loopGroup) Close() error {
+	time.Sleep(time.Until(g.settled))
+	for _, ln := range g.spares {
+		// If this fails the socket is closed, and so the loops have stopped already.
+		_ = control(ln, func(fd int) error { return syscall.Shutdown(fd, syscall.SHUT_RD) })
+	}
+	select {
+	case <-g.done:
+		return nil
+	case <-time.After(5 * time.Second):
+		return errors.New("the event loop did not stop")
+	}
+}
+
+// loopLink interrupts a connection by having its loop call loopData with no input.
+type loopLink struct{ ec evio.Conn }
+
+func (l loopLink) interrupt(bool) { l.ec.Wake() }
+
+func (g *loopGroup) opened(ec evio.Conn) ([]byte, evio.Options, evio.Action) {
+	// evio shows neither the descriptor nor the loop, but its own writes cost three
+	// more system calls than ours.
+	fields := reflect.ValueOf(ec).Elem()
+	fd := int(fields.FieldByName("fd").Int())
+	loop := fields.FieldByName("loop").Elem().FieldByName("idx").Int()
+
+	c, err := g.srv.admit(loopLink{ec}, ec.LocalAddr(), ec.RemoteAddr(), false)
+	if err != nil {
+		if errors.Is(err, errTooManyConns) {
+			_, _ = syscall.Write(fd, []byte(lineTooManyConns))
+		}
+		return nil, evio.Options{}, evio.Close
+	}
+	// evio leaves Nagle's algorithm on, and lets child processes inherit the socket.
+	_ = syscall.SetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_NODELAY, 1)
+	_ = syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_KEEPALIVE, 1)
+	syscall.CloseOnExec(fd)
+	ec.SetContext(&looped{conn: c, fd: fd, worker: &g.workers[loop]})
+	return nil, evio.Options{ReuseInputBuffer: true}, evio.None
+}
+
+// loopData never returns output: evio would replace it at a Wake, and would not
+// tell when it has gone out.
+func loopData(ec evio.Conn, in []byte) ([]byte, evio.Action) {
+	l, ok := ec.Context().(*looped)
+	if !ok {
+		return nil, evio.Close
+	}
+	switch l.handle(in) {
+	case stay:
+		return nil, evio.None
+	case handOver:
+		return nil, evio.Detach
+	default:
+		// evio closes or detaches only at the socket's next event, which for a client
+		// that does not read never comes. This makes one.
+		_ = syscall.Shutdown(l.fd, syscall.SHUT_RDWR)
+		return nil, evio.Close
+	}
+}
+
+func loopDetached(ec evio.Conn, _ io.ReadWriteCloser) evio.Action {
+	// evio's wrapper blocks a thread in each read, so it is dropped unused.
+	if l, ok := ec.Context().(*looped); ok {
+		l.becomePlain()
+	}
+	return evio.None
+}
+
+func loopClosed(ec evio.Conn, _ error) evio.Action {
+	if l, ok := ec.Context().(*looped); ok {
+		l.finish()
+	}
+	return evio.None
+}

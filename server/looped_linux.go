@@ -1,0 +1,168 @@
+package server
+
+import (
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxTurns is how often the state machine runs for one read before the
+// connection is deemed to hog its loop.
+const maxTurns = 16
+
+// A fate is what becomes of a connection after an event.
+type fate uint8
+
+const (
+	stay fate = iota
+	handOver
+	hangUp
+)
+
+// A looped is a connection that an event loop drives. Nothing here blocks.
+type looped struct {
+	*conn
+	fd     int
+	worker *worker // the loop's
+
+	// These are for the plain driver, once fate is handOver.
+	fate   fate
+	unsent *buffer
+	next   need
+}
+
+// handle serves the bytes that a read brought, or none after an interrupt.
+func (l *looped) handle(in []byte) (f fate) {
+	defer func() {
+		if value := recover(); value != nil {
+			l.logPanic(value)
+			*l.worker, l.fate, f = worker{}, hangUp, hangUp
+		}
+	}()
+	switch {
+	case l.killed.Load():
+		l.fate = hangUp
+	case l.fate != stay:
+	case len(in) > 0:
+		l.received(len(in))
+		l.fate = l.serve(in)
+	case l.srv.closing.Load(): // the plain driver knows how to end gently
+		l.fate = handOver
+	}
+	return l.fate
+}
+
+// serve works straight on the loop's buffer unless an earlier read left bytes over.
+func (l *looped) serve(in []byte) fate {
+	pool := &l.srv.buffers
+	buffered := l.in.buf != nil
+	if buffered {
+		l.in.add(pool, in, l.session.Need())
+		in = l.in.bytes()
+	}
+	used, f := l.answer(in)
+	switch {
+	case used == len(in):
+		l.in.free(pool)
+	case buffered:
+		l.in.use(used)
+		l.in.trim(pool, l.session.Need())
+	default:
+		l.in.add(pool, in[used:], l.session.Need())
+	}
+	if l.unsent != nil {
+		l.beginWrite(len(l.unsent.bytes))
+		l.hold(cap(l.unsent.bytes))
+	} else if l.next != needRoom && (l.holding || l.in.buf != nil) {
+		l.hold(0)
+	}
+	return f
+}
+
+// answer runs the state machine and sends its replies, for as long as neither blocks.
+func (l *looped) answer(in []byte) (used int, f fate) {
+	w := l.worker
+	for range maxTurns {
+		var n int
+		n, l.next = l.advance(w, in[used:])
+		used += n
+		ok := w.out.Len() == 0 || l.write(w.replies())
+		w.reset()
+		switch {
+		case !ok:
+			return used, hangUp
+		case l.unsent != nil:
+			return used, handOver
+		case l.next == needInput:
+			return used, stay
+		case l.next == needClose:
+			return used, hangUp
+		case l.next != needFlush:
+			return used, handOver
+		}
+	}
+	return used, handOver
+}
+
+// write sends what the socket takes, and keeps the rest in unsent. It reports
+// whether the connection is still alive.
+func (l *looped) write(slices [][]byte) bool {
+	for len(slices) > 0 {
+		n, errno := sendNow(l.fd, slices)
+		if errno == syscall.EAGAIN {
+			l.unsent = l.srv.buffers.gather(slices)
+			break
+		} else if errno != 0 {
+			return false
+		}
+		l.written.Add(uint64(n))
+		for len(slices) > 0 && n >= len(slices[0]) {
+			n -= len(slices[0])
+			slices = slices[1:]
+		}
+		if n > 0 {
+			slices[0] = slices[0][n:]
+		}
+	}
+	return true
+}
+
+// sendNow sends the start of slices. The socket never blocks, so the call skips
+// the scheduler's bookkeeping, and send skips the file layer that write goes through.
+func sendNow(fd int, slices [][]byte) (int, syscall.Errno) {
+	if len(slices) == 1 {
+		b := slices[0]
+		n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd),
+			uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), syscall.MSG_NOSIGNAL, 0, 0)
+		return int(n), errno
+	}
+	var vector [64]syscall.Iovec
+	slices = slices[:min(len(slices), len(vector))]
+	for i, b := range slices {
+		vector[i].Base = unsafe.SliceData(b)
+		vector[i].SetLen(len(b))
+	}
+	n, _, errno := syscall.RawSyscall(syscall.SYS_WRITEV, uintptr(fd), uintptr(unsafe.Pointer(&vector)), uintptr(len(slices)))
+	return int(n), errno
+}
+
+// becomePlain gives the connection, which the loop has let go, a goroutine.
+func (l *looped) becomePlain() {
+	nc, err := adopt(l.fd)
+	if err != nil {
+		l.srv.cfg.Logger.Warn("dropped a connection that had to wait", "client", l.remote, "error", err)
+		l.finish()
+		return
+	}
+	l.srv.counts.handovers.Add(1)
+	l.setLink(netLink{nc})
+	p := &plain{conn: l.conn, nc: nc}
+	go p.run(func() need {
+		unsent := l.unsent
+		if l.unsent = nil; l.killed.Load() || unsent != nil && !p.sendBuffer(unsent) {
+			return needClose
+		}
+		return l.next
+	})
+}

@@ -1,0 +1,220 @@
+package server
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"time"
+)
+
+// A plain is the plain driver: a goroutine that runs one connection, and may block.
+type plain struct {
+	*conn
+	nc        net.Conn
+	encrypted bool
+	deadline  bool // a read deadline may be set
+	filled    bool // the last read took all the room that it had
+}
+
+// netLink interrupts a goroutine by making its read or write time out.
+type netLink struct{ nc net.Conn }
+
+func (l netLink) interrupt(cut bool) {
+	// These fail only on a closed connection, which needs no interrupting.
+	if longAgo := time.Unix(1, 0); cut {
+		_ = l.nc.SetDeadline(longAgo)
+	} else {
+		_ = l.nc.SetReadDeadline(longAgo)
+	}
+}
+
+// servePlain starts a goroutine for nc, or closes it and says why.
+func (s *Server) servePlain(nc net.Conn, trusted bool) error {
+	secure, encrypted := nc.(*tls.Conn)
+	c, err := s.admit(netLink{nc}, nc.LocalAddr(), nc.RemoteAddr(), trusted)
+	if err != nil {
+		// A new socket takes a line without blocking, but TLS would start a handshake.
+		if errors.Is(err, errTooManyConns) && !encrypted {
+			_, _ = io.WriteString(nc, lineTooManyConns)
+		}
+		_ = nc.Close()
+		return err
+	}
+	p := &plain{conn: c, nc: nc, encrypted: encrypted}
+	go p.run(func() need {
+		if encrypted && !p.handshake(secure) {
+			return needClose
+		}
+		return needInput
+	})
+	return nil
+}
+
+// run serves the connection to its end. It first calls start, which says how to begin.
+func (p *plain) run(start func() need) {
+	defer p.finish()
+	defer p.nc.Close()
+	defer func() {
+		if value := recover(); value != nil {
+			p.logPanic(value)
+		}
+	}()
+	p.mayBlock = true
+	for next := start(); p.provide(next); {
+		next = p.answer()
+	}
+	p.linger()
+}
+
+func (p *plain) handshake(secure *tls.Conn) bool {
+	if p.loginBy.CompareAndSwap(0, int64(p.srv.now()+p.srv.cfg.LoginTimeout)) {
+		defer p.loginBy.Store(0)
+	}
+	if err := secure.Handshake(); err != nil {
+		p.srv.counts.handshakeFailures.Add(1)
+		p.kill("TLS handshake: " + err.Error())
+		return false
+	}
+	return true
+}
+
+// provide meets the state machine's need, and reports whether it should go on.
+func (p *plain) provide(next need) bool {
+	switch next {
+	case needInput:
+		if p.ending {
+			return false
+		}
+		p.fill()
+	case needRoom:
+		p.busy.Store(true)
+		p.srv.budget.wait(p.conn, int64(max(p.session.Need(), typicalLargeValue)))
+		p.holding, p.hasRoom = true, true
+		p.stopBeingBusy()
+	case needClose:
+		return false
+	case needFlush, needGoroutine:
+	}
+	return !p.killed.Load()
+}
+
+// fill reads once. It returns without input if it is interrupted, or the waiter is due.
+func (p *plain) fill() {
+	pool, need, atLeast := &p.srv.buffers, p.session.Need(), 1
+	p.in.trim(pool, need)
+	switch have := len(p.in.bytes()); {
+	case p.hasRoom && need > 0 && p.in.size() <= allowance:
+		atLeast = allowance + 1 - have // a buffer that keeps the share that was granted
+	case p.filled && p.in.size() < allowance && !p.session.Locked():
+		atLeast = allowance - have
+	}
+	room := p.in.room(pool, atLeast, need)
+	p.hold(0)
+
+	// The deadline is set before the flags are read, and an interrupt sets them in
+	// the other order, so none is lost.
+	if p.deadline || p.waiter != nil {
+		var due time.Time
+		if p.deadline = p.waiter != nil; p.deadline {
+			due = p.srv.started.Add(p.waiter.due)
+		}
+		_ = p.nc.SetReadDeadline(due) // if the connection is closed, the read says so
+	}
+	if p.ending = p.srv.closing.Load(); p.ending || p.killed.Load() || p.waiter != nil && p.waiter.woken.Load() {
+		return
+	}
+	n, err := p.nc.Read(room)
+	if p.filled = n == len(room); n > 0 {
+		p.in.grew(n)
+		p.received(n)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		p.deadline = true
+	} else if err != nil {
+		p.ending = true
+	}
+}
+
+// answer runs the state machine once, and sends its replies.
+func (p *plain) answer() need {
+	w, ok := p.srv.workers.Get().(*worker)
+	if !ok {
+		w = new(worker)
+	}
+	putBack := func() {
+		w.reset()
+		p.srv.workers.Put(w)
+	}
+	used, next := p.advance(w, p.in.bytes())
+	p.in.use(used)
+
+	sent := true
+	switch n := w.out.Len(); {
+	case n == 0:
+		putBack()
+	case n <= 4*allowance || p.encrypted:
+		// A client that reads slowly then keeps these bytes and not the worker,
+		// and TLS gets full records.
+		replies := p.srv.buffers.gather(w.replies())
+		putBack()
+		sent = p.sendBuffer(replies)
+	default:
+		sent = p.send(w.replies(), n, max(w.size(), n))
+		putBack()
+	}
+	if !sent {
+		return needClose
+	}
+	return next
+}
+
+// sendBuffer sends b and gives it back to the pool.
+func (p *plain) sendBuffer(b *buffer) bool {
+	defer p.srv.buffers.put(b)
+	p.beginSend(len(b.bytes), cap(b.bytes))
+	n, err := p.nc.Write(b.bytes)
+	return p.endSend(int64(n), err)
+}
+
+// send writes n bytes in slices, which keep size bytes of memory meanwhile.
+func (p *plain) send(slices net.Buffers, n, size int) bool {
+	p.beginSend(n, size)
+	return p.endSend(slices.WriteTo(p.nc))
+}
+
+func (p *plain) beginSend(n, size int) {
+	if size > allowance {
+		p.hold(size)
+	}
+	p.beginWrite(n)
+}
+
+func (p *plain) endSend(n int64, err error) bool {
+	p.written.Add(uint64(n))
+	if n >= allowance/2 { // a client that reads a long reply is not idle
+		p.active.Store(int64(p.srv.now()))
+	}
+	p.writeBy.Store(0)
+	if err != nil {
+		p.kill("write: " + err.Error())
+	}
+	return err == nil
+}
+
+// linger keeps the last replies from being lost. Closing a socket that has
+// unread input resets the connection, and drops what has not been sent yet.
+func (p *plain) linger() {
+	const glance, longest = time.Millisecond, time.Second
+	half, ok := p.nc.(interface{ CloseWrite() error })
+	if !ok || p.killed.Load() || p.ending && !p.srv.closing.Load() || half.CloseWrite() != nil {
+		return
+	}
+	// Any error here means that there is nothing more to wait for.
+	_ = p.nc.SetReadDeadline(time.Now().Add(glance))
+	if _, err := p.nc.Read(make([]byte, 1)); err == nil {
+		_ = p.nc.SetReadDeadline(time.Now().Add(longest))
+		_, _ = io.Copy(io.Discard, p.nc)
+	}
+}
