@@ -1,0 +1,87 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// output prints results. Keys, values and all else that comes from a server may
+// hold a terminal's control codes, so they go through display or through JSON.
+type output struct {
+	json bool
+}
+
+func (output) isTerminal() bool { return term.IsTerminal(int(os.Stdout.Fd())) }
+
+func (output) printf(format string, args ...any) error {
+	_, err := fmt.Printf(format, args...)
+	return err
+}
+
+// print prints record under --json, and otherwise text, which has its own line ends.
+func (o output) print(record any, text string) error {
+	if !o.json {
+		return o.printf("%s", text)
+	}
+	line, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	// The encoder lets some control characters through, such as U+009B.
+	var b strings.Builder
+	for _, r := range string(line) {
+		if strconv.IsPrint(r) {
+			b.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&b, `\u%04x`, unit)
+		}
+	}
+	return o.printf("%s\n", &b)
+}
+
+func printable(text string) bool {
+	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) })
+}
+
+// display returns text as it is if that is one line that cannot be mistaken, and otherwise quoted as in Go.
+func display(text string) string {
+	if text == "" || text[0] == '"' || !printable(text) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+// A keyField is a key in JSON, which has no strings but UTF-8.
+type keyField struct {
+	Key       string `json:"key,omitempty"`
+	KeyBase64 []byte `json:"key_base64,omitempty"`
+}
+
+func newKeyField(key string) keyField {
+	if utf8.ValidString(key) {
+		return keyField{Key: key}
+	}
+	return keyField{KeyBase64: []byte(key)}
+}
+
+// A valueField is the same for a value, which may be empty.
+type valueField struct {
+	Value       *string `json:"value,omitempty"`
+	ValueBase64 []byte  `json:"value_base64,omitempty"`
+}
+
+func newValueField(value []byte) valueField {
+	if utf8.Valid(value) {
+		return valueField{Value: new(string(value))}
+	}
+	return valueField{ValueBase64: value}
+}
