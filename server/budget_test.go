@@ -45,10 +45,10 @@ func TestStalledClientsMakeRoom(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
 				reply := f.setLarge("k", 1<<20)
-				for range 24 {
+				testbed.Eventually(t, "the budget to be tight", func() bool {
 					f.dial().Send(request)
-				}
-				testbed.Eventually(t, "the budget to be tight", func() bool { return f.stat("buffer_bytes") >= smallBudget/2 })
+					return f.stat("buffer_bytes") >= smallBudget/2
+				})
 				c := f.dial()
 				c.Send("get k\r\n")
 				c.Expect(reply)
