@@ -1,0 +1,94 @@
+// Package metrics serves a server's statistics to Prometheus, with a health
+// check and, on request, Go's profiler.
+package metrics
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
+
+	"github.com/memcas/memcas/internal/version"
+	"github.com/memcas/memcas/server"
+)
+
+const (
+	namespace = "memcas_"
+
+	// maxConns keeps HTTP clients from using up the descriptors of cache clients.
+	maxConns = 16
+
+	// timeout frees the place of a client that is silent or does not read. The
+	// profiler extends it by the length of a profile.
+	timeout = 10 * time.Second
+)
+
+// Config says what to serve.
+type Config struct {
+	Server     *server.Server
+	Collectors []prometheus.Collector // more metrics
+	Health     func() error           // why the server is unhealthy; nil if it is healthy whenever it answers
+	Pprof      bool                   // whether to serve /debug/pprof/
+	Logger     *slog.Logger
+}
+
+// Start serves /metrics and /healthz on l until the returned server is closed.
+func Start(l net.Listener, config Config) *http.Server {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(prometheus.CollectorFunc(config.collect))
+	registry.MustRegister(config.Collectors...)
+	// The default registry holds the collectors for the process and the Go runtime.
+	gatherers := prometheus.Gatherers{registry, prometheus.DefaultGatherer}
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", config.health)
+	if config.Pprof {
+		mux.HandleFunc("/debug/pprof/", pprof.Index)
+		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	}
+	web := &http.Server{
+		Handler:        mux,
+		ReadTimeout:    timeout,
+		WriteTimeout:   timeout,
+		MaxHeaderBytes: 16 << 10,
+		ErrorLog:       slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
+	}
+	go func() {
+		if err := web.Serve(netutil.LimitListener(l, maxConns)); !errors.Is(err, http.ErrServerClosed) {
+			config.Logger.Error("metrics are no longer served", "err", err)
+		}
+	}()
+	return web
+}
+
+func (c Config) health(w http.ResponseWriter, _ *http.Request) {
+	if c.Health != nil {
+		if err := c.Health(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+func (c Config) collect(out chan<- prometheus.Metric) {
+	info := prometheus.NewDesc(namespace+"build_info", "The version of memcas.", nil, prometheus.Labels{"version": version.String()})
+	out <- prometheus.MustNewConstMetric(info, prometheus.GaugeValue, 1)
+	for _, stat := range c.Server.Stats() {
+		kind, name := prometheus.GaugeValue, namespace+stat.Name
+		if stat.Counter {
+			kind, name = prometheus.CounterValue, name+"_total"
+		}
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, stat.Help, nil, nil), kind, float64(stat.Value))
+	}
+}
