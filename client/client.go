@@ -26,6 +26,7 @@ const (
 	defaultPort     = "11211"
 	defaultTimeout  = 10 * time.Second
 	defaultMaxConns = 64
+	longestPeriod   = 10 * 365 * 24 * time.Hour // leaves room for sums of durations
 	pinPrefix       = "pin:"
 )
 
@@ -98,7 +99,7 @@ func New(opts Options) (*Client, error) {
 	case strings.Contains(opts.User, " "):
 		return nil, invalid("User %q has a space in it", opts.User)
 	}
-	opts.Timeout = cmp.Or(opts.Timeout, defaultTimeout)
+	opts.Timeout = min(cmp.Or(opts.Timeout, defaultTimeout), longestPeriod)
 	opts.MaxConns = cmp.Or(opts.MaxConns, defaultMaxConns)
 	if len(opts.Servers) == 0 {
 		opts.Servers = []string{DefaultServer}
@@ -213,8 +214,7 @@ func checkTTL(ttl time.Duration) error {
 
 // checkPeriod checks a duration that has to end, such as a lease.
 func checkPeriod(what string, d time.Duration) error {
-	const longest = 10 * 365 * 24 * time.Hour
-	if d <= 0 || d > longest {
+	if d <= 0 || d > longestPeriod {
 		return invalid("%s %v is not between zero and ten years", what, d)
 	}
 	return nil

@@ -171,7 +171,10 @@ func (l loan) Read(p []byte) (int, error) {
 func (loan) SetDeadline(time.Time) error { return nil }
 func (loan) Close() error                { return nil }
 
-func (l loan) PickServer(string) (net.Addr, error) { return &net.UnixAddr{Name: l.address}, nil }
+// A loan is also the server list, and the one address in it.
+func (l loan) PickServer(string) (net.Addr, error) { return l, nil }
+func (l loan) String() string                      { return l.address }
+func (loan) Network() string                       { return "" }
 func (loan) Each(func(net.Addr) error) error       { return errors.ErrUnsupported }
 
 // lend readies the connection for one call of gomemcache.

@@ -46,6 +46,9 @@ func (n *node) dial(ctx context.Context) (*conn, error) {
 	defer context.AfterFunc(n.c.life, cancel)()
 
 	cn, err := n.connect(bounded)
+	if deadline, _ := bounded.Deadline(); err != nil && !time.Now().Before(deadline) {
+		<-bounded.Done() // a dialer can notice the deadline just before the context does
+	}
 	switch {
 	case err == nil:
 		n.identity.Store(cn.identity)

@@ -148,7 +148,7 @@ func (q *Queue) due(after time.Duration) int64 {
 	if after == 0 {
 		return 0
 	}
-	return q.now().Add(after).UnixMilli() + 1
+	return q.now().Add(min(after, longestPeriod)).UnixMilli() + 1
 }
 
 // whenReady repeats a change until step asks for no more waiting. In between it
