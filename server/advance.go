@@ -80,7 +80,7 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 		w.Batch.Results = w.Batch.Results[:0]
 		n := c.session.Decode(in[used:], &w.Pipeline, c.window)
 		if n == 0 {
-			if c.session.Need() > allowance && c.crowded() {
+			if !c.mayTransfer(c.session.Need()) {
 				return used, needRoom
 			}
 			return used, needInput
@@ -124,13 +124,12 @@ func (c *conn) run(w *worker, valueLimit int) (next need, whole bool) {
 		return needInput, c.await(w)
 	}
 
-	crowded := valueLimit < allowance && c.crowded() // a large value is then the last to be read
 	if len(b.Ops) > 0 {
 		c.srv.store.Do(b)
 	}
 	done := len(b.Results)
 	switch {
-	case crowded && done > 0 && tooLargeForNow(&b.Results[done-1]):
+	case done > 0 && !c.mayKeep(&b.Results[done-1]):
 		b.Results = b.Results[:done-1]
 		return needRoom, false
 	case done == len(b.Ops):
@@ -145,6 +144,9 @@ func (c *conn) run(w *worker, valueLimit int) (next need, whole bool) {
 	return needGoroutine, false
 }
 
-// tooLargeForNow reports whether r is a large value that can be thrown away and
-// read again when there is room for it. One that won a right cannot.
-func tooLargeForNow(r *store.Result) bool { return len(r.Value) > allowance && r.State&store.Won == 0 }
+// mayKeep reports whether r can be sent now, or must be thrown away and read
+// again when there is room for it. A read that won a right cannot be repeated.
+// Only a batch's last result needs asking, since a large value ends the batch.
+func (c *conn) mayKeep(r *store.Result) bool {
+	return len(r.Value) <= allowance || c.mayTransfer(len(r.Value)) || r.State&store.Won != 0
+}

@@ -62,6 +62,18 @@ func (b *budget) hold(c *conn, n int64) {
 	b.settle()
 }
 
+// tryHold makes c a holder of n bytes, unless the budget is tight.
+func (b *budget) tryHold(c *conn, n int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.tight.Load() {
+		return false
+	}
+	b.set(c, n)
+	b.settle()
+	return true
+}
+
 func (b *budget) release(c *conn) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -20,7 +20,6 @@ type conn struct {
 	in       input
 	window   int  // how many operations to decode at once
 	mayBlock bool // the driver is a goroutine of the connection's own
-	hasRoom  bool // the budget has let the connection go on with a large transfer
 	ending   bool // no more input will be read
 	waiter   *waiter
 	listing  *listing
@@ -88,21 +87,33 @@ func (c *conn) beginWrite(n int) {
 // client: its input, and this many bytes for replies.
 func (c *conn) hold(replies int) {
 	n := replies
-	if size := c.in.size(); size > allowance {
-		n += max(size, c.session.Need())
+	if size := max(c.in.size(), c.session.Need()); size > allowance {
+		n += size
 	}
 	if n > allowance {
 		c.holding = true
 		c.srv.budget.hold(c, int64(n))
-	} else if c.holding {
-		c.holding, c.hasRoom = false, false
+	} else {
+		c.release()
+	}
+}
+
+func (c *conn) release() {
+	if c.holding {
+		c.holding = false
 		c.srv.budget.release(c)
 	}
 }
 
-// crowded reports whether the connection must wait for the budget before it
-// starts a large transfer.
-func (c *conn) crowded() bool { return c.srv.budget.tight.Load() && !c.hasRoom && !c.holding }
+// mayTransfer reports whether the connection may go on with a request or reply
+// of n bytes, or must first wait for the budget.
+func (c *conn) mayTransfer(n int) bool {
+	if n > allowance && !c.holding {
+		c.holding = c.srv.budget.tryHold(c, int64(n))
+		return c.holding
+	}
+	return true
+}
 
 // logPanic reports a panic that ends the connection, and only the connection.
 func (c *conn) logPanic(value any) {
@@ -116,6 +127,6 @@ func (c *conn) finish() {
 	c.stopWaiting()
 	c.stopListing()
 	c.in.free(&c.srv.buffers)
-	c.hold(0)
+	c.release()
 	c.srv.forget(c)
 }

@@ -91,7 +91,7 @@ func (p *plain) provide(next need) bool {
 	case needRoom:
 		p.busy.Store(true)
 		p.srv.budget.wait(p.conn, int64(max(p.session.Need(), typicalLargeValue)))
-		p.holding, p.hasRoom = true, true
+		p.holding = true
 		p.stopBeingBusy()
 	case needClose:
 		return false
@@ -102,15 +102,11 @@ func (p *plain) provide(next need) bool {
 
 // fill reads once. It returns without input if it is interrupted, or the waiter is due.
 func (p *plain) fill() {
-	pool, need, atLeast := &p.srv.buffers, p.session.Need(), 1
-	p.in.trim(pool, need)
-	switch have := len(p.in.bytes()); {
-	case p.hasRoom && need > 0 && p.in.size() <= allowance:
-		atLeast = allowance + 1 - have // a buffer that keeps the share that was granted
-	case p.filled && p.in.size() < allowance && !p.session.Locked():
-		atLeast = allowance - have
+	atLeast := 1
+	if p.filled && p.in.size() < allowance && !p.session.Locked() {
+		atLeast = allowance - len(p.in.bytes())
 	}
-	room := p.in.room(pool, atLeast, need)
+	room := p.in.room(&p.srv.buffers, atLeast, p.session.Need())
 	p.hold(0)
 
 	// The deadline is set before the flags are read, and an interrupt sets them in
@@ -149,6 +145,7 @@ func (p *plain) answer() need {
 	}
 	used, next := p.advance(w, p.in.bytes())
 	p.in.use(used)
+	p.in.trim(&p.srv.buffers, p.session.Need())
 
 	sent := true
 	switch n := w.out.Len(); {
