@@ -1,0 +1,100 @@
+package cluster
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/memcas/memcas/store"
+)
+
+func backup(t *testing.T, a Admin, items int) []byte {
+	t.Helper()
+	var file bytes.Buffer
+	if n, err := a.Backup(patient(t), &file); err != nil || n != items {
+		t.Fatalf("backed up %d items, want %d: %v", n, items, err)
+	}
+	return file.Bytes()
+}
+
+func restore(t *testing.T, a Admin, file []byte, replace bool) error {
+	_, err := a.Restore(patient(t), bytes.NewReader(file), replace)
+	return err
+}
+
+func TestBackupAndRestoreInACluster(t *testing.T) {
+	t.Parallel()
+	nodes := openAll(t, clusterConfigs(t, 3))
+	leaderFirst(t, nodes)
+	value := strings.Repeat("v", 300<<10) // ten of them take several entries
+	for i := range 10 {
+		want(t, nodes[0], store.Op{Kind: store.Set, Key: fmt.Append(nil, "pin:", i), Value: []byte(value), Flags: 9, TTL: time.Hour}, store.OK)
+	}
+	admin := adminOf(nodes[1])
+	file := backup(t, admin, 10)
+	want(t, nodes[0], set("pin:later", ""), store.OK)
+	last := want(t, nodes[0], set("pin:0", "changed"), store.OK).Token
+
+	wantError(t, restore(t, admin, file, false), "pinned keys already")
+	wantError(t, restore(t, admin, file[:len(file)-1], true), "ends early")
+	wantValue(t, nodes[0], "pin:0", "changed")
+
+	must(t, restore(t, admin, file, true))
+	want(t, nodes[2], get("pin:later"), store.NotFound)
+	r := wantValue(t, nodes[2], "pin:0", value)
+	if r.Token <= last || r.Flags != 9 || r.TTL < 59*time.Minute || r.TTL > time.Hour+time.Millisecond {
+		t.Errorf("restored with token %d after %d, flags %d, TTL %v", r.Token, last, r.Flags, r.TTL)
+	}
+	for _, n := range nodes {
+		for item, err := range n.Scan(false) {
+			if err != nil || item.Key == "pin:0" && item.Token != r.Token {
+				t.Errorf("a node has %+v, %v", item, err)
+			}
+		}
+	}
+}
+
+func TestRestoreIntoANewFolder(t *testing.T) {
+	old := open(t, Config{Dir: t.TempDir(), PinPrefixes: []string{"lock:"}, Now: func() time.Time { return time.Now().AddDate(5, 0, 0) }})
+	want(t, old, set("lock:a", "1"), store.OK)
+	file := backup(t, adminOf(old), 1)
+	last := want(t, old, set("lock:a", "2"), store.OK).Token
+	must(t, old.Close())
+	backup(t, adminOf(old), 1) // without its server
+
+	n := open(t, Config{Dir: filepath.Join(t.TempDir(), "new"), PinPrefixes: []string{"lock:"}})
+	if _, err := adminOf(n).Backup(patient(t), new(bytes.Buffer)); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("a backup of nothing: %v", err)
+	}
+	must(t, restore(t, adminOf(n), file, false))
+	if token := wantValue(t, n, "lock:a", "1").Token; token <= last {
+		t.Errorf("token %d follows %d", token, last)
+	}
+}
+
+func TestRestoreThatDoesNotFitChangesNothing(t *testing.T) {
+	source := open(t, Config{Dir: t.TempDir(), PinPrefixes: []string{"lock:"}})
+	for i := range 3 {
+		want(t, source, set(fmt.Sprint("lock:", i), strings.Repeat("v", 600<<10)), store.OK)
+	}
+	file := backup(t, adminOf(source), 3)
+	for reason, cfg := range map[string]Config{
+		"none of the prefixes": {},
+		"does not fit":         {PinPrefixes: []string{"lock:"}, PinBytes: 1 << 20},
+		"does not take":        {PinPrefixes: []string{"lock:"}, MaxValue: 1 << 10},
+	} {
+		cfg.Dir = t.TempDir()
+		n := open(t, cfg)
+		want(t, n, set("pin:a", "1"), store.OK)
+		wantError(t, restore(t, adminOf(n), file, true), reason)
+		wantError(t, restore(t, adminOf(n), []byte("hello\n"), true), "not a memcas backup")
+		if wantValue(t, n, "pin:a", "1"); n.Stats().Items != 1 {
+			t.Errorf("%s: %d items", reason, n.Stats().Items)
+		}
+	}
+}

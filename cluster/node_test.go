@@ -1,0 +1,301 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/memcas/memcas/internal/testbed"
+	"github.com/memcas/memcas/store"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestNoFolderUntilSomethingIsStored(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "a", "b")
+	n := open(t, Config{Dir: dir})
+	want(t, n, get("pin:a"), store.NotFound)
+	want(t, n, del("pin:a"), store.NotFound)
+	want(t, n, store.Op{Kind: store.Incr, Key: []byte("pin:a")}, store.NotFound)
+	for item, err := range n.Scan(true) {
+		t.Errorf("scanned %v, %v", item, err)
+	}
+	if _, err := os.Stat(filepath.Dir(dir)); !errors.Is(err, fs.ErrNotExist) || n.Status().Role != "idle" {
+		t.Fatalf("before any write: %v, role %s", err, n.Status().Role)
+	}
+
+	want(t, n, set("pin:a", "1"), store.OK)
+	must(t, n.group.Load().compact())
+	must(t, filepath.Walk(filepath.Dir(dir), func(path string, info fs.FileInfo, err error) error {
+		if err == nil && info.Mode().Perm()&0o077 != 0 {
+			t.Errorf("%s has mode %v", path, info.Mode())
+		}
+		return err
+	}))
+}
+
+func TestWritesAreRefusedWithoutAFolder(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(file, nil, fileMode))
+	for dir, reason := range map[string]string{"": "no data folder", filepath.Join(file, "dir"): "not a directory"} {
+		n := open(t, Config{Dir: dir})
+		wantRefusal(t, n, set("pin:a", "1"), reason)
+		want(t, n, get("pin:a"), store.NotFound)
+	}
+}
+
+func TestTwoServersOnOneFolder(t *testing.T) {
+	cfg := Config{Dir: t.TempDir()}
+	first, second := open(t, cfg), open(t, cfg)
+	want(t, first, set("pin:a", "1"), store.OK)
+	if err := openError(cfg); !errors.Is(err, ErrInUse) {
+		t.Errorf("a third server: %v", err)
+	}
+	wantRefusal(t, second, set("pin:a", "2"), ErrInUse.Error())
+	wantRefusal(t, second, get("pin:a"), ErrInUse.Error()) // and not a miss
+	must(t, first.Close())
+	wantValue(t, second, "pin:a", "1")
+}
+
+func TestRestartKeepsItemsAndTokensRise(t *testing.T) {
+	n := open(t, Config{Dir: t.TempDir()})
+	want(t, n, set("pin:old", "in the snapshot"), store.OK)
+	must(t, n.group.Load().compact())
+	kept := want(t, n, store.Op{Kind: store.Set, Key: []byte("pin:new"), Value: []byte("in the log"), Flags: 7, TTL: time.Hour}, store.OK)
+	last := want(t, n, set("pin:gone", ""), store.OK).Token
+	want(t, n, del("pin:gone"), store.OK)
+
+	for _, skew := range []time.Duration{-24 * time.Hour, 200 * 365 * 24 * time.Hour, 0} {
+		n.cfg.Now = func() time.Time { return time.Now().Add(skew) }
+		n = reopen(t, n)
+		if s := n.Stats(); s.Items != 2 || s.Sets != 0 {
+			t.Errorf("after a restart: %d items and %d sets counted", s.Items, s.Sets)
+		}
+		wantValue(t, n, "pin:old", "in the snapshot")
+		if r := wantValue(t, n, "pin:new", "in the log"); r.Token != kept.Token || r.Flags != 7 || r.TTL > time.Hour || r.TTL < 59*time.Minute {
+			t.Errorf("with the clock off by %v: %+v", skew, r)
+		}
+		token := want(t, n, set("pin:gone", ""), store.OK).Token
+		if token <= last || token >= 1<<53 {
+			t.Errorf("with the clock off by %v, token %d follows %d", skew, token, last)
+		}
+		last = token
+		want(t, n, del("pin:gone"), store.OK)
+	}
+}
+
+func TestExpiryIsReportedUnaskedAndLasts(t *testing.T) {
+	n := open(t, Config{Dir: t.TempDir()})
+	var changes atomic.Int32
+	defer n.Observe(func([]byte) { changes.Add(1) })()
+	start := time.Now()
+	want(t, n, lease("pin:lock", 100*time.Millisecond), store.OK)
+	testbed.Eventually(t, "the expiry", func() bool { return changes.Load() == 2 })
+	if time.Since(start) < 100*time.Millisecond {
+		t.Errorf("it expired after %v", time.Since(start))
+	}
+	want(t, reopen(t, n), get("pin:lock"), store.NotFound)
+}
+
+func TestLoneReadsAreNotLogged(t *testing.T) {
+	n := open(t, Config{Dir: t.TempDir()})
+	want(t, n, set("pin:a", "1"), store.OK)
+	before := n.Status().Syncs
+	wantValue(t, n, "pin:a", "1")
+	if after := n.Status().Syncs; after != before {
+		t.Errorf("a read cost %d syncs", after-before)
+	}
+}
+
+func TestWritesShareSyncs(t *testing.T) {
+	const writers, each = 32, 20
+	n := open(t, Config{Dir: t.TempDir()})
+	want(t, n, set("pin:n", "0"), store.OK)
+	var wg sync.WaitGroup
+	for range writers {
+		wg.Go(func() {
+			for range each {
+				do(n, store.Op{Kind: store.Incr, Key: []byte("pin:n"), Delta: 1})
+			}
+		})
+	}
+	wg.Wait()
+	wantValue(t, n, "pin:n", fmt.Sprint(writers*each))
+	if syncs := n.Status().Syncs; syncs > writers*each/2 {
+		t.Errorf("%d syncs for %d writes", syncs, writers*each)
+	}
+}
+
+func TestBatchLimits(t *testing.T) {
+	n := open(t, Config{Dir: t.TempDir()})
+	value := strings.Repeat("v", 100<<10)
+	b := store.Batch{Ops: []store.Op{set("pin:a", value), set("pin:b", strings.Repeat(value, 11)), set("pin:"+value, ""), set("other", "")}, NoWait: true}
+	if n.Do(&b); len(b.Results) != 0 {
+		t.Fatalf("NoWait gave %v", b.Results)
+	}
+	b.NoWait = false
+	n.Do(&b)
+	for i, status := range []store.Status{store.OK, store.TooLarge, store.BadKey, store.Unavailable} {
+		if b.Results[i].Status != status {
+			t.Errorf("operation %d gave %v, want %v", i, b.Results[i].Status, status)
+		}
+	}
+
+	for limit, results := range map[int]int{1: 1, 450 << 10: 5, 0: 100} {
+		b = store.Batch{ValueLimit: limit}
+		for range 100 {
+			b.Ops = append(b.Ops, get("pin:a"))
+		}
+		if n.Do(&b); len(b.Results) != results || len(b.Values) != results*len(value) || string(b.Results[results-1].Value) != value {
+			t.Errorf("ValueLimit %d gave %d results and %d bytes, want %d results", limit, len(b.Results), len(b.Values), results)
+		}
+	}
+}
+
+func TestSettingsMustSuitTheData(t *testing.T) {
+	n := open(t, Config{Dir: t.TempDir(), PinBytes: 1 << 20, PinPrefixes: []string{"lock:", "unused:"}})
+	big := strings.Repeat("v", 700<<10)
+	want(t, n, set("lock:a", big), store.OK)
+	want(t, n, set("lock:b", big), store.NoMemory)
+	must(t, n.SetLimit(2<<20))
+	want(t, n, set("lock:b", big), store.OK)
+
+	n = reopen(t, n)
+	if s := n.Stats(); s.Limit != 2<<20 || s.Items != 2 {
+		t.Fatalf("after a restart with the same flags: %+v", s)
+	}
+	must(t, n.Close())
+	before := files(t, n.cfg.Dir)
+	for reason, cfg := range map[string]Config{
+		"pinned memory is 1200000": {Dir: n.cfg.Dir, PinBytes: 1_200_000, PinPrefixes: []string{"lock:"}},
+		"would hide keys":          {Dir: n.cfg.Dir},
+	} {
+		err := openError(cfg)
+		if wantError(t, err, reason); !errors.Is(err, ErrSettings) || !maps.Equal(before, files(t, n.cfg.Dir)) {
+			t.Errorf("%v: not ErrSettings, or the folder has changed", err)
+		}
+	}
+
+	n = open(t, Config{Dir: n.cfg.Dir, PinBytes: 8 << 20, MaxValue: 2 << 20, PinPrefixes: []string{"lo", "new:"}})
+	want(t, n, set("new:c", big+big), store.OK)
+	// Replay must decide as the first run did, under the settings of its time.
+	n = reopen(t, n)
+	if s := n.Stats(); s.Limit != 8<<20 || s.Items != 3 {
+		t.Fatalf("under the new settings: %+v", s)
+	}
+}
+
+func TestDiskUseFollowsLiveData(t *testing.T) {
+	n := open(t, Config{Dir: t.TempDir()})
+	value := strings.Repeat("v", 200<<10)
+	for i := range 200 {
+		want(t, n, set("pin:a", fmt.Sprint(i, value)), store.OK)
+	}
+	n = reopen(t, n)
+	wantValue(t, n, "pin:a", fmt.Sprint(199, value))
+	size := 0
+	for _, data := range files(t, n.cfg.Dir) {
+		size += len(data)
+	}
+	if size > 36<<20 {
+		t.Errorf("40 MiB of writes to one key take %d MiB", size>>20)
+	}
+}
+
+func TestCompactionIsDue(t *testing.T) {
+	for name, c := range map[string]struct {
+		snapshot, live int64
+		entries, size  int
+		due            bool
+	}{
+		"a short log":         {entries: 100, size: 100},
+		"many entries":        {entries: 8200, size: 10, due: true},
+		"large entries":       {entries: 5, size: 1 << 20, due: true},
+		"less than the data":  {snapshot: 50 << 20, live: 50 << 20, entries: 40, size: 1 << 20},
+		"the data has shrunk": {snapshot: 50 << 20, live: 1 << 20, entries: 1, due: true},
+	} {
+		g := growth{due: make(chan struct{}, 1), snapshotBytes: c.snapshot}
+		for range c.entries {
+			g.add(c.size, c.live)
+		}
+		if due := len(g.due) > 0; due != c.due {
+			t.Errorf("%s: due is %v", name, due)
+		}
+	}
+}
+
+// fillable gives cfg a disk whose free space the test sets.
+func fillable(cfg *Config) *atomic.Int64 {
+	free := new(atomic.Int64)
+	free.Store(1 << 40)
+	cfg.freeBytes = func(string) (int64, error) { return free.Load(), nil }
+	return free
+}
+
+func TestFullDisk(t *testing.T) {
+	cfg := Config{Dir: t.TempDir()}
+	free := fillable(&cfg)
+	n := open(t, cfg)
+	want(t, n, set("pin:a", "1"), store.OK)
+	for _, bytes := range []int64{writeReserve - 1, 0} {
+		free.Store(bytes)
+		for range 2 {
+			wantRefusal(t, n, set("pin:a", "2"), errDiskFull.Error())
+			wantValue(t, n, "pin:a", "1")
+			if n.Status().Problem == "" {
+				t.Error("the status shows no problem")
+			}
+			n = reopen(t, n)
+		}
+	}
+	free.Store(1 << 40)
+	want(t, n, set("pin:a", "3"), store.OK)
+}
+
+func TestClosedNodeRefuses(t *testing.T) {
+	for _, written := range []bool{false, true} {
+		n := open(t, Config{Dir: t.TempDir()})
+		if written {
+			want(t, n, set("pin:a", "1"), store.OK)
+		}
+		must(t, n.Close())
+		wantRefusal(t, n, set("pin:a", "2"), errClosed.Error())
+		wantRefusal(t, n, get("pin:a"), errClosed.Error())
+	}
+}
+
+func TestBadConfigs(t *testing.T) {
+	const a, b = "127.0.0.1:1", "127.0.0.1:2"
+	dir := filepath.Join(t.TempDir(), "never")
+	noAuthority := testbed.NewCerts(t).ServerConfig()
+	for _, c := range []struct {
+		cfg    Config
+		reason string
+	}{
+		{Config{Dir: dir, Addr: a}, "needs both"},
+		{Config{Dir: dir, Peers: []string{a}}, "needs both"},
+		{Config{Addr: a, Peers: []string{a}}, "needs a data folder"},
+		{Config{Dir: dir, Addr: a, Peers: []string{b}}, "do not include"},
+		{Config{Dir: dir, Addr: a, Peers: []string{a, "localhost"}}, "not HOST:PORT"},
+		{Config{Dir: dir, Addr: a, Peers: []string{a, "localhost:0"}}, "not HOST:PORT"},
+		{Config{Dir: dir, Addr: a, Peers: []string{a, "192.0.2.1:1"}}, "needs TLS"},
+		{Config{Dir: dir, Addr: a, Peers: []string{a, "b.invalid:1"}}, "needs TLS"},
+		{Config{Dir: dir, Addr: a, Peers: []string{a}, Listen: ":1"}, "needs TLS"},
+		{Config{Dir: dir, Addr: a, Peers: []string{a}, TLS: noAuthority}, "authority of its own"},
+	} {
+		err := c.cfg.complete() // the first step of Open; it binds and dials nothing
+		if wantError(t, err, c.reason); !errors.Is(err, ErrConfig) {
+			t.Errorf("%v is not ErrConfig", err)
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package cluster
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// serveAdmin is the node's end of an [Admin] call.
+func (g *group) serveAdmin(conn net.Conn, h hello) error {
+	switch h.Purpose {
+	case forStatus:
+		return send(conn, answer{Status: new(g.status())})
+	case forMembers:
+		g.awaitLeader(electionTimeout) // a folder that was just opened has none for a moment
+		return send(conn, answer{Members: g.roster()})
+	case forBackup:
+		return g.sendBackup(conn)
+	case forAdd, forRemove, forRestore:
+	default:
+		return sendResult(conn, fmt.Errorf("unknown request %q", h.Purpose))
+	}
+	leader := g.awaitLeader(leaderWait)
+	switch {
+	case leader == "":
+		return sendResult(conn, g.whyNoLeader())
+	case leader != g.self().Address:
+		return g.relay(conn, leader, h)
+	}
+	select {
+	case g.changing <- struct{}{}:
+	case <-time.After(requestTimeout):
+		return sendResult(conn, errors.New("another change of members, or a restore, is under way"))
+	}
+	err := g.change(conn, h)
+	<-g.changing
+	return sendResult(conn, err)
+}
+
+func (g *group) change(conn net.Conn, h hello) error {
+	if err := g.catchUp(); err != nil {
+		return err
+	}
+	switch h.Purpose {
+	case forAdd:
+		return g.add(h.Node)
+	case forRemove:
+		return g.remove(h.Node)
+	}
+	if err := sendResult(conn, nil); err != nil {
+		return err
+	}
+	return g.restore(bufio.NewReader(impatient{conn}), h.Replace)
+}
+
+func (g *group) awaitLeader(patience time.Duration) raft.ServerAddress {
+	for deadline := time.Now().Add(patience); ; {
+		if leader, _ := g.raft.LeaderWithID(); leader != "" || time.Now().After(deadline) || !sleep(g.stopping, retryPause) {
+			return leader
+		}
+	}
+}
+
+// relay joins the caller to the leader, so that an administrator need reach only one node.
+func (g *group) relay(conn net.Conn, leader raft.ServerAddress, h hello) error {
+	if h.Relayed {
+		return sendResult(conn, errors.New("the leader has just changed; try again"))
+	}
+	h.Relayed = true
+	ctx, cancel := context.WithTimeout(g.stopped, dialTimeout)
+	defer cancel()
+	onward, err := dialPeer(ctx, hostPort(leader), g.cfg.TLS)
+	if err != nil {
+		return sendResult(conn, fmt.Errorf("the leader: %w", err))
+	}
+	onward = bind(g.stopped, onward)
+	defer func() { _ = onward.Close() }() // all has been said
+	if err := send(onward, h); err != nil {
+		return err
+	}
+	g.conns.Go(func() {
+		if _, err := io.Copy(onward, conn); err == nil {
+			_ = onward.Close() // the caller has gone
+		}
+	})
+	_, err = io.Copy(conn, onward)
+	return err
+}
+
+// impatient gives up on a caller that stops sending, and so would block other changes.
+type impatient struct{ conn net.Conn }
+
+func (r impatient) Read(p []byte) (int, error) {
+	if err := r.conn.SetReadDeadline(time.Now().Add(time.Minute)); err != nil {
+		return 0, err
+	}
+	return r.conn.Read(p)
+}
