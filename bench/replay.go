@@ -1,0 +1,137 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/memcas/memcas/store"
+)
+
+// Misses is the outcome of a [Replay].
+type Misses struct {
+	Requests int64   `json:"requests"`
+	Keys     int64   `json:"keys"` // each misses once, whatever the cache
+	Misses   int64   `json:"misses"`
+	Ratio    float64 `json:"miss_ratio"`
+}
+
+// Tables returns the outcome as one table.
+func (m *Misses) Tables() []Table {
+	return []Table{{
+		{"requests", figure(float64(m.Requests))},
+		{"misses", percent(m.Misses, m.Requests)},
+		{"with endless memory", percent(m.Keys, m.Requests)},
+	}}
+}
+
+// Replay plays a trace as a look-aside cache would: it gets each key, and sets it
+// after a miss. Of the load it uses the Syntax, Prefix, KeyLen, TTL and Progress,
+// and the ValueSize where the trace gives none.
+func Replay(ctx context.Context, t Target, l Load, trace *Trace) (*Misses, error) {
+	l.Keys = trace.keys
+	if err := cmp.Or(t.check(), l.check()); err != nil {
+		return nil, err
+	}
+	sizes := l.ValueSize
+	l.ValueSize, _ = trace.measure(sizes)
+	v := newValues(&t, &l)
+	counts, err := v.lookAside(ctx, len(trace.requests), func(n int) (request, bool) { return trace.sized(n, sizes), true })
+	if err := errors.Join(err, tidy(ctx, &l, v.cleanUp)); err != nil {
+		return nil, err
+	}
+	return &Misses{
+		Requests: counts.Ops, Keys: int64(trace.keys), Misses: counts.Misses,
+		Ratio: float64(counts.Misses) / float64(counts.Ops),
+	}, nil
+}
+
+// lookAside plays n requests in order. The function gives each one and says whether it counts.
+func (v *values) lookAside(ctx context.Context, n int, next func(n int) (q request, counted bool)) (Counts, error) {
+	readers := make([]*reader, len(v.target.Addrs))
+	for server := range readers {
+		s, err := v.target.dial(ctx, server, v.codec)
+		if err != nil {
+			return Counts{}, err
+		}
+		defer s.close()
+		readers[server] = &reader{values: v, session: s}
+	}
+	const progressEvery = 1 << 16
+	began := time.Now()
+	for i := range n {
+		q, counted := next(i)
+		if err := readers[int(q.id)%len(readers)].ask(ctx, q, counted); err != nil {
+			return Counts{}, err
+		}
+		if v.load.Progress != nil && i%progressEvery == progressEvery-1 {
+			seconds := time.Since(began).Seconds()
+			v.load.Progress(Sample{Seconds: seconds, Throughput: float64(i) / seconds})
+		}
+	}
+	var total Counts
+	for _, r := range readers {
+		if err := r.flush(ctx); err != nil {
+			return Counts{}, err
+		}
+		total.add(r.counts)
+	}
+	return total, nil
+}
+
+// A reader gathers the requests for one server into multigets.
+type reader struct {
+	values  *values
+	session *session
+	counts  Counts
+
+	n        int // requests gathered
+	requests [multiGetLen]request
+	counted  [multiGetLen]bool
+	keys     [multiGetLen][]byte
+}
+
+func (r *reader) ask(ctx context.Context, q request, counted bool) error {
+	r.requests[r.n], r.counted[r.n], r.keys[r.n] = q, counted, r.values.key(r.keys[r.n], q.id)
+	if r.n++; r.n < multiGetLen {
+		return nil
+	}
+	return r.flush(ctx)
+}
+
+func (r *reader) flush(ctx context.Context) error {
+	v, n := r.values, r.n
+	if r.n = 0; n == 0 {
+		return nil
+	}
+	var hit [multiGetLen]bool
+	if err := r.session.getAll(ctx, r.keys[:n], func(i int, value []byte) error {
+		hit[i] = true
+		return v.noise.check(r.keys[i], r.requests[i].id, value, v.load.ValueSize)
+	}); err != nil {
+		return err
+	}
+
+	missed := make([]request, 0, multiGetLen)
+	for i, q := range r.requests[:n] {
+		// One at a time, a repeat would have found what the first miss stored.
+		miss := !hit[i] && !slices.ContainsFunc(missed, func(m request) bool { return m.id == q.id })
+		if miss {
+			missed = append(missed, q)
+		}
+		if r.counted[i] {
+			r.counts.Ops++
+			if miss {
+				r.counts.Misses++
+			}
+		}
+	}
+	servers := len(v.target.Addrs)
+	return r.session.each(ctx, len(missed), func(i int, op *store.Op) {
+		q := missed[i]
+		v.willWrite(int(q.id)%servers, int(q.id)/servers)
+		*op = store.Op{Kind: store.Set, Key: v.key(op.Key, q.id), Value: v.noise.value(q.id, int(q.size)), TTL: v.load.TTL.at(scatter(uint64(q.id)) << 24)}
+	}, expectStored)
+}

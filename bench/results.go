@@ -1,0 +1,164 @@
+package bench
+
+import (
+	"fmt"
+	"slices"
+)
+
+// A Metric is something that a trial measures.
+type Metric struct {
+	Name          string `json:"name"`
+	LowerIsBetter bool   `json:"lower_is_better"`
+}
+
+var (
+	perCPU      = &Metric{"operations per server CPU second", false}
+	throughput  = &Metric{"operations per second", false}
+	p99         = &Metric{"p99 latency, µs", true}
+	p999        = &Metric{"p99.9 latency, µs", true}
+	longestWait = &Metric{"longest wait, µs", true}
+	fairness    = &Metric{"fairness (1 is even)", false}
+	overLoop    = &Metric{"times a gets/cas loop", false}
+	serverShare = &Metric{"server CPU, % of a core", true}
+	clientShare = &Metric{"clients' CPU, % of a core", true}
+	itemsPerMiB = &Metric{"items per MiB", false}
+	missed      = &Metric{"misses, %", true}
+	peakMemory  = &Metric{"peak memory, MiB", true}
+
+	// metrics is the order of the tables.
+	metrics = []*Metric{perCPU, throughput, p99, p999, longestWait, fairness, overLoop, serverShare, clientShare, itemsPerMiB, missed, peakMemory}
+)
+
+// Results holds what [Compare] found, and the settings that shaped it.
+type Results struct {
+	Seed      uint64   `json:"seed"`
+	Items     int      `json:"items"`
+	KeyLen    int      `json:"key_length"`
+	ValueSize int      `json:"value_size"`
+	Rounds    int      `json:"rounds"`
+	Servers   []Server `json:"servers"`
+	Rows      []Row    `json:"rows"`
+}
+
+// A Server describes one of the servers compared.
+type Server struct {
+	Name      string   `json:"name"`
+	Command   string   `json:"command"`
+	Version   string   `json:"version"`
+	Protocols []string `json:"protocols"`
+	Recipes   bool     `json:"recipes"` // it answers add as the client package needs
+}
+
+// A Row holds one metric of one trial.
+type Row struct {
+	Trial  string `json:"trial"`
+	Metric Metric `json:"metric"`
+	Main   bool   `json:"main"` // this is the figure that the trial is for
+
+	// Cells has an entry for each server, which is nil if that could not take part.
+	Cells []*Cell `json:"cells"`
+}
+
+// A Cell sums up one server's rounds.
+type Cell struct {
+	Median  float64   `json:"median"`
+	Spread  float64   `json:"spread"` // half the range of the middle half of the rounds, over the median
+	Samples []float64 `json:"samples"`
+
+	// Lead is how many times better the first server's median is than this one.
+	// It is zero for the first server, and if either has no median or one of zero.
+	Lead float64 `json:"lead,omitempty"`
+}
+
+// newRows sums up a trial. Each server has a list of rounds, or none.
+func newRows(trial string, byServer [][]figures) (rows []Row) {
+	for server, rounds := range byServer {
+		if len(rounds) == 0 {
+			continue
+		}
+		for i, m := range rounds[0] {
+			if i == len(rows) {
+				rows = append(rows, Row{Trial: trial, Metric: *m.metric, Main: i == 0, Cells: make([]*Cell, len(byServer))})
+			}
+			samples := make([]float64, len(rounds))
+			for round, f := range rounds {
+				samples[round] = f[i].value
+			}
+			rows[i].put(server, samples)
+		}
+	}
+	return rows
+}
+
+func (r *Row) put(server int, samples []float64) {
+	sorted := slices.Sorted(slices.Values(samples))
+	n := len(sorted)
+	cell := &Cell{Median: (sorted[(n-1)/2] + sorted[n/2]) / 2, Samples: samples}
+	r.Cells[server] = cell
+	if cell.Median == 0 {
+		return
+	}
+	cell.Spread = (sorted[n-1-n/4] - sorted[n/4]) / 2 / cell.Median
+	if first := r.Cells[0]; server > 0 && first != nil && first.Median > 0 {
+		if cell.Lead = first.Median / cell.Median; r.Metric.LowerIsBetter {
+			cell.Lead = 1 / cell.Lead
+		}
+	}
+}
+
+// Tables returns the servers' versions, a table for each metric, and last a
+// summary with each trial's main figure.
+func (r *Results) Tables() []Table {
+	versions := Table{{"server", "version"}}
+	for _, s := range r.Servers {
+		versions = append(versions, []string{s.Name, s.Version})
+	}
+	tables := []Table{versions}
+	for _, m := range metrics {
+		t := Table{r.heading(m.Name)}
+		for _, row := range r.Rows {
+			if row.Metric == *m {
+				t = append(t, row.cells(row.Trial))
+			}
+		}
+		if len(t) > 1 {
+			tables = append(tables, t)
+		}
+	}
+	summary := Table{r.heading("summary")}
+	for _, row := range r.Rows {
+		if row.Main {
+			summary = append(summary, row.cells(row.Trial+": "+row.Metric.Name))
+		}
+	}
+	return append(tables, summary)
+}
+
+func (r *Results) heading(corner string) []string {
+	heading := []string{corner}
+	for _, s := range r.Servers {
+		heading = append(heading, s.Name)
+	}
+	for _, s := range r.Servers[1:] {
+		heading = append(heading, "lead over "+s.Name)
+	}
+	return heading
+}
+
+func (r *Row) cells(name string) []string {
+	const dash = "-"
+	medians, leads := []string{name}, []string{}
+	for _, c := range r.Cells {
+		median, lead := dash, dash
+		if c != nil {
+			if median = figure(c.Median); len(c.Samples) > 1 {
+				median += fmt.Sprintf(" %4s", fmt.Sprintf("±%.0f%%", 100*c.Spread))
+			}
+			if c.Lead > 0 {
+				lead = figure(c.Lead) + "x"
+			}
+		}
+		medians, leads = append(medians, median), append(leads, lead)
+	}
+	return append(medians, leads[1:]...)
+}
