@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,7 +23,7 @@ const leaseWord = "lease"
 // value is what a lease's key holds. The write that wins the key cannot know its
 // own token, so it has the fence 0, which stands for the item's token.
 func (h Holder) value() []byte {
-	return fmt.Appendf(nil, "%s %s %d %s", leaseWord, h.ID, h.Fence, h.Name)
+	return []byte(leaseWord + " " + h.ID + " " + strconv.FormatUint(h.Fence, 10) + " " + h.Name)
 }
 
 // Holder reads an item as a lease. If this package did not write it, ok is
@@ -57,11 +56,13 @@ type Lease struct {
 	token atomic.Uint64             // of the last write, or 0 if that is not known
 	until atomic.Pointer[time.Time] // the server keeps the key at least until then
 
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	unlocked atomic.Bool
-	leave    func()                // lets the next local goroutine try; may be called twice
-	released func(context.Context) // tells those who wait elsewhere
+	ctx          context.Context
+	cancel       context.CancelCauseFunc
+	firstRenewal *time.Timer
+	unhook       func() bool // from the client's Close
+	unlocked     atomic.Bool
+	leave        func()                // lets the next local goroutine try; may be called twice
+	released     func(context.Context) // tells those who wait elsewhere
 }
 
 // Fence returns the fencing token, which is higher than that of every earlier
@@ -86,6 +87,8 @@ func (l *Lease) Unlock(ctx context.Context) (err error) {
 	defer l.leave()
 	l.check()
 	l.cancel(ErrReleased)
+	l.firstRenewal.Stop()
+	l.unhook()
 
 	ctx, cancel := l.c.detach(ctx)
 	defer cancel()
@@ -232,10 +235,12 @@ func (l *Lease) renew(ctx context.Context) error {
 
 func (l *Lease) renewalInterval() time.Duration { return l.length / 4 }
 
-// extend counts the lease from sent, less a tenth for clocks that differ in rate
-// and for the holder to stop.
+// trusted leaves a tenth for clocks that differ in rate, and for the holder to stop.
+func (l *Lease) trusted() time.Duration { return l.length - l.length/10 }
+
+// extend counts the lease from the sending of a write that worked.
 func (l *Lease) extend(sent time.Time) {
-	until := sent.Add(l.length - l.length/10)
+	until := sent.Add(l.trusted())
 	l.until.Store(&until)
 }
 
@@ -254,24 +259,31 @@ func (l *Lease) check() {
 }
 
 // start hands an acquired lease to its holder. When it ends, leave is called.
+//
+// Most leases end before their first renewal, so until then there is only a
+// timer: waking a goroutine would be a large part of the cost of a hand-over.
 func (l *Lease) start(ctx context.Context, leave func()) *Lease {
 	l.ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	if leave != nil {
 		l.leave = sync.OnceFunc(leave)
 	}
-	go l.keep()
+	l.unhook = context.AfterFunc(l.c.life, func() { l.cancel(ErrClosed) })
+	l.firstRenewal = time.AfterFunc(l.untilRenewal(), l.keep)
 	return l
+}
+
+// untilRenewal counts a quarter of the length from the last write that worked.
+func (l *Lease) untilRenewal() time.Duration {
+	return l.left() - l.trusted() + l.renewalInterval()
 }
 
 // keep renews the lease until it ends.
 func (l *Lease) keep() {
-	// Renewals come every quarter of the length, counted from the last that worked.
-	due := func() time.Duration { return l.left() - (l.length - l.length/10) + l.renewalInterval() }
 	var pause backoff
-	for next := due(); l.c.sleep(l.ctx, min(next, l.left())) == nil; l.check() {
+	for next := time.Duration(0); l.c.sleep(l.ctx, min(next, l.left())) == nil; {
 		switch err := l.renewInTime(); {
 		case err == nil:
-			next, pause = due(), backoff{}
+			next, pause = l.untilRenewal(), backoff{}
 		case errors.Is(err, ErrLeaseLost):
 			l.cancel(ErrLeaseLost)
 		default:
@@ -279,7 +291,7 @@ func (l *Lease) keep() {
 		}
 	}
 	l.cancel(ErrClosed) // if nothing else has ended it
-	if !l.unlocked.Load() {
+	if l.unhook(); !l.unlocked.Load() {
 		l.leave()
 	}
 }
