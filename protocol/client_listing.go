@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"bytes"
 	"net/url"
 	"strconv"
 	"strings"
@@ -50,7 +51,12 @@ func AppendDump(dst []byte) []byte {
 // ParseDump reads one line of a key listing, in the manner of [Codec] except
 // that it allocates. The key is empty at the end of the list.
 func ParseDump(buf []byte) (e DumpEntry, n int, err error) {
-	line, n, err := cutReplyLine(buf)
+	// Newer servers say OK before the listing. It is read with the line after it.
+	rest, _ := bytes.CutPrefix(buf, []byte(wordOK+crlf))
+	line, n, err := cutReplyLine(rest)
+	if n > 0 {
+		n += len(buf) - len(rest)
+	}
 	switch {
 	case n == 0 || string(line) == wordEnd:
 		return e, n, err
