@@ -10,9 +10,10 @@ import (
 
 	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/protocol"
+	"github.com/memcas/memcas/server/servertest"
 )
 
-func startServer(t *testing.T) string { return testbed.Memcached(t).Addr }
+func startServer(t *testing.T) string { return servertest.Start(t) }
 
 func shortLoad(change func(*Load)) Load {
 	l := DefaultLoad()

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/memcas/memcas/bench"
+	"github.com/memcas/memcas/internal/cli"
 	"github.com/memcas/memcas/internal/version"
 )
 
@@ -69,8 +70,7 @@ func run(ctx context.Context, args []string) error {
 		c, args = commands[i], args[1:]
 	}
 
-	flags := pflag.NewFlagSet(c.name, pflag.ContinueOnError)
-	flags.SortFlags = false
+	flags := cli.NewFlagSet()
 	out := new(output)
 	act := c.setup(flags, out)
 	out.addFlags(flags, c.chart)
@@ -101,12 +101,11 @@ func run(ctx context.Context, args []string) error {
 }
 
 func printHelp(c command, flags *pflag.FlagSet) error {
-	const width = 100
 	var list strings.Builder
 	for _, c := range commands {
 		fmt.Fprintf(&list, "  %-9s%s\n", c.name, c.summary)
 	}
 	_, err := fmt.Printf(help, strings.TrimSpace(c.summary+".\n\n"+c.details), c.usage,
-		strings.Join(c.examples, "\n  memcas-bench "), flags.FlagUsagesWrapped(width), list.String())
+		strings.Join(c.examples, "\n  memcas-bench "), cli.Usages(flags), list.String())
 	return err
 }
