@@ -119,7 +119,8 @@ func TestCommandTLSOptions(t *testing.T) {
 		t.Errorf("the TLS port answered plain text with %q", reply)
 	}
 
-	oneFile := commandFile(t, filepath.Join(t.TempDir(), "pem"), commandRead(t, certs.ServerCert)+commandRead(t, certs.ServerKey))
+	fromNotepad := "\ufeff" + strings.ReplaceAll(commandRead(t, certs.ServerCert)+commandRead(t, certs.ServerKey), "\n", "\r\n")
+	oneFile := commandFile(t, filepath.Join(t.TempDir(), "pem"), fromNotepad)
 	s = commandStart(t, "-Z", "-o", "ssl_min_version=tlsv1.3,ssl_chain_cert="+oneFile)
 	_, servesOld := commandTLS(t, s.Addr, old)
 	if _, servesNew := commandTLS(t, s.Addr, certs.ClientConfig()); servesOld || !servesNew {

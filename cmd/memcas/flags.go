@@ -122,7 +122,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.BoolVarP(&o.daemon, "daemon", "d", false, "go into the background once serving; the log ends there unless -v is given")
 	f.StringVarP(&o.user, "user", "u", "", "when started as root, run as the user `name`")
 	f.StringVarP(&o.pidFile, "pidfile", "P", "", "keep the process id in `file`")
-	f.CountVarP(&o.verbosity, "verbose", "v", "log debug messages too")
+	f.CountVarP(&o.verbosity, "verbose", "v", "log debug messages too``") // the backquotes keep pflag from showing an argument
 	f.BoolVarP(&o.version, "version", "V", false, "print the version")
 	f.BoolVarP(&o.license, "license", "i", false, "print the name of the licence")
 	f.BoolVarP(&o.help, "help", "h", false, "print this help")

@@ -1,5 +1,5 @@
-// Package certs gives a TLS server a certificate and client authorities that
-// can be read again from their files while it runs.
+// Package certs reads certificates from PEM files, and lets a TLS server read
+// its own again while it runs.
 package certs
 
 import (
@@ -7,8 +7,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"os"
 	"sync/atomic"
+
+	"github.com/memcas/memcas/internal/textfile"
 )
 
 // Files names the PEM files of a TLS server.
@@ -41,19 +42,14 @@ func Open(files Files) (*Set, error) {
 // Reload reads the files again, for the connections that follow. After an error
 // the earlier contents stay.
 func (s *Set) Reload() error {
-	key := cmp.Or(s.files.Key, s.files.Chain)
-	cert, err := tls.LoadX509KeyPair(s.files.Chain, key)
+	cert, err := LoadPair(s.files.Chain, s.files.Key)
 	if err != nil {
-		return fmt.Errorf("certificate %s with key %s: %w", s.files.Chain, key, err)
+		return err
 	}
 	authorities := x509.NewCertPool()
 	if s.files.CA != "" {
-		pem, err := os.ReadFile(s.files.CA)
-		if err != nil {
+		if authorities, err = LoadAuthorities(s.files.CA); err != nil {
 			return err
-		}
-		if !authorities.AppendCertsFromPEM(pem) {
-			return fmt.Errorf("%s holds no PEM certificate", s.files.CA)
 		}
 	}
 	s.current.Store(&contents{cert, authorities})
@@ -68,4 +64,32 @@ func (s *Set) ServerConfig(policy *tls.Config) *tls.Config {
 		config.Certificates, config.ClientCAs = []tls.Certificate{now.cert}, now.authorities
 		return config, nil
 	}}
+}
+
+// LoadPair reads a certificate chain and its key, which is in the chain's file if keyFile is empty.
+func LoadPair(chainFile, keyFile string) (tls.Certificate, error) {
+	keyFile = cmp.Or(keyFile, chainFile)
+	chain, chainErr := textfile.Read(chainFile)
+	key, keyErr := textfile.Read(keyFile)
+	if err := cmp.Or(chainErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	pair, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		return pair, fmt.Errorf("certificate %s with key %s: %w", chainFile, keyFile, err)
+	}
+	return pair, nil
+}
+
+// LoadAuthorities reads one or more certificates to trust.
+func LoadAuthorities(file string) (*x509.CertPool, error) {
+	pem, err := textfile.Read(file)
+	if err != nil {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", file)
+	}
+	return pool, nil
 }

@@ -11,12 +11,10 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync/atomic"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/memcas/memcas/internal/textfile"
 )
 
 // A File is the users in one file, as last read. It is safe for concurrent use.
@@ -45,7 +43,7 @@ func Open(path string) (*File, error) {
 
 // Reload reads the file again. After an error the earlier users stay.
 func (f *File) Reload() error {
-	data, err := os.ReadFile(f.path)
+	data, err := textfile.Read(f.path)
 	if err != nil {
 		return err
 	}
@@ -68,10 +66,6 @@ func (f *File) Check(user, password []byte) bool {
 }
 
 func parse(data []byte) ([]login, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, err
-	}
 	var logins []login
 	for i, line := range strings.Split(string(data), "\n") {
 		line = strings.TrimSuffix(line, "\r")
