@@ -77,7 +77,12 @@ func (a Admin) call(ctx context.Context, h hello, rest func(net.Conn) error) (an
 		return ans, err
 	}
 	conn = bind(ctx, conn)
-	if ans, err = greet(conn, h); err == nil && rest != nil {
+	opening, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	if _, err = greet(opening, conn, h); err == nil {
+		ans, err = receiveAnswer(conn)
+	}
+	if err == nil && rest != nil {
 		err = rest(conn)
 	}
 	_ = conn.Close() // all has been said
@@ -93,6 +98,8 @@ func (a Admin) connect(ctx context.Context, create bool) (conn net.Conn, done fu
 		return nil, nil, fmt.Errorf("%w: give either a peer address or a data folder", ErrConfig)
 	}
 	if a.Addr != "" {
+		ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+		defer cancel()
 		conn, err = dialPeer(ctx, a.Addr, a.TLS)
 		return conn, done, err
 	}

@@ -18,7 +18,7 @@ import (
 
 const (
 	dialTimeout  = time.Second
-	helloTimeout = 5 * time.Second
+	helloTimeout = 3 * time.Second
 	messageBytes = 256 << 10
 )
 
@@ -39,10 +39,10 @@ const (
 // A hello opens every connection, and gets an answer.
 type hello struct {
 	Purpose purpose `json:"purpose"`
+	From    string  `json:"from,omitempty"`    // the caller's peer address
 	Cluster string  `json:"cluster,omitempty"` // the caller's, between members
 	Node    string  `json:"node,omitempty"`    // whom a member means to reach, or whom to add or remove
 	Replace bool    `json:"replace,omitempty"` // in a restore
-	Relayed bool    `json:"relayed,omitempty"` // by a follower, to its leader
 }
 
 type answer struct {
@@ -78,18 +78,26 @@ func receiveAnswer(r io.Reader) (answer, error) {
 	a, err := receive[answer](r)
 	switch {
 	case err != nil:
-		return a, fmt.Errorf("no answer; is it a peer address, and is TLS on at both ends or neither? %w", err)
+		return a, fmt.Errorf("no answer from the node: %w", err)
 	case a.Error != "":
 		return a, errors.New(a.Error)
 	}
 	return a, nil
 }
 
-func greet(conn net.Conn, h hello) (answer, error) {
-	if err := send(conn, h); err != nil {
-		return answer{}, err
+// greet opens a connection, by the deadline of ctx.
+func greet(ctx context.Context, conn net.Conn, h hello) (a answer, err error) {
+	opening := bind(ctx, conn)
+	if err = send(opening, h); err == nil {
+		a, err = receiveAnswer(opening)
 	}
-	return receiveAnswer(conn)
+	if !opening.release() {
+		err = errors.New("no answer in time")
+	}
+	if err != nil && a.Error == "" {
+		err = fmt.Errorf("%w (is it a peer address, with TLS at both ends or neither?)", err)
+	}
+	return a, err
 }
 
 func dialPeer(ctx context.Context, addr string, secure *tls.Config) (net.Conn, error) {
@@ -108,7 +116,7 @@ type boundConn struct {
 	release func() bool
 }
 
-func bind(ctx context.Context, conn net.Conn) net.Conn {
+func bind(ctx context.Context, conn net.Conn) boundConn {
 	return boundConn{conn, context.AfterFunc(ctx, func() { _ = conn.Close() })}
 }
 
@@ -130,11 +138,8 @@ func (g *group) dial(addr string, h hello) (net.Conn, answer, error) {
 	if err != nil {
 		return nil, answer{}, dialError{err}
 	}
-	opening := boundConn{conn, context.AfterFunc(ctx, func() { _ = conn.Close() })}
-	a, err := greet(opening, h)
-	if !opening.release() {
-		err = fmt.Errorf("no answer within %v", dialTimeout)
-	}
+	h.From = g.cfg.Addr
+	a, err := greet(ctx, conn, h)
 	if err != nil {
 		_ = conn.Close() // the first error is the one to tell
 		return nil, a, dialError{fmt.Errorf("%s: %w", addr, err)}
@@ -240,7 +245,7 @@ func (g *group) serve(conn net.Conn) {
 		err = g.serveAdmin(conn, h)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		g.log.Debug("peer connection ended", "from", conn.RemoteAddr(), "error", err)
+		g.log.Debug("peer connection ended", "remote", conn.RemoteAddr(), "peer", h.From, "error", err)
 	}
 	_ = conn.Close() // all has been said
 }

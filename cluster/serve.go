@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,9 +13,14 @@ import (
 
 // serveAdmin is the node's end of an [Admin] call.
 func (g *group) serveAdmin(conn net.Conn, h hello) error {
-	switch h.Purpose {
-	case forStatus:
+	if h.Purpose == forStatus {
 		return send(conn, answer{Status: new(g.status())})
+	}
+	// The hello is answered at once, and the request, which may take long, after it.
+	if err := sendResult(conn, nil); err != nil {
+		return err
+	}
+	switch h.Purpose {
 	case forMembers:
 		g.awaitLeader(electionTimeout) // a folder that was just opened has none for a moment
 		return send(conn, answer{Members: g.roster()})
@@ -69,21 +73,14 @@ func (g *group) awaitLeader(patience time.Duration) raft.ServerAddress {
 
 // relay joins the caller to the leader, so that an administrator need reach only one node.
 func (g *group) relay(conn net.Conn, leader raft.ServerAddress, h hello) error {
-	if h.Relayed {
+	if h.From != "" { // it has been relayed once
 		return sendResult(conn, errors.New("the leader has just changed; try again"))
 	}
-	h.Relayed = true
-	ctx, cancel := context.WithTimeout(g.stopped, dialTimeout)
-	defer cancel()
-	onward, err := dialPeer(ctx, hostPort(leader), g.cfg.TLS)
+	onward, _, err := g.dial(hostPort(leader), h)
 	if err != nil {
 		return sendResult(conn, fmt.Errorf("the leader: %w", err))
 	}
-	onward = bind(g.stopped, onward)
 	defer func() { _ = onward.Close() }() // all has been said
-	if err := send(onward, h); err != nil {
-		return err
-	}
 	g.conns.Go(func() {
 		if _, err := io.Copy(onward, conn); err == nil {
 			_ = onward.Close() // the caller has gone

@@ -1,17 +1,142 @@
 package main
 
-import "github.com/spf13/pflag"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/pflag"
+
+	"github.com/memcas/memcas/cluster"
+)
 
 // pinnedOptions says where pinned keys are kept.
 type pinnedOptions struct {
-	inMemory bool
+	inMemory      bool
+	node          cluster.Config
+	cert, key, ca string
 }
 
 func (p *pinnedOptions) addFlags(f *pflag.FlagSet) {
+	f.StringVar(&p.node.Dir, "data-dir", "", "`folder` for pinned keys, made at the first write of one (default $STATE_DIRECTORY, or $XDG_STATE_HOME/memcas/PORT)")
 	f.BoolVar(&p.inMemory, "in-memory", false, "keep pinned keys in memory only, so that a restart loses them")
+	f.StringVar(&p.node.Addr, "peer-addr", "", "`host:port` at which the other nodes of a cluster reach this one")
+	f.StringSliceVar(&p.node.Peers, "peers", nil, "peer `addresses` of all nodes, this one too, with commas between")
+	f.StringVar(&p.node.Listen, "peer-listen", "", "`host:port` to bind for peers, if not --peer-addr")
+	f.StringVar(&p.cert, "peer-cert", "", "this node's certificate for peers, as a PEM `file`; needed beyond loopback")
+	f.StringVar(&p.key, "peer-key", "", "`file` with its key, unless that is in the certificate's")
+	f.StringVar(&p.ca, "peer-ca", "", "`file` with the authority that signs the peers' certificates")
 }
 
-func (p *pinnedOptions) check() error { return nil }
+func (p *pinnedOptions) check() error {
+	clustered := p.node.Addr != "" || p.node.Listen != "" || len(p.node.Peers) > 0 || p.cert+p.key+p.ca != ""
+	for i, peer := range p.node.Peers {
+		p.node.Peers[i] = strings.TrimSpace(peer)
+	}
+	switch {
+	case p.inMemory && (clustered || p.node.Dir != ""):
+		return errors.New("--in-memory cannot go with --data-dir or a cluster's flags")
+	case clustered && (p.node.Addr == "" || len(p.node.Peers) == 0):
+		return errors.New("a cluster needs both --peer-addr and --peers")
+	case p.cert+p.key+p.ca != "" && (p.cert == "" || p.ca == ""):
+		return errors.New("TLS between peers needs both --peer-cert and --peer-ca")
+	}
+	return nil
+}
+
+func (p *pinnedOptions) readSecrets() (err error) {
+	if p.cert != "" {
+		p.node.TLS, err = cluster.LoadTLS(p.cert, cmp.Or(p.key, p.cert), p.ca)
+	}
+	return err
+}
 
 // openPinned sets up the pinned side of s.store, s.server and s.metrics, before any of them is made.
-func (s *service) openPinned() error { return nil }
+func (s *service) openPinned() error {
+	if s.pinned.inMemory {
+		return nil
+	}
+	config := &s.pinned.node
+	config.PinBytes, config.MaxValue, config.PinPrefixes = s.store.PinBytes, s.store.MaxValue, s.store.PinPrefixes
+	config.Logger = s.log
+	if config.Dir == "" {
+		var err error
+		if config.Dir, err = s.defaultDataDir(); err != nil {
+			s.log.Warn("pinned writes will be refused; give --data-dir or --in-memory", "err", err)
+		}
+	}
+	node, err := cluster.Open(*config)
+	switch {
+	case errors.Is(err, cluster.ErrInUse):
+		return fmt.Errorf("%w; give each server a --data-dir of its own", err)
+	case errors.Is(err, cluster.ErrSettings):
+		return blame("--pin-memory or --pin-prefix", err)
+	case errors.Is(err, cluster.ErrConfig):
+		return blame("--peer-* or --peers", err)
+	case err != nil:
+		return err
+	}
+	s.onClose(node.Close)
+	s.store.Pinned, s.server.Cluster = node, node
+	s.metrics.Collectors = append(s.metrics.Collectors, clusterMetrics(node))
+	s.metrics.Health = func() error {
+		if status := node.Status(); !status.Quorum {
+			return errors.New("pinned keys: " + status.Problem)
+		}
+		return nil
+	}
+	return nil
+}
+
+// defaultDataDir names the folder after where the server listens, so that the
+// same command finds the same data again, and no other server does.
+func (o *options) defaultDataDir() (string, error) {
+	if dirs := filepath.SplitList(os.Getenv("STATE_DIRECTORY")); len(dirs) > 0 {
+		return dirs[0], nil
+	}
+	state := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) { // the specification has a relative one ignored
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", err
+		}
+		state = filepath.Join(home, ".local", "state")
+	}
+	if o.socket != "" {
+		socket, err := filepath.Abs(o.socket)
+		if err != nil {
+			return "", err
+		}
+		return filepath.Join(state, "memcas", url.PathEscape(socket[1:])), nil
+	}
+	if o.endpoints[0].port == 0 {
+		return "", errors.New("port 0 is another at each start, and so names no folder")
+	}
+	return filepath.Join(state, "memcas", strconv.Itoa(o.endpoints[0].port)), nil
+}
+
+func clusterMetrics(node *cluster.Node) prometheus.CollectorFunc {
+	return func(out chan<- prometheus.Metric) {
+		s, bit := node.Status(), map[bool]float64{true: 1}
+		desc := func(name, help string) *prometheus.Desc {
+			return prometheus.NewDesc("memcas_cluster_"+name, help, nil, nil)
+		}
+		gauge := func(name, help string, value float64) {
+			out <- prometheus.MustNewConstMetric(desc(name, help), prometheus.GaugeValue, value)
+		}
+		gauge("leader", "1 if this node is the leader.", bit[s.Role == "leader"])
+		gauge("quorum", "1 if this node can serve pinned keys.", bit[s.Quorum])
+		gauge("problem", "1 if something needs attention; memcasctl cluster status says what.", bit[s.Problem != ""])
+		gauge("nodes", "Members of the cluster, or 0 if this node is not one.", float64(s.Nodes))
+		gauge("term", "Raft's term, which rises with each election.", float64(s.Term))
+		gauge("applied_index", "The last log entry applied here.", float64(s.Applied))
+		gauge("lag_entries", "Committed entries that this node, or a leader's slowest follower, lacks.", float64(s.Lag))
+		out <- prometheus.MustNewConstSummary(desc("sync_seconds", "Time to append to the log and sync it."), s.Syncs, s.SyncTime.Seconds(), nil)
+	}
+}

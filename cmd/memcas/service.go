@@ -76,7 +76,7 @@ func (s *service) start() error {
 	// The order matters: secrets may be readable only by root, every file that
 	// is made must belong to -u, and no client may come before the cache is loaded.
 	for _, step := range []func() error{
-		s.readSecrets, s.becomeUser, s.openPinned, s.openStore, s.loadCache, s.startServer,
+		s.readSecrets, s.pinned.readSecrets, s.becomeUser, s.openPinned, s.openStore, s.loadCache, s.startServer,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -87,7 +87,7 @@ func (s *service) start() error {
 	}
 	s.writePID()
 	s.log.Info("ready", "version", version.String(), "pid", os.Getpid(),
-		"memory_mib", s.store.MaxBytes/mib, "loops", s.server.Loops)
+		"memory_mib", s.store.MaxBytes/mib, "loops", s.server.Loops, "data_dir", s.pinned.node.Dir)
 	if err := daemon.Ready(s.verbosity > 0); err != nil {
 		s.log.Warn("could not report the start", "err", err)
 	}

@@ -25,6 +25,7 @@ import (
 var commands = []command{
 	getCommand, setCommand, addCommand, casCommand, incrCommand, decrCommand, deleteCommand,
 	listCommand, inspectCommand, watchCommand, statsCommand, topCommand, lockCommand,
+	clusterCommand, backupCommand, restoreCommand,
 }
 
 // A command is one subcommand.
