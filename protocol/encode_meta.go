@@ -36,7 +36,7 @@ func (o *Output) meta(f *form, op *store.Op, r *store.Result) {
 	switch {
 	case hushed && (get || r.Status == store.OK):
 	case r.Status == store.OK && f.traits&withValue != 0:
-		var digits [20]byte
+		var digits [24]byte
 		number := appendNumber(digits[:0], r.Number)
 		b := appendNumber(append(o.buf, metaValue+" "...), uint64(len(number)))
 		b = append(appendReturns(b, f, op, r), crlf...)

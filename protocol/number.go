@@ -2,13 +2,13 @@ package protocol
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math"
 	"math/bits"
-	"strconv"
 )
 
-// The parsers here stand in for strconv's, which want a string, take several
-// times as long, and allocate an error for each bad number that a client sends.
+// Numbers are much of a small request and its reply. These functions stand in for
+// strconv's, which take several times as long and allocate for each bad number.
 
 // cutWord returns the first word of line, and what follows it.
 func cutWord(line []byte) (word, rest []byte) {
@@ -47,9 +47,10 @@ func lastWord(line []byte) []byte {
 func unsigned(word []byte) (n uint64, ok bool) {
 	for _, b := range word {
 		digit := uint64(b - '0')
-		high, low := bits.Mul64(n, 10)
-		n = low + digit
-		if digit > 9 || high != 0 || n < low {
+		if digit > 9 || n > math.MaxUint64/10 {
+			return 0, false
+		}
+		if n = n*10 + digit; n < digit {
 			return 0, false
 		}
 	}
@@ -78,13 +79,28 @@ func valueLength(word []byte) (int, bool) {
 	return int(n), ok && len(word) > 0 && n <= uint64(math.MaxInt32-len(crlf))
 }
 
-// appendNumber appends n in decimal. Most flags and lengths take the short way.
+// appendNumber appends n in decimal, eight digits at a time. It may scribble on
+// up to seven bytes of b's spare capacity.
 func appendNumber(b []byte, n uint64) []byte {
+	const zeros = 0x3030303030303030
 	switch {
 	case n < 10:
 		return append(b, byte('0'+n))
-	case n < 100:
-		return append(b, byte('0'+n/10), byte('0'+n%10))
+	case n >= 1e8:
+		return binary.LittleEndian.AppendUint64(appendNumber(b, n/1e8), eightDigits(n%1e8)|zeros)
 	}
-	return strconv.AppendUint(b, n, 10)
+	digits := eightDigits(n)
+	leading := bits.TrailingZeros64(digits) / 8
+	b = binary.LittleEndian.AppendUint64(b, (digits|zeros)>>(8*leading&63))
+	return b[:len(b)-leading]
+}
+
+// eightDigits spreads n, which is below 10^8, into one digit to a byte, the first
+// in the lowest. Each step splits every lane in two, dividing by multiplication.
+func eightDigits(n uint64) uint64 {
+	lanes := n/10000 | n%10000<<32
+	high := lanes * 10486 >> 20 & 0x0000007f0000007f // each lane / 100
+	lanes = high | (lanes-high*100)<<16
+	high = lanes * 103 >> 10 & 0x000f000f000f000f // each lane / 10
+	return high | (lanes-high*10)<<8
 }

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"slices"
 	"time"
 
 	"github.com/memcas/memcas/store"
@@ -61,9 +62,15 @@ func (p *Pipeline) Clear() { p.reset(0) }
 
 // add appends an operation, for the caller to fill in further.
 func (p *Pipeline) add(kind store.Kind, key []byte, s style, t traits) (*store.Op, *form) {
-	p.Batch.Ops = append(p.Batch.Ops, store.Op{})
-	p.forms = append(p.forms, form{})
-	op, f := &p.Batch.Ops[len(p.Batch.Ops)-1], &p.forms[len(p.forms)-1]
+	// Appending a value would build it on the stack and then copy it.
+	n := len(p.forms)
+	if n == cap(p.forms) || n == cap(p.Batch.Ops) {
+		p.Batch.Ops, p.forms = slices.Grow(p.Batch.Ops, 1), slices.Grow(p.forms, 1)
+	}
+	p.Batch.Ops, p.forms = p.Batch.Ops[:n+1], p.forms[:n+1]
+	op, f := &p.Batch.Ops[n], &p.forms[n]
+	*op = store.Op{}
+	*f = form{}
 	op.Kind, op.Key, f.style, f.traits = kind, key, s, t
 	return op, f
 }
@@ -161,6 +168,9 @@ func (s *Session) Encode(out *Output, p *Pipeline) {
 	ops, results := p.Batch.Ops[:len(p.forms)], p.Batch.Results[:len(p.forms)]
 	for i := range p.forms {
 		f, op, r := &p.forms[i], &ops[i], &results[i]
+		if r.Status == store.TooLarge && op.Mode&store.Oversize == 0 && (op.Kind == store.Append || op.Kind == store.Prepend) {
+			r.Status = store.NotStored // memcached's word when only the sum is too large
+		}
 		switch f.style {
 		case styleGet:
 			s.encodeGet(out, f, op, r)

@@ -18,9 +18,9 @@ type Config struct {
 	// A loop holds on to a processor of the Go scheduler while it waits, so
 	// GOMAXPROCS should exceed Loops. It suits a process that is mainly this
 	// server: if the process runs out of descriptors, the loops' connections are
-	// dropped and the plain driver takes over, and when the loops stop they close
+	// dropped and the plain driver takes over. Loops that stop in that way close
 	// their listener's descriptor twice, which could hit a file that another
-	// goroutine opens in that microsecond.
+	// goroutine has just opened.
 	Loops int
 
 	// MaxConns limits the open connections; one more is told so and closed.

@@ -29,6 +29,7 @@ type loopGroup struct {
 	// spares are second descriptors of evio's listening sockets. They set the
 	// backlog, stop the loops, and keep the port if the loops stop by themselves.
 	spares  []net.Listener
+	decoys  []*os.File
 	settled time.Time
 	done    chan struct{}
 }
@@ -46,6 +47,9 @@ func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 		urls[i] = networkOf(addr) + "://" + resolved.String()
 	}
 
+	if err := g.openDecoys(); err != nil {
+		return nil, err
+	}
 	var bound []net.Addr
 	started := make(chan error, 2)
 	events := evio.Events{
@@ -68,6 +72,7 @@ func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 	go func() {
 		defer close(g.done)
 		started <- evio.Serve(events, urls...)
+		g.closeDecoys()
 		g.end()
 	}()
 	if err := <-started; err != nil {
@@ -75,6 +80,30 @@ func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 		return nil, err
 	}
 	return bound, nil
+}
+
+// openDecoys takes the lowest free descriptors before evio opens its listeners.
+//
+// evio closes a listener's descriptor twice, which hits whatever was given that
+// number in between. New files get the lowest numbers, so the decoys are closed
+// just before, and such files get theirs.
+func (g *loopGroup) openDecoys() error {
+	const decoys = 16
+	for range decoys {
+		f, err := os.Open(os.DevNull)
+		if err != nil {
+			g.closeDecoys()
+			return err
+		}
+		g.decoys = append(g.decoys, f)
+	}
+	return nil
+}
+
+func (g *loopGroup) closeDecoys() {
+	for _, f := range g.decoys {
+		_ = f.Close() // a second time is harmless
+	}
 }
 
 // begin takes the spare descriptors and registers the group with the server.
@@ -164,6 +193,7 @@ func (g *loopGroup) end() {
 // makes accept fail, and unlike dialling them it needs no descriptor and no route.
 func (g *loopGroup) Close() error {
 	time.Sleep(time.Until(g.settled))
+	g.closeDecoys()
 	for _, ln := range g.spares {
 		// If this fails the socket is closed, and so the loops have stopped already.
 		_ = control(ln, func(fd int) error { return syscall.Shutdown(fd, syscall.SHUT_RD) })

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -142,6 +143,25 @@ func TestLoopOutlivesAFailedAccept(t *testing.T) {
 	}
 }
 
+// openFilesUntil opens and closes files until done, and fails if one is closed behind its back.
+func openFilesUntil(done <-chan error) error {
+	for {
+		select {
+		case err := <-done:
+			return err
+		default:
+		}
+		f, err := os.Open(os.DevNull)
+		if err != nil {
+			return err
+		}
+		runtime.Gosched()
+		if err := f.Close(); err != nil {
+			return err
+		}
+	}
+}
+
 func TestLoopStartsAndStopsBesideOtherFiles(t *testing.T) {
 	st, err := store.New(store.Options{})
 	if err != nil {
@@ -161,7 +181,9 @@ func TestLoopStartsAndStopsBesideOtherFiles(t *testing.T) {
 			c.Ask("mn")
 			c.Close()
 		}
-		if err := srv.Shutdown(context.Background()); err != nil {
+		stopped := make(chan error)
+		go func() { stopped <- srv.Shutdown(context.Background()) }()
+		if err := openFilesUntil(stopped); err != nil {
 			t.Fatal(err)
 		}
 		if round == 0 {

@@ -155,10 +155,16 @@ func (s *Server) reportSlabs(add reporter) {
 	stats := s.statsByName()
 	items := stats["curr_items"] + stats["pinned_items"]
 	if items > 0 {
-		add(class+"chunk_size", decimal((stats["bytes"]+stats["pinned_bytes"])/items)) // the mean
-		add(class+"total_chunks", decimal(items))
+		// A chunk stands for an item of the mean size, and a page for a MiB.
+		const page = 1 << 20
+		size := max((stats["bytes"]+stats["pinned_bytes"])/items, 1)
+		free := (stats["limit_maxbytes"] - min(stats["total_malloced"], stats["limit_maxbytes"])) / size
+		add(class+"chunk_size", decimal(size))
+		add(class+"total_pages", decimal((stats["total_malloced"]+stats["pinned_bytes"]+page-1)/page))
+		add(class+"chunks_per_page", decimal(page/size))
+		add(class+"total_chunks", decimal(items+free))
 		add(class+"used_chunks", decimal(items))
-		add(class+"free_chunks", "0")
+		add(class+"free_chunks", decimal(free))
 		for _, name := range []string{"get_hits", "cmd_set", "delete_hits", "incr_hits", "decr_hits", "cas_hits", "cas_badval", "touch_hits"} {
 			add(class+name, decimal(stats[name]))
 		}
