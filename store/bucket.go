@@ -5,10 +5,11 @@ import "math/bits"
 // A hash of a key is cut into independent parts, each of which makes one choice.
 type hash uint64
 
-func (h hash) tag() byte        { return max(byte(h), 1) }
-func (h hash) bucket() uint8    { return uint8(h >> 8) }
-func (h hash) shard() int       { return int(uint16(h >> 16)) }
-func (h hash) position() uint32 { return uint32(h >> 32) }
+func (h hash) tag() byte          { return max(byte(h), 1) }
+func (h hash) bucket() uint8      { return uint8(h >> 8) }
+func (h hash) otherBucket() uint8 { return otherBucket(h.bucket(), h.tag()) }
+func (h hash) shard() int         { return int(uint16(h >> 16)) }
+func (h hash) position() uint32   { return uint32(h >> 32) }
 
 // A bucket is one cache line of the index: 12 tags (0 for a free slot), 4
 // ghosts, and 12 addresses. A ghost is the tag of a key that was evicted lately.
@@ -44,6 +45,11 @@ func equalBytes(word uint64, b byte) uint64 {
 
 func (b *bucket) match(tag byte) slots {
 	return slots(equalBytes(le.Uint64(b[:]), tag)>>7 | uint64(uint32(equalBytes(le.Uint64(b[8:]), tag))>>3))
+}
+
+func (b *bucket) taken() slots {
+	const all = 0x0101010101010101 | 0x10101010
+	return b.match(0) ^ all
 }
 
 func (b *bucket) address(slot int) address { return address(le.Uint32(b[addressesAt+4*slot:])) }

@@ -74,11 +74,7 @@ func (d *directory) emptierNeighbour(l *leaf) *leaf {
 	return best
 }
 
-func (l *leaf) bucket(i uint8) *bucket { return (*bucket)(l.mem[int(i)*bucketSize:]) }
-
-func (l *leaf) prefetch(h hash) {
-	prefetch(&l.bucket(h.bucket())[0], &l.bucket(otherBucket(h.bucket(), h.tag()))[0])
-}
+func (l *leaf) bucket(i uint8) *bucket { return (*bucket)(l.mem.from(int(i) * bucketSize)) }
 
 // add enters an address in bucket i or its other one, pushing entries aside if both are full.
 func (l *leaf) add(i uint8, tag byte, addr address) {
@@ -195,33 +191,40 @@ func (s *shard) relieve(l *leaf) {
 		l.last -= width
 		to.first = l.last + 1
 	}
+	displaced := make([]scanned, 0, leafSlots/4)
 	s.eachEntry(l, func(b *bucket, slot int, it item) {
-		if h := s.table.hash(it.key()); h.position() < l.first || h.position() > l.last {
+		switch h := s.table.hash(it.key()); {
+		case h.position() < l.first || h.position() > l.last:
 			b[slot] = 0
 			l.count--
 			to.add(h.bucket(), h.tag(), it.addr)
+		case b != l.bucket(h.bucket()):
+			displaced = append(displaced, scanned{hash: h, addr: it.addr})
 		}
 	})
+	// There may be room now in their first bucket, where lookups start.
+	for _, e := range displaced {
+		if b, slot := l.entry(e.hash, e.addr); l.bucket(e.hash.bucket()).add(e.hash.tag(), e.addr) {
+			b[slot] = 0
+		}
+	}
 }
 
 // eachEntry visits a leaf's entries, fetching their items ahead of the visit.
 func (s *shard) eachEntry(l *leaf, visit func(b *bucket, slot int, it item)) {
-	const ahead = 2
-	for i := range leafBuckets + ahead {
-		if i < leafBuckets {
-			b := l.bucket(uint8(i))
-			for slot, tag := range b[:bucketSlots] {
-				if tag != 0 {
-					s.prefetchItem(b.address(slot), bucketSize/2)
-				}
+	const group = 4 // buckets
+	for start := 0; start < leafBuckets; start += group {
+		for i := range group {
+			b := l.bucket(uint8(start + i))
+			for m := b.taken(); m != 0; m = m.rest() {
+				addr := b.address(m.first())
+				s.page(addr.page()).prefetch(addr.offset(), addr.offset()+bucketSize/2)
 			}
 		}
-		if i >= ahead {
-			b := l.bucket(uint8(i - ahead))
-			for slot, tag := range b[:bucketSlots] {
-				if tag != 0 {
-					visit(b, slot, s.item(b.address(slot)))
-				}
+		for i := range group {
+			b := l.bucket(uint8(start + i))
+			for m := b.taken(); m != 0; m = m.rest() {
+				visit(b, m.first(), s.item(b.address(m.first())))
 			}
 		}
 	}
@@ -231,6 +234,7 @@ func (s *shard) eachEntry(l *leaf, visit func(b *bucket, slot int, it item)) {
 func (s *shard) repoint(h hash, from, to address) {
 	b, slot := s.leaf(h).entry(h, from)
 	b.set(slot, h.tag(), to)
+	s.version.Add(1)
 }
 
 // unindex removes the entry of the item at addr.
@@ -253,52 +257,12 @@ func (s *shard) merge(l *leaf) {
 	}
 	for i := range leafBuckets {
 		b := l.bucket(uint8(i))
-		for slot, tag := range b[:bucketSlots] {
-			if tag != 0 {
-				to.add(uint8(i), tag, b.address(slot))
-			}
+		for m := b.taken(); m != 0; m = m.rest() {
+			to.add(uint8(i), b[m.first()], b.address(m.first()))
 		}
 	}
 	d.assign(l.first, l.last, to)
 	to.first, to.last = min(to.first, l.first), max(to.last, l.last)
 	s.table.pool.put(l.mem)
 	s.leaves--
-}
-
-// The rest of this file runs without the shard's lock. What it reads may be out
-// of date or half written, and only ever decides what to prefetch.
-
-// prefetchBuckets starts to load h's two buckets, and returns their leaf, or nil.
-func (s *shard) prefetchBuckets(h hash) *leaf {
-	d := s.directory.Load()
-	if d == nil {
-		return nil
-	}
-	l := d.leaf(h.position())
-	l.prefetch(h)
-	return l
-}
-
-// guess returns the likely address of h's item, or 0.
-func (l *leaf) guess(h hash) address {
-	b := l.bucket(h.bucket())
-	m := b.match(h.tag())
-	if m == 0 {
-		b = l.bucket(otherBucket(h.bucket(), h.tag()))
-		if m = b.match(h.tag()); m == 0 {
-			return 0
-		}
-	}
-	return b.address(m.first())
-}
-
-// prefetchItem starts to load an item's first line, and the one reach bytes on.
-func (s *shard) prefetchItem(addr address, reach int) {
-	pages := s.sharedPages.Load()
-	if pages == nil || int(addr.page()) >= len(*pages) {
-		return
-	}
-	if pg := (*pages)[addr.page()].Load(); pg != nil {
-		prefetch(&pg[addr.offset()], &pg[(addr.offset()+reach)%pageSize])
-	}
 }

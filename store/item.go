@@ -123,16 +123,17 @@ func (it item) length() int {
 	return headLen(int(it.mem[0]), shape) + size
 }
 
-func (it item) decode(h *head) {
+// decode fills in h, and returns the page from the start of the value on.
+func (it item) decode(h *head) []byte {
 	shape, word := le.Uint16(it.mem[8:]), le.Uint64(it.mem)
 	h.token = word >> tokenShift
 	h.size = int(shape & maxShortValue)
 	h.marks = marks(word>>8)&wordMarks | marks(shape>>marksShift)&shapeMarks
 	h.deadline, h.flags = never, 0
-	if shape&optionsMask == 0 {
-		return
-	}
 	rest := it.mem[headerSize+int(uint8(word)):]
+	if shape&optionsMask == 0 {
+		return rest
+	}
 	if shape&isWide != 0 {
 		h.size = int(le.Uint32(rest))
 		h.token |= uint64(le.Uint16(rest[4:])) << tokenBits
@@ -144,7 +145,9 @@ func (it item) decode(h *head) {
 	}
 	if shape&hasFlags != 0 {
 		h.flags = le.Uint32(rest)
+		rest = rest[flagsSize:]
 	}
+	return rest
 }
 
 // encode writes the head around the key. options must include h.options().

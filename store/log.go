@@ -49,7 +49,7 @@ type pageInfo struct {
 func (s *shard) page(id pageID) *page { return s.pages[id].Load() }
 
 func (s *shard) item(addr address) item {
-	return item{s.page(addr.page())[addr.offset():], addr}
+	return item{s.page(addr.page()).from(addr.offset()), addr}
 }
 
 func (s *shard) takePage() *page {
@@ -176,7 +176,7 @@ func (s *shard) write(d draft, data []byte) {
 			s.infos[l.tail].spill, s.infos[l.tail].load = d.addr, d.length
 		}
 		p := &s.infos[l.tail]
-		n := copy(s.page(l.tail)[p.end:], data)
+		n := copy(s.page(l.tail).from(int(p.end)), data)
 		p.end += uint16(n)
 		p.live += uint16(n)
 		if p.spill == d.addr {
@@ -196,7 +196,7 @@ func (s *shard) release(it item, into *draft) {
 	for left := length; left > 0; offset, skip = 0, 0 {
 		n := min(left, pageSize-offset)
 		if into != nil {
-			s.write(*into, s.page(id)[offset+skip:offset+n])
+			s.write(*into, s.page(id).from(offset)[skip:n])
 		}
 		p := &s.infos[id]
 		if left < length {
@@ -228,12 +228,11 @@ func (s *shard) appendValue(dst []byte, it item, size int) []byte {
 	return append(dst, part[:size]...)
 }
 
-// overwrite replaces an item's value with one of the same size.
-func (s *shard) overwrite(it item, value []byte) {
-	n := copy(it.mem[it.headLen():], value)
-	for id := it.addr.page(); n < len(value); {
+// overwriteSpill replaces the part of a value that runs on beyond the page id.
+func (s *shard) overwriteSpill(id pageID, part []byte) {
+	for len(part) > 0 {
 		id = s.infos[id].next
-		n += copy(s.page(id)[:], value[n:])
+		part = part[copy(s.page(id)[:], part):]
 	}
 }
 

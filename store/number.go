@@ -19,7 +19,7 @@ func (r *run) number() (uint64, bool) {
 	if r.head.size > maxNumberLen {
 		return 0, false
 	}
-	text := r.item.mem[r.item.headLen():]
+	text := r.value
 	if r.head.size > len(text) {
 		text = r.shard.appendValue(nil, r.item, r.head.size)
 	}

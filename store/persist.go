@@ -149,7 +149,7 @@ func (l *loader) insert(block []byte) error {
 	r := run{table: t}
 	defer r.finish()
 	var records [window]record
-	var hashes [window]hash
+	var probes [window]probe
 	for len(block) > 0 {
 		n := 0
 		for n < window && len(block) > 0 {
@@ -158,13 +158,13 @@ func (l *loader) insert(block []byte) error {
 				return err
 			}
 			if l.admit(&records[n]) {
-				hashes[n] = t.hash(records[n].key)
-				t.shard(hashes[n]).prefetchBuckets(hashes[n])
+				t.aim(&probes[n], records[n].key)
 				n++
 			}
 		}
+		overlap(probes[:n])
 		for i := range n {
-			if status := r.restore(&records[i], hashes[i]); status == Closed || status != OK && l.strict {
+			if status := r.restore(&records[i], &probes[i]); status == Closed || status != OK && l.strict {
 				return status.Err()
 			}
 		}
@@ -173,10 +173,12 @@ func (l *loader) insert(block []byte) error {
 }
 
 // restore adds a saved item, unless its key is present.
-func (r *run) restore(rec *record, h hash) Status {
+func (r *run) restore(rec *record, p *probe) Status {
 	for {
-		s, status := r.lock(h), OK
-		r.lookup(rec.key)
+		s, status := p.shard, OK
+		s.mu.Lock()
+		r.shard, r.hash = s, p.hash
+		r.lookup(rec.key, p)
 		switch {
 		case s.closed:
 			status = Closed
@@ -189,7 +191,7 @@ func (r *run) restore(rec *record, h hash) Status {
 			if rec.marks&markProtected != 0 {
 				q = protected
 			}
-			s.insert(h, rec.key, &rec.head, rec.value, q)
+			s.insert(p.hash, rec.key, &rec.head, rec.value, q)
 			r.table.observers.notify(rec.key)
 		}
 		if !r.unlock() {

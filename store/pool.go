@@ -23,6 +23,15 @@ const (
 // A page is the unit of memory. It holds either a stretch of a log or a leaf of an index.
 type page [pageSize]byte
 
+// from returns the page from an offset on.
+func (p *page) from(offset int) []byte {
+	// The compiler's own test for nil would read the page's first byte, which is a cache miss.
+	if p == nil {
+		return nil
+	}
+	return p[offset:]
+}
+
 // A pool is the memory of one table, outside the Go heap.
 //
 // Pages stay mapped for as long as the pool is reachable, also after close, so

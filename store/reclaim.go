@@ -158,7 +158,7 @@ func (s *shard) eachItem(list []address, visit func(hash, item, *head)) {
 		group := list[:min(len(list), window)]
 		for i, addr := range group {
 			hashes[i] = s.table.hash(s.item(addr).key())
-			s.leaf(hashes[i]).prefetch(hashes[i])
+			s.leaf(hashes[i]).mem.prefetchBuckets(hashes[i])
 		}
 		for i, addr := range group {
 			it := s.item(addr)

@@ -7,11 +7,14 @@ import (
 
 // apply runs an operation under its shard's lock. This file holds every rule of
 // what operations do.
-func (r *run) apply(op *Op, res *Result) Status {
+func (r *run) apply(op *Op, p *probe, res *Result) Status {
+	if r.shard.closed {
+		return Closed
+	}
 	if op.Mode&SetToken != 0 && r.table.pinned {
 		return Forbidden
 	}
-	expired := r.lookup(op.Key)
+	expired := r.lookup(op.Key, p)
 	found := r.item.found()
 	if found && op.Mode&Details != 0 {
 		r.describePrior(res)
@@ -73,7 +76,11 @@ func (r *run) get(op *Op, res *Result) Status {
 	s, h := r.shard, &r.head
 	if op.Mode&NoValue == 0 && (op.Mode&IfToken == 0 || op.Token != h.token) {
 		start := len(r.values)
-		r.values = s.appendValue(r.values, r.item, h.size)
+		if h.size <= len(r.value) {
+			r.values = append(r.values, r.value[:h.size]...)
+		} else {
+			r.values = s.appendValue(r.values, r.item, h.size)
+		}
 		res.Value = r.values[start:len(r.values):len(r.values)]
 	}
 	res.State = h.marks.state()
@@ -279,7 +286,9 @@ func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
 	case inPlace:
 		it.encode(keyLen, h, it.options())
 		if how == setValue {
-			s.overwrite(it, data)
+			if n := copy(r.value, data); n < len(data) {
+				s.overwriteSpill(it.addr.page(), data[n:])
+			}
 		}
 		s.noteDeadline(it.addr.page(), h.deadline)
 	case !it.found():

@@ -1,19 +1,11 @@
 package store
 
 import (
+	"bytes"
 	"math"
 	"runtime"
 	"slices"
 	"time"
-)
-
-const (
-	// window is how many operations have their cache misses overlapped.
-	window = 32
-
-	// cachedPages is the size up to which a table is likely to be in the
-	// processor's cache, where prefetching would only cost time.
-	cachedPages = 64
 )
 
 // A run is one caller's way through its operations.
@@ -26,8 +18,9 @@ type run struct {
 	// The present operation.
 	shard *shard // locked, unless nil
 	hash  hash
-	item  item // what the key holds now, if found
-	head  head // that item's
+	item  item   // what the key holds now, if found
+	head  head   // that item's
+	value []byte // its page, from the start of its value on
 
 	// A write that needs room ends unchanged, with short set, and runs again
 	// once the room has been made, with retried set.
@@ -69,92 +62,68 @@ func (t *table) Do(b *Batch) { t.do(b, len(b.Ops)) }
 
 // do is Do for the operations before end.
 func (t *table) do(b *Batch, end int) {
-	r := run{table: t, values: b.Values}
-	defer r.finish()
-	valueLimit := b.ValueLimit
+	done, valueLimit := len(b.Results), b.ValueLimit
 	if valueLimit <= 0 {
 		valueLimit = math.MaxInt
 	}
-	b.Results = slices.Grow(b.Results, max(end-len(b.Results), 0))
-	var hashes [window]hash
-	for len(b.Results) < end && len(r.values) < valueLimit {
-		ops := b.Ops[len(b.Results):min(end, len(b.Results)+window)]
-		t.prepare(ops, &hashes)
-		for i := 0; i < len(ops) && len(r.values) < valueLimit; i++ {
-			results := b.Results[:len(b.Results)+1]
-			r.do(&ops[i], hashes[i], &results[len(results)-1])
-			b.Results = results
-		}
-	}
-	b.Values = r.values
-}
-
-// prepare hashes the keys and starts to load their buckets, and then their
-// items, so that the operations wait for memory together and not in turn.
-func (t *table) prepare(ops []Op, hashes *[window]hash) {
-	for i := range ops {
-		hashes[i] = t.hash(ops[i].Key)
-	}
-	if t.pool.used.Load() <= cachedPages {
+	if done >= end || len(b.Values) >= valueLimit {
 		return
 	}
-	if len(ops) == 1 {
-		t.shard(hashes[0]).prefetchBuckets(hashes[0])
+	b.Results = slices.Grow(b.Results, end-done)
+	results := b.Results[:end]
+	if end == done+1 {
+		b.Values, b.Results = t.doOne(&b.Ops[done], &results[done], b.Values), results
 		return
 	}
-	var leaves [window]*leaf
-	for i, h := range hashes[:len(ops)] {
-		leaves[i] = t.shard(h).prefetchBuckets(h)
-	}
-	for i, h := range hashes[:len(ops)] {
-		if l := leaves[i]; l != nil {
-			t.shard(h).prefetchItem(l.guess(h), bucketSize-1)
+	r := run{table: t, values: b.Values}
+	defer r.finish()
+	var probes [window]probe
+	for done < end && len(r.values) < valueLimit {
+		ops := b.Ops[done:min(end, done+window)]
+		for i := range ops {
+			t.aim(&probes[i], ops[i].Key)
+		}
+		overlap(probes[:len(ops)])
+		for i := 0; i < len(ops) && len(r.values) < valueLimit; i, done = i+1, done+1 {
+			r.do(&ops[i], &probes[i], &results[done])
 		}
 	}
+	b.Values, b.Results = r.values, results[:done]
 }
 
 // doOne runs one operation, and appends what it reads to values.
 func (t *table) doOne(op *Op, res *Result, values []byte) []byte {
 	r := run{table: t, values: values}
 	defer r.finish()
-	h := t.hash(op.Key)
-	t.shard(h).prefetchBuckets(h)
-	r.do(op, h, res)
+	var p probe
+	t.aim(&p, op.Key)
+	p.findLeaf()
+	p.leaf.prefetchBuckets(p.hash)
+	r.do(op, &p, res)
 	return r.values
 }
 
-func (r *run) do(op *Op, h hash, res *Result) {
-	for {
-		*res = Result{}
-		if len(op.Key) == 0 || len(op.Key) > MaxKeyLen {
-			res.Status = BadKey
-			return
-		}
-		s := r.lock(h)
-		if s.closed {
-			res.Status = Closed
-		} else {
-			res.Status = r.apply(op, res)
-		}
-		if !r.unlock() {
-			return
-		}
+func (r *run) do(op *Op, p *probe, res *Result) {
+	if len(op.Key) == 0 || len(op.Key) > MaxKeyLen {
+		*res = Result{Status: BadKey}
+		return
 	}
-}
-
-func (r *run) lock(h hash) *shard {
-	s := r.table.shard(h)
-	s.mu.Lock()
-	r.shard, r.hash = s, h
-	return s
+	for again := true; again; again = r.unlock() {
+		p.shard.mu.Lock()
+		r.shard, r.hash = p.shard, p.hash
+		*res = Result{}
+		res.Status = r.apply(op, p, res)
+	}
 }
 
 // unlock ends an attempt at an operation, and reports whether it must run again.
 func (r *run) unlock() (again bool) {
 	s := r.shard
-	if s.grew || s.promised > 0 {
-		r.promised, s.promised = r.promised+s.promised, 0
+	if s.grew {
 		s.curbWaste()
+	}
+	if s.promised > 0 {
+		r.promised, s.promised = int64(s.promised), 0
 	}
 	r.shard = nil
 	s.mu.Unlock()
@@ -169,15 +138,22 @@ func (r *run) unlock() (again bool) {
 }
 
 // lookup finds the key's item, and reports whether it met an expired one.
-func (r *run) lookup(key []byte) (expired bool) {
+func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	s := r.shard
 	if s.flushAt != never {
 		s.flushIfDue(r.now())
 	}
-	if r.item = s.find(r.hash, key); !r.item.found() {
+	var it item
+	if p.guess != 0 && p.version == s.version.Load() {
+		it = s.item(p.guess)
+	}
+	if !it.found() || !bytes.Equal(it.key(), key) {
+		it = s.find(r.hash, key)
+	}
+	if r.item = it; !it.found() {
 		return false
 	}
-	r.item.decode(&r.head)
+	r.value = it.decode(&r.head)
 	if r.head.deadline == never || !r.head.deadline.passed(r.now()) {
 		return false
 	}
@@ -205,9 +181,9 @@ func (r *run) admit(keyLen, size int) bool {
 	}
 	switch {
 	case r.retried:
-		s.promised, r.promised = r.promised, 0
+		s.promised, r.promised = int32(r.promised), 0
 	case pages > 0 && t.pool.promise(pages):
-		s.promised = pages
+		s.promised = int32(pages)
 	case pages > 0 || t.pool.over():
 		if !t.evicts {
 			s.charge(-charge)

@@ -21,9 +21,11 @@ type shard struct {
 	// mu guards all fields. It shares a cache line with those that most
 	// operations write, so that only one line moves between cores.
 	mu         sync.Mutex
+	promised   int32         // pages that the pool has promised to the present write
+	grew       bool          // a page was added since the last look for waste
+	version    atomic.Uint64 // rises after each change of the index
 	lastToken  uint64
-	tokenLimit uint64        // what the clock allowed at now
-	now        time.Duration // the latest time that the shard has been told
+	tokenLimit uint64 // what the clock allowed at now
 	counts     counts
 
 	infos    []pageInfo // by pageID
@@ -32,22 +34,21 @@ type shard struct {
 	due      dueHeap
 	vacating pageID // a page being emptied, which must not be written to
 	cursor   pageID // where the search for a page to compact goes on
-	promised int64  // pages that the pool has promised to the present write
-	grew     bool   // a page was added since the last look for waste
 
 	items, bytes     int64
 	leaves, logPages int64
 	charged          int64 // the shard's part of table.charged
 
-	visited  head // eachItem's, which would otherwise be allocated
-	readings [64]reading
+	visited  head          // eachItem's, which would otherwise be allocated
+	now      time.Duration // the latest time that the shard has been told
+	readings [16]reading
 	lastKey  [MaxKeyLen]byte // of the item being removed, for observers
 
 	_ [shardPadding]byte
 }
 
 // shardPadding makes a shard a whole number of cache lines.
-const shardPadding = 0
+const shardPadding = 48
 
 // locked runs f under the lock, unless the shard is closed.
 func (s *shard) locked(f func()) bool {
@@ -69,6 +70,7 @@ func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) {
 	s.write(d, value)
 	l.add(h.bucket(), h.tag(), d.addr)
 	s.items++
+	s.version.Add(1)
 }
 
 // move writes an item again at the tail of a log, with a new head and with
@@ -105,6 +107,7 @@ func (s *shard) remove(h hash, it item) {
 	s.unindex(h, it.addr)
 	s.release(it, nil)
 	s.items--
+	s.version.Add(1)
 	if observed {
 		t.observers.notify(key)
 	}
@@ -120,6 +123,7 @@ func (s *shard) clear() {
 			s.freePage(s.logs[q].tail)
 		}
 	}
+	s.version.Add(1)
 	s.charge(-s.charged)
 	s.items, s.bytes, s.leaves, s.flushAt = 0, 0, 0, never
 }

@@ -1,0 +1,80 @@
+package store
+
+// A batch runs in stages, so that its operations wait for memory together and
+// not in turn: load all buckets, load all items, execute.
+//
+// This file runs without any lock. What it reads may be out of date or half
+// written, so it only decides what to prefetch, and makes a guess that counts
+// only if the shard's version shows that nothing was changing.
+
+// window is how many operations or items are in flight at most.
+const window = 32
+
+// A probe is what is known of a key before its shard is locked.
+type probe struct {
+	hash    hash
+	shard   *shard
+	leaf    *page   // of the index, or nil
+	version uint64  // of the shard, from before anything else was read
+	guess   address // where the item probably is, or 0
+}
+
+func (t *table) aim(p *probe, key []byte) {
+	p.hash = t.hash(key)
+	p.shard, p.guess = t.shard(p.hash), 0
+}
+
+func (p *probe) findLeaf() {
+	p.version, p.leaf = p.shard.version.Load(), nil
+	if d := p.shard.directory.Load(); d != nil {
+		p.leaf = d.leaf(p.hash.position()).mem
+	}
+}
+
+// prefetch starts to load the lines at two offsets.
+func (p *page) prefetch(a, b int) {
+	if p != nil { // see page.from
+		prefetch(&p[a&(pageSize-1)], &p[b&(pageSize-1)])
+	}
+}
+
+func (p *page) prefetchBuckets(h hash) {
+	p.prefetch(int(h.bucket())*bucketSize, int(h.otherBucket())*bucketSize)
+}
+
+// overlap starts to load the buckets and items of up to window keys.
+func overlap(probes []probe) {
+	for i := range probes {
+		p := &probes[i]
+		p.findLeaf()
+		first := int(p.hash.bucket()) * bucketSize
+		p.leaf.prefetch(first, first)
+	}
+	// Most keys are in their first bucket, so the second is loaded only for the others.
+	var others [window]*probe
+	n := 0
+	for i := range probes {
+		if p := &probes[i]; p.leaf != nil && !p.findItem(p.hash.bucket()) {
+			p.leaf.prefetchBuckets(p.hash)
+			others[n] = p
+			n++
+		}
+	}
+	for _, p := range others[:n] {
+		p.findItem(p.hash.otherBucket())
+	}
+}
+
+// findItem guesses that the key's item is the first in a bucket with its tag.
+func (p *probe) findItem(i uint8) bool {
+	b := (*bucket)(p.leaf.from(int(i) * bucketSize))
+	m := b.match(p.hash.tag())
+	if m == 0 {
+		return false
+	}
+	p.guess = b.address(m.first())
+	if pages := p.shard.sharedPages.Load(); pages != nil && int(p.guess.page()) < len(*pages) {
+		(*pages)[p.guess.page()].Load().prefetch(p.guess.offset(), p.guess.offset()+bucketSize-1)
+	}
+	return true
+}
