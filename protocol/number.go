@@ -21,13 +21,23 @@ func cutWord(line []byte) (word, rest []byte) {
 	return line, nil
 }
 
-// cutKey is cutWord for a word that is likely to be long.
+// cutKey is cutWord for a word that is likely to be long. It looks at eight bytes
+// at a time, which for a key is done before bytes.IndexByte has started.
 func cutKey(line []byte) (key, rest []byte) {
+	const ones = 0x0101010101010101
 	line = skipSpaces(line)
-	if i := bytes.IndexByte(line, ' '); i >= 0 {
-		return line[:i], line[i:]
+	i := 0
+	for ; i+8 <= len(line); i += 8 {
+		x := binary.LittleEndian.Uint64(line[i:i+8]) ^ ones*' '
+		if spaces := (x - ones) &^ x & (ones << 7); spaces != 0 {
+			i += bits.TrailingZeros64(spaces) / 8
+			return line[:i], line[i:]
+		}
 	}
-	return line, nil
+	for i < len(line) && line[i] != ' ' {
+		i++
+	}
+	return line[:i], line[i:]
 }
 
 func skipSpaces(line []byte) []byte {
@@ -86,6 +96,8 @@ func appendNumber(b []byte, n uint64) []byte {
 	switch {
 	case n < 10:
 		return append(b, byte('0'+n))
+	case n < 100:
+		return append(b, byte('0'+n/10), byte('0'+n%10))
 	case n >= 1e8:
 		return binary.LittleEndian.AppendUint64(appendNumber(b, n/1e8), eightDigits(n%1e8)|zeros)
 	}
