@@ -3,7 +3,6 @@ package bench
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/hex"
 	"math"
 	"math/rand/v2"
 )
@@ -34,13 +33,18 @@ func (k *keyspace) key(buf []byte, i id) []byte {
 	}
 	// An odd factor maps ids to digits one to one, and scatters neighbours.
 	unique := (uint32(i) + uint32(k.salt)) * 0x9e3779b1
-	var raw [idDigits]byte
-	binary.BigEndian.PutUint32(raw[:], unique)
-	binary.BigEndian.PutUint32(raw[4:], unique*0x85ebca6b^uint32(k.salt>>32))
 	var digits [2 * idDigits]byte
-	hex.Encode(digits[:], raw[:])
+	binary.LittleEndian.PutUint64(digits[:], spell(unique))
+	binary.LittleEndian.PutUint64(digits[idDigits:], spell(unique*0x85ebca6b^uint32(k.salt>>32)))
 	copy(buf[k.prefixLen:], digits[:])
 	return buf
+}
+
+// spell turns each four bits of n into a letter from a to p. It runs for every
+// request, and costs a fraction of hexadecimal.
+func spell(n uint32) uint64 {
+	const lowHalves, letters = 0x0f0f0f0f0f0f0f0f, 0x6161616161616161
+	return (uint64(n)|uint64(n>>4)<<32)&lowHalves + letters
 }
 
 // scatter hashes a number well enough to pick a size or an offset.
@@ -48,7 +52,7 @@ func scatter(n uint64) uint64 { return (n + 1) * 0x9e3779b97f4a7c15 >> 32 }
 
 // noiseSpan is how many values of one size differ. It is small enough to stay
 // in the processor's cache.
-const noiseSpan = 1 << 16
+const noiseSpan = 1 << 13
 
 // noise holds every value of a run. Each is a slice whose start follows from
 // the key and the size, so making one costs nothing, and another key's value or

@@ -96,8 +96,9 @@ func speed(name string, l Load, suites ...string) trial {
 		if err != nil {
 			return nil, err
 		}
+		const leastCores = 1e-9 // a turn can be so short that the server never runs
 		peak, err := e.peakMiB()
-		return figures{{perCPU, r.Throughput / r.serverCores}, {throughput, r.Throughput}, {p99, r.Latency.P99}, {peakMemory, peak}}, err
+		return figures{{perCPU, r.Throughput / max(r.serverCores, leastCores)}, {throughput, r.Throughput}, {p99, r.Latency.P99}, {peakMemory, peak}}, err
 	}}
 }
 

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -193,6 +194,13 @@ func (c Codec) checkKey(key []byte) error {
 
 // isPlainKey reports whether key can stand in a text line as it is.
 func isPlainKey(key []byte) bool {
+	// Eight bytes at a time: a subtraction borrows from the top bit of a byte that is too low.
+	const ones = 0x0101010101010101
+	for ; len(key) >= 8; key = key[8:] {
+		if word := binary.LittleEndian.Uint64(key); (word-ones*(' '+1))&^word&(ones<<7) != 0 {
+			return false
+		}
+	}
 	for _, b := range key {
 		if b <= ' ' {
 			return false

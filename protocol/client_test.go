@@ -131,6 +131,19 @@ func TestCodecRefusesRequests(t *testing.T) {
 	}
 }
 
+func TestPlainKeyChecksEveryByte(t *testing.T) {
+	for _, filler := range []string{"!", "\x80", "\xff"} {
+		for i := range 19 {
+			for b := range 256 {
+				key := []byte(strings.Repeat(filler, 19))
+				if key[i] = byte(b); isPlainKey(key) != (b > ' ') {
+					t.Errorf("isPlainKey(%q) is %v", key, b <= ' ')
+				}
+			}
+		}
+	}
+}
+
 func TestCodecRefusesReplies(t *testing.T) {
 	for _, c := range []struct {
 		codec Codec
