@@ -47,7 +47,7 @@ func TestCommandReloadsUsers(t *testing.T) {
 }
 
 func TestCommandTakesSASLUsersFromTheEnvironment(t *testing.T) {
-	cmd := testbed.MemcasCmd(t, "-p", "0", "-S")
+	cmd := commandCmd(t, "-S")
 	cmd.Env = append(cmd.Env, "MEMCACHED_SASL_PWDB="+commandFile(t, filepath.Join(t.TempDir(), "users"), "ann:secret\n"))
 	s := commandReady(t, cmd)
 	if !commandLogsIn(t, s.Addr, "ann secret") || commandLogsIn(t, s.Addr, "ann other") {
@@ -191,6 +191,12 @@ func TestCommandMetrics(t *testing.T) {
 	}
 	if code, body := get(s, "/healthz"); code != http.StatusOK {
 		t.Errorf("/healthz: %d %q", code, body)
+	}
+	self := testbed.FreeAddr(t)
+	alone := commandStart(t, "--metrics-addr", "127.0.0.1:0", "--peer-addr", self, "--peers", self+","+testbed.FreeAddr(t))
+	health, _ := get(alone, "/healthz")
+	if live, _ := get(alone, "/livez"); live != http.StatusOK || health != http.StatusServiceUnavailable {
+		t.Errorf("without a quorum /livez gives %d, and /healthz %d", live, health)
 	}
 	if code, _ := get(s, "/debug/pprof/heap"); code != http.StatusNotFound {
 		t.Errorf("the profiler, not asked for, answers %d", code)

@@ -53,7 +53,7 @@ func TestCommandShutdownCommand(t *testing.T) {
 
 func TestCommandLowersTheConnectionLimit(t *testing.T) {
 	for descriptors, want := range map[int]int{128: 128 - 64 - 2*8, 64: 32} {
-		cmd := testbed.MemcasCmd(t, "-p", "0", "-t", "2", "-c", "5000")
+		cmd := commandCmd(t, "-t", "2", "-c", "5000")
 		limited := exec.Command("sh", append([]string{"-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, descriptors), "sh"}, cmd.Args...)...)
 		limited.Env = cmd.Env
 		s := commandReady(t, limited)

@@ -115,7 +115,7 @@ func TestCommandLeavesANewerCacheFileAlone(t *testing.T) {
 	newer := []byte(commandRead(t, file))
 	newer[len("memcas\x00S")]++ // the version follows the magic
 	commandFile(t, file, string(newer))
-	p := testbed.Start(t, testbed.MemcasCmd(t, "-p", "0", "-e", file))
+	p := testbed.Start(t, commandCmd(t, "-e", file))
 	if code := p.Wait(); code != 1 || !strings.Contains(p.Log(), "this program reads version") || commandRead(t, file) != string(newer) {
 		t.Errorf("exit code %d; want 1, the reason, and the file untouched", code)
 	}

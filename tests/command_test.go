@@ -29,10 +29,17 @@ func commandReady(t *testing.T, cmd *exec.Cmd) *testbed.Server {
 	return &testbed.Server{Process: p, Addr: addrs[0]}
 }
 
-// commandStart starts memcas on a port of its own choice.
+// commandCmd is memcas on a port of its own choice, with a new folder for pinned keys.
+func commandCmd(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := testbed.MemcasCmd(t, append([]string{"-p", "0"}, args...)...)
+	cmd.Env = append(cmd.Env, "STATE_DIRECTORY="+filepath.Join(commandShortDir(t), "state"))
+	return cmd
+}
+
 func commandStart(t *testing.T, args ...string) *testbed.Server {
 	t.Helper()
-	return commandReady(t, testbed.MemcasCmd(t, append([]string{"-p", "0"}, args...)...))
+	return commandReady(t, commandCmd(t, args...))
 }
 
 // commandAddrs returns the addresses in the log lines with a message.
@@ -46,7 +53,7 @@ func commandAddrs(p *testbed.Process, msg string) (addrs []string) {
 // commandRefuses checks that memcas stops with one line that holds want.
 func commandRefuses(t *testing.T, want string, args ...string) {
 	t.Helper()
-	p := testbed.Start(t, testbed.MemcasCmd(t, append([]string{"-p", "0"}, args...)...))
+	p := testbed.Start(t, commandCmd(t, args...))
 	if code := p.Wait(); code < 1 || strings.Count(p.Log(), "\n") != 1 || !strings.Contains(p.Log(), want) {
 		t.Errorf("memcas %q: exit code %d and %q, want a failure and one line with %q", args, code, p.Log(), want)
 	}

@@ -117,7 +117,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.BoolVarP(&o.enableShutdown, "enable-shutdown", "A", false, "accept the shutdown command")
 	f.FuncP("extended", "o", "more `options`, with commas between; see below", o.setExtended)
 
-	f.StringVar(&o.metricsAddr, "metrics-addr", "", "serve /metrics and /healthz over HTTP at `host:port`")
+	f.StringVar(&o.metricsAddr, "metrics-addr", "", "serve /metrics, /healthz and /livez over HTTP at `host:port`")
 	f.BoolVar(&o.pprof, "pprof", false, "serve /debug/pprof/ there too")
 	f.BoolVarP(&o.daemon, "daemon", "d", false, "go into the background once serving; the log ends there unless -v is given")
 	f.StringVarP(&o.user, "user", "u", "", "when started as root, run as the user `name`")

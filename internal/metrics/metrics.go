@@ -39,7 +39,7 @@ type Config struct {
 	Logger     *slog.Logger
 }
 
-// Start serves /metrics and /healthz on l until the returned server is closed.
+// Start serves /metrics, /healthz and /livez on l until the returned server is closed.
 func Start(l net.Listener, config Config) *http.Server {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(prometheus.CollectorFunc(config.collect))
@@ -49,7 +49,8 @@ func Start(l net.Listener, config Config) *http.Server {
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", config.health)
+	mux.Handle("GET /healthz", check(config.Health))
+	mux.Handle("GET /livez", check(nil))
 	if config.Pprof {
 		mux.HandleFunc("/debug/pprof/", pprof.Index)
 		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
@@ -71,14 +72,17 @@ func Start(l net.Listener, config Config) *http.Server {
 	return web
 }
 
-func (c Config) health(w http.ResponseWriter, _ *http.Request) {
-	if c.Health != nil {
-		if err := c.Health(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
+// check answers 200 unless there is a problem function and it gives an error.
+func check(problem func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if problem != nil {
+			if err := problem(); err != nil {
+				http.Error(w, err.Error(), http.StatusServiceUnavailable)
+				return
+			}
 		}
+		fmt.Fprintln(w, "ok")
 	}
-	fmt.Fprintln(w, "ok")
 }
 
 func (c Config) collect(out chan<- prometheus.Metric) {
