@@ -147,6 +147,7 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal 
 	switch flag {
 	case 'T':
 		op.TTL, ok = parseTTL(arg)
+		op.CreateTTL = op.TTL // for a new item, the later of T and N counts
 	case 'N':
 		op.CreateTTL, ok = parseTTL(arg)
 	case 'R':
