@@ -94,7 +94,7 @@ func (m *metaFlags) parse(args []byte, op *store.Op, f *form, p *Pipeline) (refu
 	if len(op.Key) > store.MaxKeyLen {
 		return lineBadFormat
 	}
-	returns, ttlAt := 0, 0
+	ttlAt := 0
 	for count := 0; ; count++ {
 		var word []byte
 		if word, args = cutWord(args); len(word) == 0 {
@@ -112,14 +112,13 @@ func (m *metaFlags) parse(args []byte, op *store.Op, f *form, p *Pipeline) (refu
 			return wordClientError + " duplicate flag"
 		}
 		switch flag {
-		case 'O', 'c', 'f', 'h', 'k', 'l', 's', 't':
-			if flag == 'O' {
-				f.tag = word
-			} else if flag == 't' {
-				ttlAt = returns
-			}
-			f.returns |= uint64(flag) << (8 * returns)
-			returns++
+		case 'O':
+			f.tag = word
+			f.addReturn(flag)
+		case 't':
+			ttlAt = f.addReturn(flag)
+		case 'c', 'f', 'h', 'k', 'l', 's':
+			f.addReturn(flag)
 		case 'I', 'L', 'P', 'u', 'v', 'x':
 		case 'q':
 			f.traits |= quiet
@@ -133,7 +132,7 @@ func (m *metaFlags) parse(args []byte, op *store.Op, f *form, p *Pipeline) (refu
 				refusal = bad
 			}
 			if m.has('t') && (flag == 'T' || flag == 'N' && !m.has('T')) {
-				f.returns = f.returns&^(0xff<<(8*ttlAt)) | returnPriorTTL<<(8*ttlAt)
+				f.returns = f.returns&^(0xff<<ttlAt) | returnPriorTTL<<ttlAt
 			}
 		default:
 			return wordClientError + " invalid flag"

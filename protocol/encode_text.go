@@ -17,7 +17,8 @@ func (s *Session) encodeGet(o *Output, f *form, op *store.Op, r *store.Result) {
 		s.muted = !last
 		return
 	case r.Status == store.OK:
-		b := append(o.buf, wordValue+" "...)
+		b := o.buf
+		b = append(b, wordValue+" "...)
 		b = append(append(b, op.Key...), ' ')
 		b = append(appendNumber(b, uint64(r.Flags)), ' ')
 		b = appendNumber(b, uint64(len(r.Value)))
@@ -25,7 +26,8 @@ func (s *Session) encodeGet(o *Output, f *form, op *store.Op, r *store.Result) {
 			b = appendNumber(append(b, ' '), r.Token)
 		}
 		b = o.withValue(append(b, crlf...), r.Value)
-		o.buf = append(b, crlf...)
+		b = append(b, crlf...)
+		o.buf = b
 	case r.Status != store.NotFound:
 		o.line(failureLine(op, r))
 		s.muted = !last

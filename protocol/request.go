@@ -1,6 +1,9 @@
 package protocol
 
-import "time"
+import (
+	"math/bits"
+	"time"
+)
 
 // A Command is something that a client asks of the server other than an
 // operation on one key.
@@ -75,6 +78,13 @@ type form struct {
 	// may be given twice.
 	returns uint64
 	tag     []byte // the meta O flag with its argument
+}
+
+// addReturn adds a flag to returns, and tells at which bit.
+func (f *form) addReturn(flag byte) int {
+	at := (bits.Len64(f.returns) + 7) & 56
+	f.returns |= uint64(flag) << at
+	return at
 }
 
 // A style is a family of requests whose replies look alike.

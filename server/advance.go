@@ -88,7 +88,7 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 
 		next, whole := c.run(w, enough)
 		if !whole {
-			c.session, n = bookmark, 0
+			c.session = bookmark
 			done := len(w.Batch.Results)
 			if done == 0 {
 				return used, next

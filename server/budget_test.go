@@ -15,7 +15,7 @@ const smallBudget = 16 << 20
 
 func TestHonestCrowdQueuesAndIsNotCutOff(t *testing.T) {
 	onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
-		reply := f.setLarge("k", 1<<20)
+		reply := f.setLarge(1<<20)
 		value := strings.Repeat("x", 1<<20)
 		request := fmt.Sprintf("set up 0 0 %d\r\n%s\r\nget k\r\n", len(value), value)
 		want := "STORED\r\n" + reply
@@ -44,7 +44,7 @@ func TestStalledClientsMakeRoom(t *testing.T) {
 	for name, request := range stalls {
 		t.Run(name, func(t *testing.T) {
 			onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
-				reply := f.setLarge("k", 1<<20)
+				reply := f.setLarge(1<<20)
 				testbed.Eventually(t, "the budget to be tight", func() bool {
 					f.dial().Send(request)
 					return f.stat("buffer_bytes") >= smallBudget/2
@@ -64,7 +64,7 @@ func TestStalledClientsMakeRoom(t *testing.T) {
 func TestLongGetLineIsAnsweredAsItIsRead(t *testing.T) {
 	onBothDrivers(t, server.Config{}, func(t *testing.T, f fixture) {
 		const keys = 2000 // a reply of 128 MiB
-		reply := strings.TrimSuffix(f.setLarge("k", 64<<10), "END\r\n")
+		reply := strings.TrimSuffix(f.setLarge(64<<10), "END\r\n")
 		c := f.dial()
 		c.Send("get" + strings.Repeat(" k", keys) + "\r\n")
 		for i := range keys {

@@ -77,7 +77,7 @@ func TestLoopSocketBeforeAndAfterHandover(t *testing.T) {
 func TestLoopShortWriteLosesNothing(t *testing.T) {
 	const gets = 3000
 	f := start(t, server.Config{Loops: 1})
-	reply := f.setLarge("k", 8<<10)
+	reply := f.setLarge(8<<10)
 	slow := f.dial()
 	slow.Send(strings.Repeat("get k\r\n", gets) + "incr absent 1\r\n")
 	testbed.Eventually(t, "the reply to stall", func() bool { return f.stat("buffer_bytes") > 0 })

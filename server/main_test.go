@@ -56,8 +56,9 @@ func (f fixture) await(name string, want uint64) {
 	testbed.Eventually(f.t, fmt.Sprintf("%s to be %d", name, want), func() bool { return f.stat(name) == want })
 }
 
-// setLarge stores a value of n bytes, and returns the reply to a get of it.
-func (f fixture) setLarge(key string, n int) string {
+// setLarge stores a value of n bytes under "k", and returns the reply to a get of it.
+func (f fixture) setLarge(n int) string {
+	const key = "k"
 	value := strings.Repeat("0123456789abcdef", n/16)
 	c := f.dial()
 	defer c.Close()

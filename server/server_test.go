@@ -63,7 +63,7 @@ func TestConnectionLimit(t *testing.T) {
 func TestShutdownFinishesRepliesInFlight(t *testing.T) {
 	onBothDrivers(t, server.Config{}, func(t *testing.T, f fixture) {
 		const gets = 24 // more than the sockets' buffers hold
-		reply := f.setLarge("k", 1<<20)
+		reply := f.setLarge(1<<20)
 		idle, waiting, reading := f.dial(), f.dial(), f.dial()
 		idle.Ask("mn")
 		waiting.Send("mg absent W60000\r\n")
@@ -93,7 +93,7 @@ func TestShutdownFinishesRepliesInFlight(t *testing.T) {
 
 func TestShutdownCutsOffWhenItsContextEnds(t *testing.T) {
 	onBothDrivers(t, server.Config{}, func(t *testing.T, f fixture) {
-		f.setLarge("k", 1<<20)
+		f.setLarge(1<<20)
 		f.dial().Send(strings.Repeat("get k\r\n", 64))
 		testbed.Eventually(t, "the reply to stall", func() bool { return f.stat("buffer_bytes") > 0 })
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
@@ -191,7 +191,7 @@ func TestTimeouts(t *testing.T) {
 	})
 	t.Run("stall", func(t *testing.T) {
 		onBothDrivers(t, server.Config{StallTimeout: short}, func(_ *testing.T, f fixture) {
-			f.setLarge("k", 1<<20)
+			f.setLarge(1<<20)
 			f.dial().Send(strings.Repeat("get k\r\n", 64))
 			f.await("total_connections", 2)
 			f.await("curr_connections", 0)
