@@ -160,7 +160,8 @@ func (c Codec) AppendLogin(dst []byte, user, password string) []byte {
 	if c.Syntax == BinarySyntax {
 		return appendClientPacket(dst, opSASLAuth, 0, nil, []byte(saslPlain), []byte("\x00"+user+"\x00"+password))
 	}
-	return c.appendTextRequest(dst, &store.Op{Kind: store.Set, Key: []byte("login"), Value: []byte(user + " " + password)})
+	// A server that wants no login takes this for a set, so the item has expired already.
+	return c.appendTextRequest(dst, &store.Op{Kind: store.Set, Key: []byte("memcas-login"), TTL: expiredTTL, Value: []byte(user + " " + password)})
 }
 
 // ParseLogin reads the reply to a login. A refusal is a [ReplyError].

@@ -166,6 +166,12 @@ func TestCodecRefusesReplies(t *testing.T) {
 	}
 }
 
+func TestTextLoginCannotBeStored(t *testing.T) {
+	if got := textCodec.AppendLogin(nil, "ann", "pw"); string(got) != "set memcas-login 0 2592001 6\r\nann pw\r\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestAppendWait(t *testing.T) {
 	watch := store.Op{Key: []byte("k"), Mode: store.IfToken}
 	if got, err := AppendWait(nil, &watch, 1500*time.Microsecond); string(got) != "mg k C0 v f c W2\r\n" || err != nil {

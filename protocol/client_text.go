@@ -231,10 +231,8 @@ func cutReplyValue(buf []byte, start int, size uint64, r *store.Result) (int, er
 }
 
 func cutReplyField(b []byte) (field, rest []byte) {
-	if i := bytes.IndexByte(b, ' '); i >= 0 {
-		return b[:i], b[i+1:]
-	}
-	return b, nil
+	field, rest, _ = bytes.Cut(b, []byte{' '})
+	return field, rest
 }
 
 // cutReplyNumber reads a decimal uint64 and the spaces after it.
