@@ -62,8 +62,11 @@ func Run(ctx context.Context, cmd *exec.Cmd, grace time.Duration) (int, error) {
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		err = cmd.Wait()
+	}()
 
 	// The watchdog is not reaped until dismissed, so the group's id stays ours.
 	send := func(sig syscall.Signal) { _ = syscall.Kill(-group, sig) }
@@ -71,12 +74,12 @@ func Run(ctx context.Context, cmd *exec.Cmd, grace time.Duration) (int, error) {
 		select {
 		case sig := <-signals:
 			send(sig.(syscall.Signal))
-		case err := <-ended:
+		case <-ended:
 			return exitCode(err)
 		case <-ctx.Done():
 			send(syscall.SIGTERM)
 			timer := time.AfterFunc(grace, func() { send(syscall.SIGKILL) })
-			<-ended //nolint:errcheck // how a stopped command ended is of no interest
+			<-ended
 			timer.Stop()
 			send(syscall.SIGKILL)
 			return 0, context.Cause(ctx)
