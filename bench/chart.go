@@ -2,8 +2,10 @@ package bench
 
 import (
 	"errors"
+	"fmt"
 	"image/color"
 	"io"
+	"math"
 	"slices"
 	"strings"
 
@@ -145,7 +147,7 @@ func (r *Results) Chart(w io.Writer) error {
 	if len(peers) == 1 {
 		title = strings.TrimSpace(r.Servers[0].Name + " against " + peers[0].Name + " " + peers[0].Version)
 	}
-	p := newChart(title, "times better (1 is level)", "")
+	p := newChart(title, "times better, on a logarithmic scale", "")
 	addGrid(p).Horizontal.Color = nil
 
 	var labels []*plotter.Labels
@@ -162,11 +164,11 @@ func (r *Results) Chart(w io.Writer) error {
 			p.Legend.Add(peer.Name+" "+peer.Version, bars)
 		}
 	}
-	level, err := plotter.NewLine(plotter.XYs{{X: 1, Y: -0.5}, {X: 1, Y: float64(len(rows)) - 0.5}})
+	level, err := plotter.NewLine(plotter.XYs{{Y: -0.5}, {Y: float64(len(rows)) - 0.5}})
 	if err != nil {
 		return err
 	}
-	level.Color, level.Dashes = color.Gray{0x55}, []vg.Length{3, 3}
+	level.Color = color.Gray{0x55}
 	p.Add(level)
 	for _, texts := range labels {
 		p.Add(texts)
@@ -178,18 +180,30 @@ func (r *Results) Chart(w io.Writer) error {
 	}
 	p.NominalY(names...)
 	p.Y.Padding = gap
-	p.X.Min, p.X.Max = 0, p.X.Max*1.05
+	p.X.Max, p.X.Tick.Marker = max(p.X.Max*1.05, math.Log10(2)), plot.TickerFunc(ratioTicks)
 	return writeSVG(w, p, frame+vg.Length(len(rows))*(barWidth*vg.Length(len(peers))+gap))
 }
 
-// leadBars returns a bar and a label for each row's lead over one server.
+// ratioTicks marks an axis of logarithms at 1x, 2x, 5x, 10x and so on.
+func ratioTicks(low, high float64) (ticks []plot.Tick) {
+	for power := math.Floor(low); power <= high; power++ {
+		for _, digit := range []float64{1, 2, 5} {
+			ticks = append(ticks, plot.Tick{Value: power + math.Log10(digit), Label: fmt.Sprintf("%gx", digit*math.Pow(10, power))})
+		}
+	}
+	return ticks
+}
+
+// leadBars returns a bar and a label for each row's lead over one server. A
+// bar is the lead's logarithm, so it starts from level, a loss points left, and
+// one large lead does not flatten the rest.
 func leadBars(rows []Row, server int, width, offset vg.Length) (*plotter.BarChart, *plotter.Labels, error) {
 	leads := make(plotter.Values, len(rows))
 	var texts plotter.XYLabels
 	for y, row := range rows {
 		if cell := row.Cells[server]; cell != nil && cell.Lead > 0 {
-			leads[y] = cell.Lead
-			texts.XYs = append(texts.XYs, plotter.XY{X: max(cell.Lead, 1), Y: float64(y)})
+			leads[y] = math.Log10(cell.Lead)
+			texts.XYs = append(texts.XYs, plotter.XY{X: max(leads[y], 0), Y: float64(y)})
 			texts.Labels = append(texts.Labels, figure(cell.Lead)+"x")
 		}
 	}
@@ -202,7 +216,7 @@ func leadBars(rows []Row, server int, width, offset vg.Length) (*plotter.BarChar
 	if err != nil {
 		return nil, nil, err
 	}
-	labels.Offset = vg.Point{X: 4, Y: offset}
+	labels.Offset = vg.Point{X: 4, Y: offset + 2}
 	for i := range labels.TextStyle {
 		labels.TextStyle[i].Font, labels.TextStyle[i].YAlign = chartFont, text.YCenter
 	}

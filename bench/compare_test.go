@@ -57,8 +57,8 @@ func TestSuitesCoverAllTrials(t *testing.T) {
 func TestCompare(t *testing.T) {
 	c := smallComparison(t, "MEMCAS", "plain: MEMCAS -B ascii -p {port} -m {mb} -c 4096")
 	want := []string{
-		"get-binary", "gets-cas", "set-pinned", "new-connections", "tls-batch", "value-1MB",
-		"latency-evicting", "lock", "counter", "memory-churn", "miss-trace-4MiB",
+		"batch-get-binary", "batch-gets-cas", "batch-set-pinned", "new-connections", "tls-batch", "value-1MB",
+		"latency-evicting", "mutex-vs-spin-lock", "counter", "memory-churn", "miss-trace-4MiB",
 	}
 	c.Suites, c.Only = []string{everything}, regexp.MustCompile("^("+strings.Join(want, "|")+")$")
 	c.Trace, c.TraceValueSize = &Trace{requests: []request{{0, noSize}, {1, 5}, {0, noSize}, {0, 7}}, keys: 2}, 10
@@ -73,7 +73,7 @@ func TestCompare(t *testing.T) {
 	var got []string
 	for _, row := range slices.DeleteFunc(results.Rows, func(r Row) bool { return !r.Main }) {
 		got = append(got, row.Trial)
-		if lacks := row.Trial == "get-binary" || row.Trial == "tls-batch"; row.Cells[0] == nil || (row.Cells[1] == nil) != lacks {
+		if lacks := row.Trial == "batch-get-binary" || row.Trial == "tls-batch"; row.Cells[0] == nil || (row.Cells[1] == nil) != lacks {
 			t.Errorf("%s has the cells %v", row.Trial, row.Cells)
 		} else if row.Metric == *missed && (row.Cells[0].Median != 50 || row.Cells[1].Lead != 1) {
 			t.Errorf("%s has %+v and %+v, want half missed by both", row.Trial, row.Cells[0], row.Cells[1])

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -130,6 +131,7 @@ func (r *round) run(ctx context.Context, n int, work func(running context.Contex
 	group, running := errgroup.WithContext(ctx)
 	running, stop := context.WithCancel(running)
 	defer stop()
+	runtime.GC() // so that collecting what the setup left is not taken for a slow server
 	r.began = time.Now()
 	for worker := range n {
 		group.Go(func() error { return work(running, worker) })

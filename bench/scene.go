@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/memcas/memcas/protocol"
 )
@@ -106,8 +107,21 @@ func (c *Comparison) enter(ctx context.Context, e *entrant, s scene) {
 		if v, ok := e.data.(*values); ok && s.prefill > 0 {
 			v.prefill = s.prefill
 		}
+		defer e.settle(ctx)
 		return e.data.prepare(ctx)
 	})
+}
+
+// settle waits until the server is idle, so that the work which filling leaves to
+// its background threads is not charged to the first turns.
+func (e *entrant) settle(ctx context.Context) {
+	const step, idle, tries = 50 * time.Millisecond, 2 * time.Millisecond, 100
+	for range tries {
+		before := e.cpuTime()
+		if sleep(ctx, step); e.cpuTime()-before < idle {
+			return
+		}
+	}
 }
 
 // takeTurns returns each server's figures in each round.

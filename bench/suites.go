@@ -33,7 +33,10 @@ func Suites() []string {
 	}
 }
 
-var headlineTrials = []string{"get", "set", "multiget", "single", "incr", "gets-cas", "lock", "stock", "memory-100B", "miss-zipf"}
+var headlineTrials = []string{
+	"batch-get", "batch-set", "multiget", "batch-incr", "batch-gets-cas", "single",
+	"mutex-vs-spin-lock", "stock-vs-cas-loop", "memory-100B", "miss-zipf",
+}
 
 func (c *Comparison) chosenScenes() (scenes []scene) {
 	chosen := func(t trial) bool {
@@ -121,13 +124,13 @@ func (c *Comparison) speedScenes() (scenes []scene) {
 		incr := l.with(func(l *Load) { l.Workload, l.ValueSize = Incr, Exactly(len("1000000000")) })
 		scenes = append(scenes,
 			roomy(l, slices.Concat(
-				inEachSyntax("get", l),
-				inEachSyntax("set", l.with(func(l *Load) { l.Sets = 1 })),
+				inEachSyntax("batch-get", l),
+				inEachSyntax("batch-set", l.with(func(l *Load) { l.Sets = 1 })),
 				inEachSyntax("multiget", l.with(func(l *Load) { l.Pipeline, l.MultiGet = 1, multiGetLen })),
 			)...),
 			roomy(incr, slices.Concat(
-				inEachSyntax("incr", incr),
-				inEachSyntax("gets-cas", incr.with(func(l *Load) { l.Workload = CAS })),
+				inEachSyntax("batch-incr", incr),
+				inEachSyntax("batch-gets-cas", incr.with(func(l *Load) { l.Workload = CAS })),
 			)...),
 		)
 	}
@@ -249,5 +252,7 @@ func (c *Comparison) contentionScenes() []scene {
 		}
 		return figures{{serverShare, 100 * r.serverCores}, {clientShare, 100 * r.LoadCores}}, nil
 	}}
-	return []scene{{memoryMiB: 64, trials: []trial{duel("lock", Lock, SpinLock, 16), duel("stock", Stock, StockLoop, 64), counter, waiters}}}
+	return []scene{{memoryMiB: 64, trials: []trial{
+		duel("mutex-vs-spin-lock", Lock, SpinLock, 16), duel("stock-vs-cas-loop", Stock, StockLoop, 64), counter, waiters,
+	}}}
 }

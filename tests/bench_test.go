@@ -70,7 +70,7 @@ func TestBenchExamples(t *testing.T) {
 				if strings.Contains(line, "memcached") {
 					path += ":" + filepath.Dir(testbed.Need(t, "memcached"))
 				}
-				line += " --only '^set$' --items 100 --rounds 1 --duration 200ms"
+				line += " --only '^batch-set$' --items 100 --rounds 1 --duration 100ms"
 			case "replay":
 				line += " --server " + addr
 			default:
