@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,7 @@ type trial struct {
 	syntax protocol.Syntax
 	recipe bool // it needs Server.Recipes
 	once   bool // its figures do not vary, so one round is enough
+	rounds int  // in place of Comparison.Rounds
 
 	// turn measures one server. In round 0 the figures are dropped.
 	turn func(ctx context.Context, e *entrant, round int) (figures, error)
@@ -127,7 +129,7 @@ func (e *entrant) settle(ctx context.Context) {
 // takeTurns returns each server's figures in each round.
 func (c *Comparison) takeTurns(ctx context.Context, t trial, entrants []*entrant) [][]figures {
 	samples := make([][]figures, len(entrants))
-	first, last := 0, c.Rounds
+	first, last := 0, cmp.Or(t.rounds, c.Rounds)
 	if t.once {
 		first, last = 1, 1
 	}

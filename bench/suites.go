@@ -163,11 +163,11 @@ func (c *Comparison) speedScenes() (scenes []scene) {
 }
 
 // latency returns a trial at half of the rate that the second server, or the only
-// one, reaches in round 0. Its turns are long, since a tail needs many samples.
+// one, reaches in round 0. It takes more rounds than others, since any
+// hiccup of the machine spoils a round's tail.
 func (c *Comparison) latency(name string, l Load) []trial {
-	l.Duration *= 2
 	pacer, top := min(1, len(c.Commands)-1), 0.0
-	return []trial{{name: name, suites: []string{suiteLatency}, turn: func(ctx context.Context, e *entrant, round int) (figures, error) {
+	return []trial{{name: name, suites: []string{suiteLatency}, rounds: 3 * c.Rounds, turn: func(ctx context.Context, e *entrant, round int) (figures, error) {
 		l := l
 		if round > 0 {
 			l.Rate = max(top/2, 1)
