@@ -180,7 +180,7 @@ func (c *Client) Dial(ctx context.Context, server string) (net.Conn, error) {
 		return nil, err
 	}
 	n.forget(cn)
-	return cn.Conn, cn.Conn.SetDeadline(time.Time{})
+	return cn.Conn, cn.SetDeadline(time.Time{})
 }
 
 func (c *core) node(server string) (*node, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,9 +22,10 @@ type Holder struct {
 const leaseWord = "lease"
 
 // value is what a lease's key holds. The write that wins the key cannot know its
-// own token, so it has the fence 0, which stands for the item's token.
+// own token, so it has the fence 0, which stands for the item's token. The
+// width is fixed because a full server would refuse a renewal that grew.
 func (h Holder) value() []byte {
-	return []byte(leaseWord + " " + h.ID + " " + strconv.FormatUint(h.Fence, 10) + " " + h.Name)
+	return fmt.Appendf(nil, "%s %s %016d %s", leaseWord, h.ID, h.Fence, h.Name)
 }
 
 // Holder reads an item as a lease. If this package did not write it, ok is

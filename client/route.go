@@ -121,7 +121,7 @@ func (c *core) failOver(ctx context.Context, group []*node, req request, talk fu
 // the key's order of preference.
 func (c *core) group(ctx context.Context, owner *node, key string) []*node {
 	id := owner.identity.Load()
-	if id != nil && (!id.pins(key) || !id.clustered) {
+	if id != nil && (!id.pins(key) || id.cluster == "" && !id.clustered) {
 		return nil
 	}
 	c.survey(ctx)
@@ -131,9 +131,10 @@ func (c *core) group(ctx context.Context, owner *node, key string) []*node {
 	if id == nil || !id.pins(key) {
 		return nil
 	}
+	// Lone nodes that were started from copies of one folder have one id too.
 	group := slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool {
 		other := n.identity.Load()
-		return n != owner && (other == nil || other.cluster != id.cluster)
+		return n != owner && (other == nil || other.cluster != id.cluster || !other.clustered)
 	})
 	h := hash(key)
 	slices.SortFunc(group, func(a, b *node) int { return cmp.Compare(b.score(h), a.score(h)) })
@@ -173,7 +174,7 @@ func (c *core) survey(ctx context.Context) {
 	defer cancel()
 	var wg sync.WaitGroup
 	for _, n := range c.nodes {
-		if id := n.identity.Load(); id != nil && id.members >= len(c.nodes) {
+		if id := n.identity.Load(); id != nil && (!id.memcas || id.members >= len(c.nodes)) {
 			continue
 		}
 		if n.health.suspect.Load() {

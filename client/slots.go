@@ -96,13 +96,13 @@ func (s *slots) scan(ctx context.Context, polite bool) (int, *Lease, error) {
 		if err != nil {
 			return 0, nil, err
 		}
-		if polite && items[s.line()].Found() {
-			return 0, nil, ErrLocked
-		}
 		for k, i := range some {
 			item := items[keys[k]]
 			if s.gone(i, item) {
 				continue
+			}
+			if polite && items[s.line()].Found() {
+				return 0, nil, ErrLocked
 			}
 			if result = ErrLocked; !item.Found() {
 				l := s.c.newLease(item.Key, s.lease)

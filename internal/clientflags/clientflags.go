@@ -3,10 +3,7 @@
 package clientflags
 
 import (
-	"bytes"
-	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +12,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/internal/certs"
+	"github.com/memcas/memcas/internal/textfile"
 )
 
 // passwordVariable holds the password when no file does. There is no flag for
@@ -71,7 +70,7 @@ func (f *Flags) password() (string, error) {
 		}
 		return "", errors.New("--user needs --password-file or $" + passwordVariable)
 	}
-	text, err := readText(f.passwordFile)
+	text, err := textfile.Read(f.passwordFile)
 	if err != nil {
 		return "", fmt.Errorf("--password-file: %w", err)
 	}
@@ -82,18 +81,14 @@ func (f *Flags) password() (string, error) {
 	return password, nil
 }
 
-func (f *Flags) tlsConfig() (*tls.Config, error) {
+func (f *Flags) tlsConfig() (_ *tls.Config, err error) {
 	if !f.tls && f.ca+f.cert+f.key+f.serverName == "" {
 		return nil, nil
 	}
 	config := &tls.Config{ServerName: f.serverName, MinVersion: tls.VersionTLS12}
 	if f.ca != "" {
-		text, err := readText(f.ca)
-		if err != nil {
+		if config.RootCAs, err = certs.LoadAuthorities(f.ca); err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(text) {
-			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", f.ca)
 		}
 	}
 	if f.cert == "" {
@@ -102,18 +97,10 @@ func (f *Flags) tlsConfig() (*tls.Config, error) {
 		}
 		return config, nil
 	}
-	cert, certErr := readText(f.cert)
-	key, keyErr := readText(cmp.Or(f.key, f.cert))
-	pair, err := tls.X509KeyPair(cert, key)
-	if err := cmp.Or(certErr, keyErr, err); err != nil {
+	pair, err := certs.LoadPair(f.cert, f.key)
+	if err != nil {
 		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 	}
 	config.Certificates = []tls.Certificate{pair}
 	return config, nil
-}
-
-// readText reads a file without the byte order mark that some editors add.
-func readText(path string) ([]byte, error) {
-	text, err := os.ReadFile(path)
-	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }

@@ -1,0 +1,142 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"maps"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/server"
+	"github.com/memcas/memcas/server/servertest"
+	"github.com/memcas/memcas/store"
+)
+
+// A member is a node of a cluster that has one store in place of Raft, so that
+// a test can say how each node fails. Package tests has the real thing.
+type member struct {
+	*servertest.Server
+	*proxy
+	id     string
+	shared *store.Store
+	status atomic.Uint32 // a store.Status that every pinned operation gets
+}
+
+func (m *member) Report() iter.Seq2[string, string] {
+	return maps.All(map[string]string{"cluster_id": m.id, "cluster_nodes": "3"})
+}
+
+func (m *member) Do(b *store.Batch) {
+	status := store.Status(m.status.Load())
+	for status != store.OK && len(b.Results) < len(b.Ops) {
+		b.Results = append(b.Results, store.Result{Status: status, Value: []byte("no quorum")})
+	}
+	m.shared.Do(b)
+}
+
+func (m *member) Scan(bool) iter.Seq2[store.Item, error] { return m.shared.All() }
+func (m *member) Stats() store.TableStats                { return m.shared.Stats().Pinned }
+func (m *member) SetLimit(n int64) error                 { return m.shared.SetPinBytes(n) }
+func (m *member) Observe(f func([]byte)) func()          { return m.shared.Observe(f) }
+
+// startCluster adds three members to opts and to members.
+func startCluster(t *testing.T, id string, opts *client.Options, members map[string]*member) {
+	shared := got(store.New(store.Options{}))(t)
+	t.Cleanup(func() { must(t, shared.Close()) })
+	for range 3 {
+		m := &member{id: id, shared: shared}
+		m.Server = servertest.StartWith(t, store.Options{Pinned: m}, server.Config{Cluster: m})
+		m.proxy = startProxy(t, m.Addr)
+		members[m.addr], opts.Servers = m, append(opts.Servers, m.addr)
+	}
+}
+
+func (m *member) stop() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = m.Server.Server.Shutdown(ctx)
+}
+
+func TestFailoverKeepsLeasesAndWaits(t *testing.T) {
+	t.Parallel()
+	for name, fail := range map[string]func(*member){
+		"stopped":   (*member).stop,
+		"silent":    func(m *member) { m.silent.Store(true) },
+		"no quorum": func(m *member) { m.status.Store(uint32(store.Unavailable)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			opts, members := at(), map[string]*member{}
+			startCluster(t, "one", &opts, members)
+			c, other, ctx := connect(t, opts), connect(t, opts), patient(t)
+			owner := members[c.ServerFor("pin:m")]
+			lease := got(c.Mutex("m", 4*time.Second).Lock(ctx))(t)
+			waiting := later(func() (*client.Lease, error) { return other.Mutex("m", time.Minute).Lock(ctx) })
+			waitForWaiters(t, connect(t, at(owner.Addr)), 1)
+			fail(owner)
+
+			// This client has never seen the owner.
+			equal(t, "the fence", got(connect(t, opts).Mutex("m", time.Minute).Holder(ctx))(t).Fence, lease.Fence())
+			time.Sleep(4 * time.Second)
+			must(t, lease.Unlock(ctx))
+			must(t, got(waiting())(t).Unlock(ctx))
+		})
+	}
+}
+
+func TestOnlyPinnedKeysMoveAndOnlyWithinTheirCluster(t *testing.T) {
+	t.Parallel()
+	opts, members := at(), map[string]*member{}
+	startCluster(t, "one", &opts, members)
+	startCluster(t, "two", &opts, members)
+	c, ctx := connect(t, opts), patient(t)
+	put(t, c, "pin:k", "v")
+	listed := 0
+	for _, err := range c.Keys(ctx, "pin:") {
+		must(t, err)
+		listed++
+	}
+	equal(t, "the number of keys listed", listed, 1)
+
+	owner := members[c.ServerFor("pin:k")]
+	owner.stop()
+	equal(t, "the value", valueOf(t, c, "pin:k"), "v")
+	for i := 0; ; i++ {
+		if key := strconv.Itoa(i); c.ServerFor(key) == owner.addr {
+			wantError(t, errOf(c.Get(ctx, key)), client.ErrUnavailable)
+			break
+		}
+	}
+	for _, m := range members {
+		if m.id == owner.id {
+			m.stop()
+		}
+	}
+	for _, c := range []*client.Client{c, connect(t, opts)} {
+		wantError(t, errOf(c.Get(ctx, "pin:k")), client.ErrUnavailable)
+	}
+}
+
+func TestClusterErrorsKeepTheirMeaning(t *testing.T) {
+	t.Parallel()
+	opts, members := client.Options{Timeout: time.Second}, map[string]*member{}
+	startCluster(t, "one", &opts, members)
+	stock, ctx := connect(t, opts).Stock("s"), patient(t)
+	must(t, stock.Create(ctx, 5))
+	members[connect(t, opts).ServerFor("pin:s")].status.Store(uint32(store.Unknown))
+	wantError(t, errOf(stock.Take(ctx, 1)), client.ErrOutcomeUnknown, "no quorum")
+	equal(t, "the stock, which no other node was asked to take from", got(stock.Left(ctx))(t), 5)
+
+	for _, m := range members {
+		m.status.Store(uint32(store.Unavailable))
+	}
+	for _, err := range []error{errOf(stock.Take(ctx, 1)), errOf(stock.Left(ctx))} {
+		if wantError(t, err, client.ErrUnavailable); errors.Is(err, client.ErrOutcomeUnknown) || ctx.Err() != nil {
+			t.Errorf("got %v", err)
+		}
+	}
+}

@@ -1,0 +1,157 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/server"
+	"github.com/memcas/memcas/server/servertest"
+	"github.com/memcas/memcas/store"
+)
+
+// contend checks that holders never overlap and that their fences rise.
+func contend(t *testing.T, opts client.Options) {
+	var inside atomic.Int64
+	var fence atomic.Uint64
+	crowd(t, opts, 4, 3, func(c *client.Client, _ int) error {
+		for range 15 {
+			lease, err := c.Mutex("m", time.Minute).Lock(patient(t))
+			if err != nil {
+				return err
+			}
+			if n, last := inside.Add(1), fence.Swap(lease.Fence()); n != 1 || last >= lease.Fence() {
+				return fmt.Errorf("%d holders, and the fence %d after %d", n, lease.Fence(), last)
+			}
+			time.Sleep(100 * time.Microsecond)
+			inside.Add(-1)
+			if err := lease.Unlock(lease.Context()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func TestMutexExcludes(t *testing.T) { onBoth(t, contend) }
+
+func TestMutexPollsWhenTheServerHasTooManyWaiters(t *testing.T) {
+	t.Parallel()
+	contend(t, at(servertest.StartWith(t, store.Options{}, server.Config{MaxWaiters: 1}).Addr))
+}
+
+func TestMutexWithoutAPort(t *testing.T) {
+	t.Parallel()
+	s := servertest.StartWith(t, store.Options{}, server.Config{})
+	contend(t, client.Options{Servers: []string{"embedded"}, Dial: s.Server.Dial})
+}
+
+func TestMutexServesInOrderAndQueuesLocally(t *testing.T) {
+	t.Parallel()
+	opts := at(servertest.Start(t))
+	c, ctx := connect(t, opts), patient(t)
+	lease := got(c.Mutex("m", time.Minute).Lock(ctx))(t)
+	var line []func() (*client.Lease, error)
+	join := func(c *client.Client) {
+		line = append(line, later(func() (*client.Lease, error) { return c.Mutex("m", time.Minute).Lock(ctx) }))
+	}
+	for i := range 5 {
+		join(connect(t, opts))
+		waitForWaiters(t, c, i+1)
+	}
+	join(c) // behind its own process's lease, and so not yet at the server
+	time.Sleep(50 * time.Millisecond)
+	equal(t, "the waiters", stat(t, c, "curr_waiters"), 5)
+	for _, next := range line {
+		must(t, lease.Unlock(ctx))
+		lease = got(next())(t)
+	}
+}
+
+func TestMutexTakesOneRoundTripEachWay(t *testing.T) {
+	t.Parallel()
+	c, p := throughProxy(t, at(servertest.Start(t)))
+	put(t, c, "warm", "")
+	before := p.sent.Load()
+	must(t, got(c.Mutex("m", time.Minute).Lock(patient(t)))(t).Unlock(patient(t)))
+	equal(t, "the requests", p.sent.Load()-before, 2)
+}
+
+func TestTryLockAndLockingAgain(t *testing.T) {
+	onBoth(t, func(t *testing.T, opts client.Options) {
+		c, other, ctx := connect(t, opts), connect(t, opts), patient(t)
+		brief, cancel := context.WithCancel(ctx)
+		lease := got(c.Mutex("m", time.Minute).TryLock(brief))(t)
+		cancel()
+		must(t, lease.Context().Err())
+		inner := got(c.Mutex("inner", time.Minute).Lock(lease.Context()))(t)
+		for _, c := range []*client.Client{c, other} {
+			m := c.Mutex("m", time.Minute)
+			wantError(t, errOf(m.TryLock(ctx)), client.ErrLocked, "pin:m")
+			wantError(t, errOf(m.Lock(within(t, 20*time.Millisecond))), context.DeadlineExceeded)
+			wantError(t, errOf(m.Lock(lease.Context())), client.ErrDeadlock)
+			wantError(t, errOf(m.Lock(inner.Context())), client.ErrDeadlock)
+		}
+		must(t, lease.Unlock(brief))
+		wantError(t, context.Cause(lease.Context()), client.ErrReleased)
+		got(other.Mutex("m", time.Minute).TryLock(inner.Context()))(t)
+	})
+}
+
+func TestHolderOutlastsRenewals(t *testing.T) {
+	onBoth(t, func(t *testing.T, opts client.Options) {
+		observer, ctx := connect(t, opts).Mutex("leader", time.Second), patient(t)
+		wantError(t, errOf(observer.Holder(ctx)), client.ErrCacheMiss)
+		next, stop := iter.Pull2(observer.Holders(ctx))
+		defer stop()
+		expect := func(name string, fence uint64) {
+			t.Helper()
+			h, err, _ := next()
+			must(t, err)
+			equal(t, "the holder", fmt.Sprint(h.Name, h.Fence), fmt.Sprint(name, fence))
+		}
+		expect("", 0)
+		opts.Name = "web 1"
+		lease := got(connect(t, opts).Mutex("leader", 2*time.Second).Lock(ctx))(t)
+		expect("web 1", lease.Fence())
+
+		unlocked := later(func() (client.Holder, error) {
+			time.Sleep(4500 * time.Millisecond)
+			h, err := observer.Holder(ctx)
+			return h, errors.Join(err, lease.Unlock(ctx))
+		})
+		expect("", 0)
+		equal(t, "the fence after renewals", got(unlocked())(t).Fence, lease.Fence())
+	})
+}
+
+func TestCloseEndsLeasesAndWaits(t *testing.T) {
+	t.Parallel()
+	opts := at(servertest.Start(t))
+	c, other, ctx := connect(t, opts), connect(t, opts), patient(t)
+	got(other.Mutex("theirs", time.Minute).Lock(ctx))(t)
+	lease := got(c.Mutex("ours", time.Minute).Lock(ctx))(t)
+	waiting := later(func() (*client.Lease, error) { return c.Mutex("theirs", time.Minute).Lock(ctx) })
+	waitForWaiters(t, other, 1)
+	must(t, c.Close())
+	wantError(t, errOf(waiting()), client.ErrClosed)
+	waitFor(t, "the lease to end", lease.Context().Done())
+	wantError(t, context.Cause(lease.Context()), client.ErrClosed)
+	wantError(t, errOf(c.Get(ctx, "k")), client.ErrClosed)
+}
+
+func TestBusyClientKeepsItsLease(t *testing.T) {
+	t.Parallel()
+	opts := at(servertest.Start(t))
+	opts.MaxConns = 1
+	c, p := throughProxy(t, opts)
+	lease := got(c.Mutex("m", 2*time.Second).Lock(patient(t)))(t)
+	p.arm(holdRequest, []string{"gets stuck"})
+	wantError(t, errOf(c.Get(within(t, 2500*time.Millisecond), "stuck")), context.DeadlineExceeded)
+	must(t, lease.Unlock(patient(t)))
+}

@@ -1,0 +1,147 @@
+package client_test
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/server/servertest"
+)
+
+func things(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = "t" + strconv.Itoa(i)
+	}
+	return names
+}
+
+func TestSemaphoreAdmitsAtMostN(t *testing.T) {
+	onBoth(t, func(t *testing.T, opts client.Options) {
+		var inside atomic.Int64
+		crowd(t, opts, 4, 3, func(c *client.Client, _ int) error {
+			for range 10 {
+				lease, err := c.Semaphore("s", 3, time.Minute).Acquire(patient(t))
+				if err != nil {
+					return err
+				}
+				if n := inside.Add(1); n > 3 {
+					return fmt.Errorf("%d holders", n)
+				}
+				time.Sleep(time.Millisecond)
+				inside.Add(-1)
+				if err := lease.Unlock(t.Context()); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		wide := connect(t, opts).Semaphore("wide", 150, time.Minute)
+		for range 150 {
+			got(wide.TryAcquire(patient(t)))(t)
+		}
+		wantError(t, errOf(wide.TryAcquire(patient(t))), client.ErrLocked)
+	})
+}
+
+func TestSemaphoreHolderCannotPassTheLine(t *testing.T) {
+	t.Parallel()
+	opts := at(servertest.Start(t))
+	c, other, ctx := connect(t, opts), connect(t, opts), patient(t)
+	lease := got(c.Semaphore("s", 1, time.Minute).Acquire(ctx))(t)
+	waiting := later(func() (*client.Lease, error) { return other.Semaphore("s", 1, time.Minute).Acquire(ctx) })
+	waitForWaiters(t, c, 1)
+	must(t, lease.Unlock(ctx))
+	if _, err := c.Semaphore("s", 1, time.Minute).Acquire(within(t, 300*time.Millisecond)); err == nil {
+		t.Fatal("the last holder went before the waiter")
+	}
+	got(waiting())(t)
+}
+
+func TestPoolGivesEachBuyerOneThing(t *testing.T) {
+	onBoth(t, func(t *testing.T, opts client.Options) {
+		const stock, buyers = 20, 30
+		var owners, answers sync.Map
+		// Every goroutine asks for every buyer, so calls for one buyer race.
+		crowd(t, opts, 3, 2, func(c *client.Client, id int) error {
+			pool := c.Pool("p", things(stock), time.Minute)
+			for i := range buyers {
+				buyer := fmt.Sprint("buyer ", (i+id/2)%buyers)
+				thing, err := pool.Give(patient(t), buyer)
+				if err != nil && !errors.Is(err, client.ErrSoldOut) {
+					return err
+				}
+				if first, _ := answers.LoadOrStore(buyer, thing); first != thing {
+					return fmt.Errorf("%s got %q and %q", buyer, first, thing)
+				}
+				if owner, _ := owners.LoadOrStore(thing, buyer); thing != "" && owner != buyer {
+					return fmt.Errorf("%s went to %s and %s", thing, owner, buyer)
+				}
+			}
+			return nil
+		})
+		for _, thing := range things(stock) {
+			if _, sold := owners.Load(thing); !sold {
+				t.Errorf("%s went to nobody", thing)
+			}
+		}
+	})
+}
+
+func TestPoolLendsAndGivesOnlyWhatIsFree(t *testing.T) {
+	onBoth(t, func(t *testing.T, opts client.Options) {
+		pool, ctx := connect(t, opts).Pool("p", things(2), time.Minute), patient(t)
+		lent, lease, err := pool.Borrow(ctx)
+		must(t, err)
+		if given := got(pool.Give(ctx, "first"))(t); given == lent {
+			t.Fatalf("%s is both lent and given", lent)
+		}
+		_, _, err = pool.TryBorrow(ctx)
+		wantError(t, err, client.ErrLocked)
+		second := later(func() (string, error) { return pool.Give(ctx, "second") })
+		must(t, lease.Unlock(ctx))
+		equal(t, "the second buyer's thing", got(second())(t), lent)
+		_, _, err = connect(t, opts).Pool("p", things(2), time.Minute).Borrow(ctx)
+		wantError(t, err, client.ErrSoldOut)
+	})
+}
+
+// A sale is stopped before or after each of its writes, and the buyer asks again elsewhere.
+func TestInterruptedGiveNeitherDoublesNorLeaks(t *testing.T) {
+	t.Parallel()
+	for name, x := range map[string]struct {
+		mishap mishap
+		steps  []string
+	}{
+		"after the note":  {loseReply, []string{"ms pin:p/buyer"}},
+		"before the note": {holdRequest, []string{"ms pin:p/buyer"}},
+		"before the sale": {holdRequest, []string{"ms pin:p/thing/t0 8 ", "ms pin:p/thing/t1 8 "}},
+		"after the sale":  {loseReply, []string{"ms pin:p/thing/t0 8 ", "ms pin:p/thing/t1 8 "}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			opts, ctx := at(servertest.Start(t)), patient(t)
+			crashing, p := throughProxy(t, opts)
+			step := p.arm(x.mishap, x.steps)
+			first := later(func() (string, error) { return crashing.Pool("p", things(2), time.Second).Give(ctx, "me") })
+			waitFor(t, "the step", step.sprung)
+			must(t, crashing.Close())
+			wantError(t, errOf(first()), client.ErrClosed)
+
+			pool := connect(t, opts).Pool("p", things(2), time.Minute)
+			mine := got(pool.Give(ctx, "me"))(t)
+			if close(step.letGo); x.mishap == holdRequest {
+				waitFor(t, "the late write", step.answered)
+			}
+			if yours := got(pool.Give(ctx, "you"))(t); yours == mine {
+				t.Errorf("both got %s", mine)
+			}
+			equal(t, "my thing", got(pool.Give(ctx, "me"))(t), mine)
+		})
+	}
+}
