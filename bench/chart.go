@@ -127,7 +127,7 @@ func (c Curve) Chart(w io.Writer) error {
 		p.Legend.Add(series.name, line)
 	}
 	p.Legend.Top, p.Legend.Left, p.Legend.XOffs = true, true, 8
-	p.X.Min, p.Y.Min, p.Y.Max = 0, p.Y.Min/2, p.Y.Max*2
+	p.X.Min, p.Y.Min, p.Y.Max = 0, p.Y.Min/2, p.Y.Max*8 // room for the legend
 	p.Y.Scale, p.Y.Tick.Marker = plot.LogScale{}, plainTicks{plot.LogTicks{}}
 	return writeSVG(w, p, chartHeight)
 }

@@ -21,7 +21,7 @@ type Misses struct {
 // Tables returns the outcome as one table.
 func (m *Misses) Tables() []Table {
 	return []Table{{
-		{"requests", figure(float64(m.Requests))},
+		{"requests", whole(m.Requests)},
 		{"misses", percent(m.Misses, m.Requests)},
 		{"with endless memory", percent(m.Keys, m.Requests)},
 	}}

@@ -83,13 +83,13 @@ func (r *Report) Tables() []Table {
 			t = append(t, []string{name, value})
 		}
 	}
-	line(true, "operations", figure(float64(r.Ops)))
+	line(true, "operations", whole(r.Ops))
 	line(true, "operations/s", figure(r.Throughput))
 	line(r.Rate > 0, "asked for", figure(r.Rate))
-	line(r.Unsent > 0, "never sent", figure(float64(r.Unsent)))
+	line(r.Unsent > 0, "never sent", whole(r.Unsent))
 	line(r.Hits+r.Misses > 0, "misses", percent(r.Misses, r.Hits+r.Misses))
-	line(r.Retries > 0, "retries", figure(float64(r.Retries)))
-	line(r.Refused > 0, "refused", figure(float64(r.Refused)))
+	line(r.Retries > 0, "retries", whole(r.Retries))
+	line(r.Refused > 0, "refused", whole(r.Refused))
 	if r.Fairness != nil {
 		line(true, "fairness", figure(*r.Fairness))
 	}

@@ -193,7 +193,7 @@ func (c *Comparison) latencyScenes() []scene {
 	full.trials = c.latency("latency-evicting", evicting)
 
 	expiring := busy.with(func(l *Load) { l.NoFill, l.TTL = true, Range[time.Duration]{time.Second, 3 * time.Second} })
-	growing := busy.with(func(l *Load) { l.NoFill, l.Sets, l.Keys = true, 0.9, min(10*l.Keys, maxKeys) })
+	growing := busy.with(func(l *Load) { l.NoFill, l.Sets, l.Keys = true, 0.9, 10_000_000 })
 	return []scene{
 		roomy(base, c.latency("latency", base)...),
 		full,

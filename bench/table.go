@@ -42,6 +42,8 @@ func (t Table) layOut(left, between, right string) string {
 	return b.String()
 }
 
+var withCommas = message.NewPrinter(language.English)
+
 // figure writes x with commas, and with three digits if it is small.
 func figure(x float64) string {
 	format := "%.0f"
@@ -51,7 +53,9 @@ func figure(x float64) string {
 	case x < 100:
 		format = "%.1f"
 	}
-	return message.NewPrinter(language.English).Sprintf(format, x)
+	return withCommas.Sprintf(format, x)
 }
 
-func percent(part, whole int64) string { return figure(100*float64(part)/float64(whole)) + "%" }
+func whole(n int64) string { return withCommas.Sprint(n) }
+
+func percent(part, all int64) string { return figure(100*float64(part)/float64(all)) + "%" }
