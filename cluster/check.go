@@ -138,7 +138,7 @@ func (f *folder) newestSnapshot() (*raft.SnapshotMeta, error) {
 
 // scan verifies every record of the log, and finds the latest membership.
 func (c *contents) scan(logs *logStore) (err error) {
-	if c.term, err = logs.term(); err != nil {
+	if c.term, err = logs.GetUint64(termKey); err != nil {
 		return err
 	}
 	if c.first, c.last, err = logs.bounds(); err != nil {

@@ -3,17 +3,16 @@ package cluster
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/memcas/memcas/internal/certs"
 	"github.com/memcas/memcas/store"
 )
 
@@ -123,19 +122,15 @@ func (c *Config) settings() Settings {
 func sortedSet(s []string) []string { return slices.Compact(slices.Sorted(slices.Values(s))) }
 
 // LoadTLS reads the PEM files for [Config.TLS] or [Admin.TLS]. The certificate
-// must be valid both for a server and for a client.
+// must be valid both for a server and for a client. With no keyFile, the key is in certFile.
 func LoadTLS(certFile, keyFile, caFile string) (*tls.Config, error) {
-	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
+	cert, err := certs.LoadPair(certFile, keyFile)
 	if err != nil {
-		return nil, fmt.Errorf("peer certificate %q with key %q: %w", certFile, keyFile, err)
+		return nil, fmt.Errorf("TLS between peers: %w", err)
 	}
-	pem, err := os.ReadFile(caFile)
+	roots, err := certs.LoadAuthorities(caFile)
 	if err != nil {
-		return nil, fmt.Errorf("peer authority: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("peer authority %q holds no PEM certificate", caFile)
+		return nil, fmt.Errorf("TLS between peers: %w", err)
 	}
 	return &tls.Config{Certificates: []tls.Certificate{cert}, RootCAs: roots, MinVersion: tls.VersionTLS13}, nil
 }

@@ -126,7 +126,7 @@ func (f *folder) create() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(logs.setIdentity(identity{node: newID()}), logs.BoltStore.StoreLog(endMark(0)), logs.Close()); err != nil {
+	if err := errors.Join(logs.setIdentity(identity{node: newID()}), logs.SetUint64(termKey, 0), logs.BoltStore.StoreLog(endMark(0)), logs.Close()); err != nil {
 		return err
 	}
 	if err := os.Rename(temp, f.path(logFile)); err != nil {
@@ -184,7 +184,7 @@ func (f *folder) openForWriting(stopping context.Context, c *contents) (err erro
 		c.id.cluster = c.id.node
 		return f.logs.setIdentity(c.id)
 	case c.id.cluster == "" && c.term > 0: // or just before
-		return f.logs.Set(termKey, make([]byte, 8))
+		return f.logs.SetUint64(termKey, 0)
 	}
 	return nil
 }

@@ -3,7 +3,11 @@ package cluster
 import (
 	"bufio"
 	"errors"
+	"maps"
 	"net"
+	"runtime"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -14,149 +18,184 @@ const forwardGrace = 200 * time.Millisecond
 
 var errLeaderLost = errors.New("lost touch with the leader")
 
-// A link carries a follower's commands to its leader, one batch at a time.
+// A link carries a follower's commands to its leader. They are numbered, and go
+// without waiting for earlier replies, so that each can join the very next entry.
 type link struct {
-	leader raft.ServerAddress
-	conn   net.Conn
-	// frames closes when the connection does. Noticing that while idle keeps the
-	// next batch from being sent into the void, with an unknown outcome.
-	frames chan []byte
+	conn net.Conn
+
+	mu      sync.Mutex
+	pending map[uint64]*request // nil once the connection has ended
+	serial  uint64
+	broken  bool // by a failed write; only send uses it
 }
 
-func (g *group) linkTo(leader raft.ServerAddress) (*link, error) {
-	if l := g.link; l != nil && l.leader == leader {
-		select {
-		case <-l.frames:
-		default:
-			return l, nil
-		}
-	}
-	g.closeLink()
-	conn, err := g.dialMember(leader, forCommands)
-	if err != nil {
-		return nil, err
-	}
-	l := &link{leader: leader, conn: conn, frames: make(chan []byte)}
-	go func() {
-		defer close(l.frames)
-		for r := bufio.NewReader(conn); ; {
-			payload, err := readFrame(r, anySize)
-			if err != nil {
-				return
-			}
-			l.frames <- payload
-		}
-	}()
-	g.link = l
-	return l, nil
-}
-
-func (g *group) closeLink() {
-	if l := g.link; l != nil {
-		g.link = nil
-		_ = l.conn.Close() // nothing on it is still wanted
-		for range l.frames {
-			continue
-		}
-	}
-}
-
-// returnForwarded takes requests, and sends back those of nodes that took this one for the leader.
-func (g *group) returnForwarded() (theirs, own []*request) {
-	theirs, own = partition(g.queue.take(), func(r *request) bool { return r.forwarded })
-	g.queue.settleAll(theirs, reply{outcome: again})
-	return theirs, own
-}
-
-// forward has the leader commit what is queued, and returns how long it can wait for more.
+// forward sends what is queued to the leader, and returns how long it can wait for more.
 func (g *group) forward(leader raft.ServerAddress) time.Duration {
-	theirs, requests := g.returnForwarded()
+	runtime.Gosched() // connections that are about to queue a command can share the write
+	requests := g.takeOwn()
 	if len(requests) == 0 {
-		if len(theirs) > 0 {
-			return 0
-		}
 		return forever
 	}
-	l, err := g.linkTo(leader)
-	if err != nil {
-		g.queue.settleAll(requests, reply{outcome: again})
-		sleep(g.stopping, 2*retryPause)
-		return 0
+	if g.link == nil {
+		conn, err := g.dialMember(leader, forCommands)
+		if err != nil {
+			g.queue.putBack(requests)
+			sleep(g.stopping, 2*retryPause)
+			return 0
+		}
+		l := &link{conn: conn, pending: map[uint64]*request{}}
+		g.link = l
+		g.conns.Go(func() { l.receive(&g.queue) })
 	}
-	replies, err := g.exchange(l, requests)
-	if err != nil {
-		g.closeLink()
-		g.queue.settleAll(requests, failure(unknown, errLeaderLost))
-	} else if g.queue.settle(requests, func(i int) reply { return replies[i] }) {
-		return 0
+	if !g.link.send(requests) {
+		g.queue.putBack(requests)
+		g.link = nil
 	}
-	sleep(g.stopping, retryPause)
 	return 0
 }
 
-func (g *group) exchange(l *link, requests []*request) ([]reply, error) {
-	e := make(encoder, 0, size(requests)+4*int64(len(requests)))
-	for _, r := range requests {
-		e.bytes(r.command)
-	}
-	// Closing the connection ends both a write and a read that are stuck.
-	giveUp := time.AfterFunc(requestTimeout, func() { _ = l.conn.Close() })
-	defer giveUp.Stop()
-	if len(e) < 16<<10 { // fits the socket's empty buffer
-		if err := writeFrame(l.conn, e); err != nil {
-			return nil, err
-		}
-	} else {
-		go func() { _ = writeFrame(l.conn, e) }() // after an error no reply comes
-	}
-	for changed := g.changed; ; {
-		select {
-		case payload := <-l.frames:
-			return decodeReplies(payload, len(requests))
-		case <-changed:
-			if leader, _ := g.raft.LeaderWithID(); leader != l.leader {
-				changed = nil
-				giveUp.Reset(forwardGrace)
-			}
+// takeOwn takes this node's requests, and sends back those of nodes that took it for the leader.
+func (g *group) takeOwn() []*request {
+	for {
+		theirs, own := partition(g.queue.take(), func(r *request) bool { return r.from != nil })
+		g.queue.settleAll(theirs, reply{outcome: again})
+		if len(own) > 0 || len(theirs) == 0 {
+			return own
 		}
 	}
 }
 
-func decodeReplies(payload []byte, n int) ([]reply, error) {
-	d := decoder{rest: payload}
-	replies := make([]reply, n)
-	for i := range replies {
-		replies[i] = reply{outcome(d.upTo(uint64(unknown))), d.bytes()}
+// dropLink sends no more on the link, and soon ends it.
+func (g *group) dropLink() {
+	if l := g.link; l != nil {
+		g.link = nil
+		time.AfterFunc(forwardGrace, func() { l.conn.Close() })
 	}
-	return replies, d.err
+}
+
+// send reports false, having sent nothing, if the link has ended.
+func (l *link) send(requests []*request) bool {
+	e := make(encoder, 0, size(requests)+8*int64(len(requests)))
+	l.mu.Lock()
+	if l.pending == nil || l.broken {
+		l.mu.Unlock()
+		return false
+	}
+	if len(l.pending) == 0 {
+		l.conn.SetReadDeadline(time.Now().Add(requestTimeout))
+	}
+	for _, r := range requests {
+		l.serial++
+		l.pending[l.serial] = r
+		e.uint(l.serial)
+		e.bytes(r.command)
+	}
+	l.mu.Unlock()
+	// A leader that has stopped reading must not keep this node from the next one.
+	l.conn.SetWriteDeadline(time.Now().Add(2*electionTimeout + time.Duration(len(e)>>20)*electionTimeout))
+	if writeFrame(l.conn, e) != nil {
+		l.conn.Close()
+		l.broken = true
+	}
+	return true
+}
+
+// receive delivers replies until the connection ends, and then gives up on the rest.
+func (l *link) receive(q *queue) {
+	for r := bufio.NewReader(l.conn); ; {
+		payload, err := readFrame(r, anySize)
+		if err != nil {
+			break
+		}
+		requests, replies, err := l.match(payload)
+		q.settle(requests, func(i int) reply { return replies[i] })
+		if err != nil {
+			break
+		}
+	}
+	l.conn.Close()
+	l.mu.Lock()
+	lost := slices.Collect(maps.Values(l.pending))
+	l.pending = nil
+	l.mu.Unlock()
+	q.settleAll(lost, failure(unknown, errLeaderLost))
+}
+
+// match pairs a frame's replies with their requests.
+func (l *link) match(payload []byte) (requests []*request, replies []reply, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for d := (decoder{rest: payload}); d.more(); {
+		serial, rep := d.uint(), reply{outcome(d.upTo(uint64(unknown))), d.bytes()}
+		r := l.pending[serial]
+		if d.err != nil || r == nil {
+			return requests, replies, errMalformed
+		}
+		delete(l.pending, serial)
+		requests, replies = append(requests, r), append(replies, rep)
+	}
+	var deadline time.Time
+	if len(l.pending) > 0 {
+		deadline = time.Now().Add(requestTimeout)
+	}
+	return requests, replies, l.conn.SetReadDeadline(deadline)
+}
+
+// An outbox gathers the replies for one follower, at the leader's end of a link.
+type outbox struct {
+	ready chan struct{}
+
+	mu      sync.Mutex
+	replies encoder
+}
+
+func (o *outbox) add(serial uint64, r reply) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.replies.uint(serial)
+	o.replies.uint(uint64(r.outcome))
+	o.replies.bytes(r.body)
+	signal(o.ready)
+}
+
+func (o *outbox) sendUntil(done <-chan struct{}, conn net.Conn) {
+	for {
+		select {
+		case <-done:
+			return
+		case <-o.ready:
+		}
+		o.mu.Lock()
+		replies := o.replies
+		o.replies = nil
+		o.mu.Unlock()
+		conn.SetWriteDeadline(time.Now().Add(requestTimeout))
+		if len(replies) > 0 && writeFrame(conn, replies) != nil {
+			conn.Close()
+			return
+		}
+	}
 }
 
 // serveCommands is the leader's end of a link.
 func (g *group) serveCommands(conn net.Conn) error {
+	out, done := &outbox{ready: make(chan struct{}, 1)}, make(chan struct{})
+	g.conns.Go(func() { out.sendUntil(done, conn) })
+	defer close(done)
+	defer g.queue.withdraw(out)
 	for r := bufio.NewReader(conn); ; {
 		payload, err := readFrame(r, anySize)
 		if err != nil {
 			return err
 		}
+		var requests []*request
 		d := decoder{rest: payload}
-		commands := d.list()
+		for d.more() {
+			requests = append(requests, &request{from: out, serial: d.uint(), command: d.bytes()})
+		}
 		if d.err != nil {
 			return d.err
 		}
-		requests := make([]*request, len(commands))
-		for i, c := range commands {
-			requests[i] = newRequest(c)
-			requests[i].forwarded = true
-		}
 		g.queue.push(requests...)
-		var e encoder
-		for _, r := range requests {
-			rep := <-r.done
-			e.uint(uint64(rep.outcome))
-			e.bytes(rep.body)
-		}
-		if err := writeFrame(conn, e); err != nil {
-			return err
-		}
 	}
 }

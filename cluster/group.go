@@ -144,6 +144,7 @@ func (g *group) startRaft(loaded bool) error {
 		return err
 	}
 	g.transport = newTransport(g, conf.Logger)
+	g.folder.logs.onStore = g.transport.sendEarly
 	if g.raft, err = raft.NewRaft(conf, g.machine, logs, g.folder.logs, g.folder.snapshots, g.transport); err != nil {
 		return err
 	}
@@ -207,20 +208,20 @@ func (g *group) run() {
 		leader, id := g.raft.LeaderWithID()
 		if leader != known {
 			known, changedAt = leader, time.Now()
+			g.dropLink()
 			g.logLeader(leader)
 		}
-		if rival := g.rival.Load(); rival != nil {
-			g.queue.refuse(*rival)
-		}
 		wait := forever
-		switch {
+		switch rival := g.rival.Load(); {
+		case rival != nil:
+			g.queue.refuse(*rival)
+			wait = time.Second
 		case id == g.self().ID:
 			wait = g.lead()
 		case leader != "":
 			wait = g.forward(leader)
 		case time.Since(changedAt) < leaderWait:
-			_, own := g.returnForwarded()
-			g.queue.settleAll(own, reply{outcome: again})
+			g.queue.putBack(g.takeOwn())
 			wait = leaderWait - time.Since(changedAt)
 		default:
 			g.queue.refuse(g.whyNoLeader())

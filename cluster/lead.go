@@ -19,6 +19,9 @@ type reign struct {
 	date    time.Time     // and the wall clock's
 	logged  time.Duration // the time in the last entry
 	yielded time.Time     // when a full disk last made this node hand over
+
+	crowd       int // the requests in the last entry, and those queued at its commit
+	gatherUntil time.Time
 }
 
 func (r *reign) now() time.Duration { return r.base + time.Since(r.began) }
@@ -34,29 +37,30 @@ func (g *group) takeOver(term uint64) error {
 		return nil // with other members, survey waits until they all agree
 	}
 	r := newRequest(own.command())
-	r.forwarded = true // so that it is not queued again
-	g.commit([]*request{r})
-	if err := (<-r.done).err(); err != nil {
+	r.abandoned = true // so that it is not put back
+	if !g.commit([]*request{r}) || !own.equal(g.machine.settings()) {
 		g.reign.term = 0
-		return err
+		return errors.New("the settings are not in the log")
 	}
 	return nil
 }
 
 // lead commits what is queued, and returns how long it can wait for more.
 func (g *group) lead() time.Duration {
-	g.closeLink()
 	if term := g.raft.CurrentTerm(); term != g.reign.term {
 		if err := g.takeOver(term); err != nil {
-			if g.folder.logs.fault.Load() != nil || errors.Is(err, errDiskFull) {
+			if g.folder.logs.fault.Load() != nil {
 				g.queue.refuse(g.whyNoLeader())
 			}
 			return 10 * retryPause
 		}
 	}
-	requests := g.queue.take()
+	if wait := g.gather(); wait > 0 {
+		return wait
+	}
+	requests, hold := g.holdBack(g.queue.take())
 	if len(requests) == 0 {
-		if wait := g.untilTick(); wait > 0 {
+		if wait := min(hold, g.untilTick()); wait > 0 {
 			return wait
 		}
 	} else if requests = g.admit(requests); len(requests) == 0 {
@@ -66,6 +70,43 @@ func (g *group) lead() time.Duration {
 		return 10 * retryPause
 	}
 	return 0
+}
+
+const (
+	few       = 16 // requests, which are not worth gathering
+	maxGather = 4 * time.Millisecond
+)
+
+// gather returns how long to wait for the clients that were just answered. Many
+// busy clients otherwise split into two halves that take turns, and each sync
+// serves only one. A few clients never wait, and many at most twice as long
+// as a commit took.
+func (g *group) gather() time.Duration {
+	if g.reign.crowd <= few || g.queue.len() >= g.reign.crowd*7/8 {
+		return 0
+	}
+	return time.Until(g.reign.gatherUntil)
+}
+
+// holdTime is about as long as a release takes to arrive from a holder that is done at once.
+const holdTime = 2 * time.Millisecond
+
+// holdBack keeps waiters' tries at a lock that is still taken from costing an
+// entry of their own, for which the release would have to wait. They go at the end
+// of the next entry: if that has the release, the lock changes hands in one commit.
+// With no such entry yet, it puts them back and says for how long.
+func (g *group) holdBack(requests []*request) ([]*request, time.Duration) {
+	futile, others := partition(requests, func(r *request) bool { return g.machine.futile(r.command) })
+	if len(futile) > 0 && len(others) == 0 {
+		if futile[0].heldUntil.IsZero() {
+			futile[0].heldUntil = time.Now().Add(holdTime)
+		}
+		if hold := time.Until(futile[0].heldUntil); hold > 0 {
+			g.queue.putBack(futile)
+			return nil, hold
+		}
+	}
+	return append(others, futile...), forever
 }
 
 // untilTick returns the time until an entry is needed just to move the clock:
@@ -146,8 +187,10 @@ func (g *group) commit(requests []*request) bool {
 	switch {
 	case err == nil && replies != nil:
 		g.reign.logged = en.now
+		queued := g.queue.len()
+		g.reign.crowd, g.reign.gatherUntil = len(requests)+queued, time.Now().Add(min(2*(g.reign.now()-en.now), maxGather))
 		g.queue.settle(requests, func(i int) reply { return replies[i] })
-		if g.queue.empty() {
+		if queued == 0 && len(requests) <= few { // else the next entry says so soon enough
 			g.transport.announce(en.term, future.Index())
 		}
 		return true
@@ -173,7 +216,7 @@ func (g *group) handOver() bool {
 
 // resign ends the node's part as gently as it can.
 func (g *group) resign() {
-	g.closeLink()
+	g.dropLink()
 	if g.raft.State() != raft.Leader || g.raft.CurrentTerm() != g.reign.term {
 		return
 	}

@@ -25,6 +25,7 @@ var termKey = []byte("CurrentTerm")
 type logStore struct {
 	*raftboltdb.BoltStore
 	needRoom func(int64) error
+	onStore  func([]*raft.Log) // if set, called as a write begins
 	log      *slog.Logger
 	stopping context.Context
 
@@ -91,7 +92,7 @@ func (s *logStore) DeleteRange(from, to uint64) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	first, last, err := s.bounds()
-	if err == nil && to >= last {
+	if err == nil && from <= last && to >= last {
 		if last = from - 1; from <= first {
 			last = 0
 		}
@@ -129,6 +130,9 @@ func (s *logStore) storeLogs(logs []*raft.Log) error {
 			return err
 		}
 	}
+	if s.onStore != nil {
+		s.onStore(logs)
+	}
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	start := time.Now()
@@ -164,12 +168,16 @@ func (s *logStore) Get(key []byte) ([]byte, error) {
 // cluster. If the node stops first, the term is given up, and with it the right
 // to store a vote or an entry.
 func (s *logStore) SetUint64(key []byte, n uint64) error {
-	if s.termLost.Load() && !bytes.Equal(key, termKey) {
+	isTerm := bytes.Equal(key, termKey)
+	if s.termLost.Load() && !isTerm {
 		return errClosed
+	}
+	if old, err := s.GetUint64(key); err == nil && old == n {
+		return nil // as at every start, which thus does not wait
 	}
 	for {
 		err := s.Set(key, binary.BigEndian.AppendUint64(nil, n))
-		if err == nil || !bytes.Equal(key, termKey) {
+		if err == nil || !isTerm || n == 1 { // the first term is the founding, which can fail
 			return err
 		}
 		if !sleep(s.stopping, 200*time.Millisecond) {
@@ -188,15 +196,6 @@ func (s *logStore) GetUint64(key []byte) (uint64, error) {
 		return 0, errMalformed
 	}
 	return binary.BigEndian.Uint64(value), nil
-}
-
-// term returns the stored term, or zero if there is none.
-func (s *logStore) term() (uint64, error) {
-	term, err := s.GetUint64(termKey)
-	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
-		return 0, nil
-	}
-	return term, err
 }
 
 // note remembers how a write went, and logs the start of a run of failures.

@@ -168,6 +168,22 @@ func (m *machine) operate(d *decoder, en *entry) ([]byte, error) {
 	return e, nil
 }
 
+// futile reports whether c is a waiter's retry, which is an uncounted Add, of a key that is present.
+func (m *machine) futile(c command) bool {
+	d := decoder{rest: c}
+	kind, _, _ := d.uint(), d.uint(), d.uint()
+	if kind != cmdWrite || !d.more() || store.Kind(d.rest[0]) != store.Add {
+		return false
+	}
+	ops := d.ops(nil)
+	if len(ops) != 1 || ops[0].Mode&store.Uncounted == 0 {
+		return false
+	}
+	b := store.Batch{Ops: []store.Op{{Key: ops[0].Key, Mode: store.Peek | store.NoValue | store.Uncounted}}}
+	m.replica.Apply(&b, 0, 0)
+	return b.Results[0].Status == store.OK
+}
+
 // tokenFloor is the floor that a wall clock gives. A clock that is decades ahead
 // must not use up the tokens below 2^53.
 func tokenFloor(now time.Time) uint64 { return min(store.TokenAt(now), 1<<53-1<<48) }

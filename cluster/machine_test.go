@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -148,7 +149,10 @@ func FuzzPeerMessages(f *testing.F) {
 			t.Errorf("read %q from %q", payload, data)
 		}
 		_, _ = receive[hello](bytes.NewReader(frame(data)))
-		_, _ = decodeReplies(data, 2)
+		l := link{conn: new(net.TCPConn), pending: map[uint64]*request{2: newRequest(nil)}}
+		if requests, _, _ := l.match(data); len(requests) > 1 {
+			t.Errorf("%q answered one request %d times", data, len(requests))
+		}
 		var b store.Batch
 		if takeResults(&b, data, 2); len(b.Results) > 2 || len(b.Values) > len(data) {
 			t.Errorf("%q gave %d results and %d bytes", data, len(b.Results), len(b.Values))

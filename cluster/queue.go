@@ -14,13 +14,27 @@ const requestTimeout = 4 * time.Second
 var errTimeout = errors.New("no answer from a quorum in time")
 
 type request struct {
-	command   command
-	forwarded bool       // by another node, which is the one to send it again
-	done      chan reply // has room for the one reply
-	abandoned bool       // guarded by the queue's mu
+	command command
+
+	// This node's own request has done, with room for the one reply. Another node's
+	// has from and serial, and is that node's to send again.
+	done   chan reply
+	from   *outbox
+	serial uint64
+
+	abandoned bool      // guarded by the queue's mu
+	heldUntil time.Time // see holdBack
 }
 
 func newRequest(c command) *request { return &request{command: c, done: make(chan reply, 1)} }
+
+func (r *request) answer(rep reply) {
+	if r.from != nil {
+		r.from.add(r.serial, rep)
+	} else {
+		r.done <- rep
+	}
+}
 
 // A queue holds the commands that have not left this node. That is what tells
 // "not applied" from "outcome unknown": a command that is still here when its
@@ -77,38 +91,53 @@ func (q *queue) take() []*request {
 	return taken
 }
 
-func (q *queue) empty() bool {
+func (q *queue) len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.waiting) == 0
+	return len(q.waiting)
 }
 
-// settle answers requests that were taken, or puts them back at the front if
-// that is both safe and useful. It reports whether any was answered for good.
-func (q *queue) settle(requests []*request, replyTo func(i int) reply) (progress bool) {
+// settle answers requests that were taken, or puts them back if that is both safe
+// and useful. It wakes the queue's reader for them only after a pause.
+func (q *queue) settle(requests []*request, replyTo func(i int) reply) {
 	var retry []*request
 	for i, r := range requests {
 		rep := replyTo(i)
 		if rep.outcome == unknown && r.command.readOnly() {
 			rep = reply{outcome: again}
 		}
-		progress = progress || rep.outcome != again
-		if rep.outcome == again && !r.forwarded {
+		if rep.outcome == again && r.from == nil {
 			retry = append(retry, r)
 		} else {
-			r.done <- rep
+			r.answer(rep)
 		}
 	}
 	if len(retry) > 0 {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.waiting = append(slices.DeleteFunc(retry, func(r *request) bool { return r.abandoned }), q.waiting...)
+		q.putBack(retry)
+		time.AfterFunc(retryPause, func() { signal(q.ready) })
 	}
-	return progress
 }
 
-func (q *queue) settleAll(requests []*request, rep reply) bool {
-	return q.settle(requests, func(int) reply { return rep })
+func (q *queue) settleAll(requests []*request, rep reply) {
+	q.settle(requests, func(int) reply { return rep })
+}
+
+// putBack returns requests that have not left this node, or have had no effect, to the front.
+func (q *queue) putBack(requests []*request) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		answerAll(requests, failure(refused, errClosed))
+		return
+	}
+	q.waiting = append(slices.DeleteFunc(requests, func(r *request) bool { return r.abandoned }), q.waiting...)
+}
+
+// withdraw drops the requests of a follower that no longer waits for them.
+func (q *queue) withdraw(from *outbox) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.waiting = slices.DeleteFunc(q.waiting, func(r *request) bool { return r.from == from })
 }
 
 // refuse answers all that wait.
@@ -130,10 +159,10 @@ func (q *queue) close() {
 // succeed elsewhere.
 func answerAll(requests []*request, refusal reply) {
 	for _, r := range requests {
-		if r.forwarded {
-			r.done <- reply{outcome: again}
+		if r.from != nil {
+			r.answer(reply{outcome: again})
 		} else {
-			r.done <- refusal
+			r.answer(refusal)
 		}
 	}
 }

@@ -31,7 +31,7 @@ func nodeID(a raft.ServerAddress) string {
 }
 
 // transport is Raft's own, over the peer port, with less waiting: see
-// AppendEntries, RequestVote and announce.
+// AppendEntries, RequestVote and shortcuts.go.
 type transport struct {
 	*raft.NetworkTransport
 	g        *group
@@ -41,15 +41,6 @@ type transport struct {
 	mu                      sync.Mutex
 	followers               map[raft.ServerID]*follower
 	commitTerm, commitIndex uint64
-}
-
-// A follower is what the leader's calls have shown of another node.
-type follower struct {
-	addr       raft.ServerAddress
-	last       raft.AppendEntriesRequest // the last that it took, without entries
-	matched    uint64                    // its log is the leader's up to here
-	heard      time.Time
-	announcing bool
 }
 
 func newTransport(g *group, logger hclog.Logger) *transport {
@@ -65,6 +56,10 @@ func newTransport(g *group, logger hclog.Logger) *transport {
 // AppendEntries keeps trying while the follower is wanted. Raft would back off
 // for up to ten seconds, in which a node that has come back is of no use.
 func (t *transport) AppendEntries(id raft.ServerID, addr raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	<-t.started
+	if t.sentEarly(id, addr, req, resp) {
+		return nil
+	}
 	heartbeat := req.PrevLogEntry == 0 && len(req.Entries) == 0
 	for {
 		err := pastStaleConns(func() error { return t.NetworkTransport.AppendEntries(id, addr, req, resp) })
@@ -78,7 +73,6 @@ func (t *transport) AppendEntries(id raft.ServerID, addr raft.ServerAddress, req
 }
 
 func (t *transport) wanted(id raft.ServerID, addr raft.ServerAddress, term uint64) bool {
-	<-t.started
 	s, ok := t.g.member(id)
 	return ok && s.Address == addr && t.g.raft.State() == raft.Leader && t.g.raft.CurrentTerm() == term
 }
@@ -100,61 +94,6 @@ func pastStaleConns(call func() error) error {
 		err = call()
 	}
 	return err
-}
-
-func (t *transport) took(id raft.ServerID, addr raft.ServerAddress, req *raft.AppendEntriesRequest) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	f := t.followers[id]
-	if f == nil || f.last.Term != req.Term {
-		f = new(follower)
-		t.followers[id] = f
-	}
-	told := max(f.last.LeaderCommitIndex, req.LeaderCommitIndex)
-	f.addr, f.last, f.heard = addr, *req, time.Now()
-	f.last.Entries, f.last.LeaderCommitIndex = nil, told
-	f.matched = req.PrevLogEntry + uint64(len(req.Entries))
-	t.tell(id, f)
-}
-
-// progress returns how far a follower's log is known to match, and whether it answers.
-func (t *transport) progress(id raft.ServerID) (matched uint64, alive bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if f := t.followers[id]; f != nil {
-		return f.matched, time.Since(f.heard) < electionTimeout
-	}
-	return 0, false
-}
-
-// announce tells the followers that an entry of this term has committed. Raft
-// tells them only with the next entry or on a timer, and a client that waits on
-// a follower for a lock would wait for that too.
-func (t *transport) announce(term, index uint64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.commitTerm, t.commitIndex = term, index
-	for id, f := range t.followers {
-		t.tell(id, f)
-	}
-}
-
-// tell sends the AppendEntries that Raft's timer would: no entries, after the
-// committed one. A follower that lacks that entry is told once it has it.
-func (t *transport) tell(id raft.ServerID, f *follower) {
-	if f.announcing || f.last.Term != t.commitTerm || f.matched < t.commitIndex || f.last.LeaderCommitIndex >= t.commitIndex {
-		return
-	}
-	f.announcing, f.last.LeaderCommitIndex = true, t.commitIndex
-	addr, req := f.addr, f.last
-	req.PrevLogEntry, req.PrevLogTerm = t.commitIndex, t.commitTerm
-	go func() {
-		_ = t.NetworkTransport.AppendEntries(id, addr, &req, new(raft.AppendEntriesResponse)) // the timer makes up for a loss
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		f.announcing = false
-		t.tell(id, f)
-	}()
 }
 
 // streams is the [raft.StreamLayer]: the peer port's connections that are for Raft.

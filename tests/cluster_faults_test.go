@@ -55,6 +55,11 @@ var clusterFaults = []clusterFault{
 		r.waitServing(leader)
 		r.isolated.Store(nil)
 	}},
+	{"stop the leader gently", func(r *clusterRig, leader *clusterNode, followers []*clusterNode) {
+		leader.Stop(syscall.SIGTERM)
+		r.timeFailover(followers[0])
+		r.start(leader, 0)
+	}},
 	{"kill all, and restart with clocks years apart", func(r *clusterRig, _ *clusterNode, _ []*clusterNode) {
 		for _, n := range r.nodes {
 			n.Kill()
@@ -62,11 +67,6 @@ var clusterFaults = []clusterFault{
 		for i, n := range r.nodes {
 			r.start(n, []time.Duration{-3 * clusterYear, clusterYear, -time.Hour}[i])
 		}
-	}},
-	{"stop the leader gently", func(r *clusterRig, leader *clusterNode, followers []*clusterNode) {
-		leader.Stop(syscall.SIGTERM)
-		r.timeFailover(followers[0])
-		r.start(leader, 0)
 	}},
 	{"wipe the leader", func(r *clusterRig, leader *clusterNode, followers []*clusterNode) {
 		leader.Kill()

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -52,7 +51,7 @@ func (p *pinnedOptions) check() error {
 
 func (p *pinnedOptions) readSecrets() (err error) {
 	if p.cert != "" {
-		p.node.TLS, err = cluster.LoadTLS(p.cert, cmp.Or(p.key, p.cert), p.ca)
+		p.node.TLS, err = cluster.LoadTLS(p.cert, p.key, p.ca)
 	}
 	return err
 }

@@ -86,7 +86,7 @@ func adminAction(f *pflag.FlagSet, run func(context.Context, *session, cluster.A
 		case *cert == "" || *ca == "":
 			return usageError("TLS needs both --peer-cert and --peer-ca")
 		default:
-			if admin.TLS, err = cluster.LoadTLS(*cert, cmp.Or(*key, *cert), *ca); err != nil {
+			if admin.TLS, err = cluster.LoadTLS(*cert, *key, *ca); err != nil {
 				return usageError("%v", err)
 			}
 		}
