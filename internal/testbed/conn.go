@@ -73,12 +73,15 @@ func (c *Conn) Expect(want string) {
 	c.t.Helper()
 	for line := range strings.Lines(want) {
 		var got string
+		var err error
 		if strings.HasSuffix(line, "\n") {
-			got, _ = c.reader().ReadString('\n') // after an error, got is short
+			got, err = c.reader().ReadString('\n')
 		} else {
 			got = c.Next(len(line))
 		}
-		if got != line {
+		if err != nil {
+			c.t.Fatalf("got %.300q, want %.300q: %v", got, line, err)
+		} else if got != line {
 			c.t.Fatalf("got %.300q, want %.300q", got, line)
 		}
 	}
