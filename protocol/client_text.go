@@ -231,25 +231,15 @@ func cutReplyValue(buf []byte, start int, size uint64, r *store.Result) (int, er
 }
 
 func cutReplyField(b []byte) (field, rest []byte) {
-	field, rest, _ = bytes.Cut(b, []byte{' '})
-	return field, rest
+	field, rest = cutKey(b)
+	return field, skipSpaces(rest)
 }
 
 // cutReplyNumber reads a decimal uint64 and the spaces after it.
 func cutReplyNumber(b []byte) (n uint64, rest []byte, ok bool) {
-	i := 0
-	for ; i < len(b) && b[i] != ' '; i++ {
-		digit := uint64(b[i] - '0')
-		if digit > 9 || n > math.MaxUint64/10 || n*10 > math.MaxUint64-digit {
-			return 0, nil, false
-		}
-		n = n*10 + digit
-	}
-	ok = i > 0
-	for i < len(b) && b[i] == ' ' {
-		i++
-	}
-	return n, b[i:], ok
+	word, rest := cutWord(b)
+	n, ok = unsigned(word)
+	return n, skipSpaces(rest), ok && len(word) > 0
 }
 
 func replyNumber(b []byte) (uint64, bool) {
