@@ -180,6 +180,7 @@ func (r *Results) Chart(w io.Writer) error {
 	}
 	p.NominalY(names...)
 	p.Y.Padding = gap
+	p.Y.Min -= 0.4 * float64(len(peers)-1) // room for the legend
 	p.X.Max, p.X.Tick.Marker = max(p.X.Max*1.05, math.Log10(2)), plot.TickerFunc(ratioTicks)
 	return writeSVG(w, p, frame+vg.Length(len(rows))*(barWidth*vg.Length(len(peers))+gap))
 }

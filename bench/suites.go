@@ -246,7 +246,8 @@ func (c *Comparison) contentionScenes() []scene {
 		return figures{{throughput, recipe.Throughput}, {overLoop, recipe.Throughput / max(loop.Throughput, 1)}}, nil
 	}}
 	waiters := trial{name: "1000-waiters", suites: suites, recipe: true, once: true, turn: func(ctx context.Context, e *entrant, _ int) (figures, error) {
-		r, err := e.contend(ctx, base.with(func(l *Load) { l.Warmup, l.Duration = 6*c.Duration, 12*c.Duration }), Waiters, 1000)
+		const lineUp = 1500 * time.Millisecond // for all to connect and start waiting
+		r, err := e.contend(ctx, base.with(func(l *Load) { l.Warmup, l.Duration = lineUp, 12*c.Duration }), Waiters, 1000)
 		if err != nil {
 			return nil, err
 		}
