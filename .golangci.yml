@@ -68,6 +68,9 @@ linters:
   exclusions:
     presets:
       - std-error-handling # Close, Flush, Remove and printing
+    rules:
+      - path: _test\.go # where plainness matters more than speed
+        text: "^stringsbuilder:"
 
 formatters:
   enable:
