@@ -2,6 +2,7 @@ package store
 
 import (
 	"container/heap"
+	"runtime"
 	"time"
 )
 
@@ -109,8 +110,9 @@ func (s *shard) nextDeadline(now time.Duration) deadline {
 }
 
 // sweep drops what has expired by now, locking a shard for one page at a time.
-// It stops after the given number of pages in each shard.
-func (t *table) sweep(now time.Duration, pages int) {
+// It stops after the given number of pages in each shard. If it is to yield, it
+// lets other goroutines run after each.
+func (t *table) sweep(now time.Duration, pages int, yield bool) {
 	for i := range t.shards {
 		s := &t.shards[i]
 		for n, more := 0, true; more && n < pages; n++ {
@@ -120,6 +122,9 @@ func (t *table) sweep(now time.Duration, pages int) {
 				s.flushIfDue(now)
 				more = s.sweepNext(now) != 0
 			})
+			if more && yield {
+				runtime.Gosched()
+			}
 		}
 	}
 }

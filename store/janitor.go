@@ -5,8 +5,7 @@ import "time"
 const (
 	janitorPeriod = 100 * time.Millisecond
 
-	// janitorPages bounds the pages that a table has swept in one period, to
-	// about a tenth of a core.
+	// janitorPages bounds the pages that a table has swept in one period.
 	janitorPages = 2048
 
 	// The warning about the pinned budget comes at warnPercent, and again only
@@ -27,7 +26,7 @@ func (s *Store) keepHouse() {
 		}
 		for _, t := range []*table{s.cache, s.local} {
 			if t != nil {
-				t.sweep(t.now(), janitorPages/len(t.shards))
+				t.sweep(t.now(), janitorPages/len(t.shards), true)
 			}
 		}
 		switch st := s.pinned.Stats(); {

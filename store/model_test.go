@@ -58,9 +58,6 @@ func (m *model) predict(op Op, it modelItem, found bool) (Result, *modelItem) {
 	fail := func(s Status) (Result, *modelItem) { return Result{Status: s}, nil }
 	mismatch := found && has(IfToken) && op.Token != it.token
 	created := modelItem{deadline: m.deadline(op.CreateTTL)}
-	if has(SetTTL) {
-		created.deadline = m.deadline(op.TTL)
-	}
 	storing := op.Kind >= Set && op.Kind <= Prepend
 	counting := op.Kind == Incr || op.Kind == Decr
 	joining := op.Kind == Append || op.Kind == Prepend

@@ -45,7 +45,7 @@ const (
 	IfToken Mode = 1 << iota
 	// SetTTL gives the item TTL in a Get, Incr, Decr or invalidating Delete.
 	SetTTL
-	// Create makes an absent item, with CreateTTL, or TTL under SetTTL. A Get
+	// Create makes an absent item, with CreateTTL. A Get
 	// makes an empty one and wins it, an Append or Prepend stores Value and
 	// Flags, and an Incr or Decr stores Initial without applying Delta.
 	Create
@@ -188,6 +188,14 @@ type Batch struct {
 	// ValueLimit, if above zero, stops the run early once Values is at least
 	// that long, which bounds the memory that a batch of large values needs.
 	ValueLimit int
+
+	// ReadLimit, if above zero, stops the run before a Get that would copy a
+	// longer value. That Get has no effect. A [Backend] may ignore the limit.
+	ReadLimit int
+
+	// Unread is set by each run: to the length of the value at which ReadLimit
+	// stopped it, or else to zero.
+	Unread int
 
 	// NoWait stops the run before an operation that would wait for a disk or
 	// for other machines.

@@ -2,16 +2,16 @@ package store
 
 import (
 	"cmp"
-	"context"
 	"io"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 )
 
-// maxLoaders bounds the goroutines that insert a snapshot's items.
-const maxLoaders = 8
+// maxWorkers bounds the goroutines that gather or insert a snapshot's items.
+const maxWorkers = 4
 
 // lastToken returns a token that none minted so far is above.
 func (t *table) lastToken() uint64 {
@@ -21,7 +21,7 @@ func (t *table) lastToken() uint64 {
 	return t.clock.token(t.now())
 }
 
-// save writes a snapshot. It gathers one block while it writes another.
+// save writes a snapshot.
 func (t *table) save(to io.Writer) error {
 	st := t.Stats()
 	header := snapshotHeader{
@@ -35,10 +35,48 @@ func (t *table) save(to io.Writer) error {
 	if err := w.header(header); err != nil {
 		return err
 	}
-	var writing errgroup.Group
-	block, spare := make([]byte, blockHeaderSize), make([]byte, blockHeaderSize)
-	for sc := (scanner{table: t, values: true}); !sc.done(); {
-		err := sc.step(func(s *shard, _ hash, it item, h *head, _ time.Duration) {
+	// Workers gather the blocks of some shards each, and this goroutine writes them.
+	workers := min(runtime.GOMAXPROCS(0), len(t.shards), maxWorkers)
+	full, empty := make(chan []byte), make(chan []byte, workers+1)
+	var failed atomic.Bool
+	var gathering errgroup.Group
+	for worker := range workers {
+		sc := scanner{table: t, values: true, shard: worker, stride: workers}
+		gathering.Go(func() error {
+			for !sc.done() && !failed.Load() {
+				block, err := sc.gather(<-empty)
+				if full <- block; err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	for range cap(empty) {
+		empty <- make([]byte, blockHeaderSize)
+	}
+	go func() {
+		_ = gathering.Wait() // asked again below
+		close(full)
+	}()
+	var err error
+	for block := range full {
+		if err == nil && len(block) > blockHeaderSize {
+			err = w.block(block, t.lastToken())
+			failed.Store(err != nil)
+		}
+		empty <- block[:blockHeaderSize]
+	}
+	if err := cmp.Or(err, gathering.Wait()); err != nil {
+		return err
+	}
+	return w.block(make([]byte, blockHeaderSize), t.lastToken())
+}
+
+// gather appends the next items to a block, until that is worth writing.
+func (sc *scanner) gather(block []byte) (_ []byte, err error) {
+	for err == nil && !sc.done() && len(block) < scanStep/2 {
+		err = sc.step(func(s *shard, _ hash, it item, h *head, _ time.Duration) {
 			if s.flushAt.before(h.deadline) {
 				h.deadline = s.flushAt
 			}
@@ -47,20 +85,8 @@ func (t *table) save(to io.Writer) error {
 			}
 			block = s.appendValue(appendRecord(block, it.key(), h), it, h.size)
 		})
-		if err == nil && (len(block) == blockHeaderSize || len(block) < scanStep/2 && !sc.done()) {
-			continue
-		}
-		if err := cmp.Or(writing.Wait(), err); err != nil {
-			return err
-		}
-		full, last := block, t.lastToken()
-		writing.Go(func() error { return w.block(full, last) })
-		block, spare = spare[:blockHeaderSize], full
 	}
-	if err := writing.Wait(); err != nil {
-		return err
-	}
-	return w.block(block, t.lastToken())
+	return block, err
 }
 
 // A loader adds a snapshot's items to a table.
@@ -102,29 +128,26 @@ func (t *table) skipTokens(last uint64) {
 	}
 }
 
-// load reads and verifies blocks on the caller's goroutine, and inserts on others.
+// load reads one block while it inserts another. Each worker takes the keys of
+// its own shards, so that no lock or page moves between cores.
 func (l *loader) load(header snapshotHeader) error {
 	l.table.presize(header)
-	workers := min(runtime.GOMAXPROCS(0), maxLoaders)
-	buffers := make(chan []byte, workers+1)
-	for range cap(buffers) {
-		buffers <- nil
-	}
-	inserting, failed := errgroup.WithContext(context.Background())
-	for failed.Err() == nil {
-		block, last, err := l.reader.block(<-buffers)
-		if err == nil {
-			l.tokens(last)
+	workers := min(runtime.GOMAXPROCS(0), len(l.table.shards), maxWorkers)
+	var inserting errgroup.Group
+	var spare, inUse []byte
+	for {
+		block, last, err := l.reader.block(spare)
+		if err := cmp.Or(inserting.Wait(), err); err != nil {
+			return err
 		}
-		if err != nil || len(block) == blockHeaderSize {
-			return cmp.Or(inserting.Wait(), err)
+		if l.tokens(last); len(block) == blockHeaderSize {
+			return nil
 		}
-		inserting.Go(func() error {
-			defer func() { buffers <- block }()
-			return l.insert(block[blockHeaderSize:])
-		})
+		for worker := range workers {
+			inserting.Go(func() error { return l.insert(block[blockHeaderSize:], worker, workers) })
+		}
+		spare, inUse = inUse, block
 	}
-	return inserting.Wait()
 }
 
 // presize gives an empty table the index that a snapshot will need, which saves
@@ -144,7 +167,7 @@ func (t *table) presize(header snapshotHeader) {
 	}
 }
 
-func (l *loader) insert(block []byte) error {
+func (l *loader) insert(block []byte, worker, workers int) error {
 	t := l.table
 	r := run{table: t}
 	defer r.finish()
@@ -157,8 +180,8 @@ func (l *loader) insert(block []byte) error {
 			if block, err = records[n].parse(block); err != nil {
 				return err
 			}
-			if l.admit(&records[n]) {
-				t.aim(&probes[n], records[n].key)
+			t.aim(&probes[n], records[n].key)
+			if uint32(probes[n].shard.number)%uint32(workers) == uint32(worker) && l.admit(&records[n]) {
 				n++
 			}
 		}

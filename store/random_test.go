@@ -21,6 +21,10 @@ type workload struct {
 	tokenOf func(key string) uint64
 }
 
+func newWorkload(seed uint64, prefix string, keys, maxSize int) workload {
+	return workload{rand.New(rand.NewPCG(seed, 0)), prefix, keys, maxSize, func(string) uint64 { return 0 }}
+}
+
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
 
 func (w *workload) op() Op {
@@ -102,7 +106,8 @@ func runTrial(t *testing.T, c trialConfig, seed uint64) {
 	tr.store = open(t, c.options)
 	stopJanitor(tr.store) // so that all changes come from this goroutine
 	tr.model = model{items: map[string]modelItem{}, highest: map[string]uint64{}, maxValue: tr.store.MaxValue(), pinned: c.prefix != ""}
-	tr.workload = workload{rand.New(rand.NewPCG(seed, 0)), c.prefix, c.keys, c.maxSize, func(key string) uint64 { return tr.items[key].token }}
+	tr.workload = newWorkload(seed, c.prefix, c.keys, c.maxSize)
+	tr.tokenOf = func(key string) uint64 { return tr.items[key].token }
 	tr.store.Observe(func(key []byte) { tr.changed[string(key)] = true })
 	tr.limit = tr.stats().Limit
 	for step := range c.steps {

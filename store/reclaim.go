@@ -45,11 +45,15 @@ func (q *queueState) oldest() (shard int, age int64) {
 	return shard, q.born.Load() - born
 }
 
-// makeRoom frees pages until the pool is within its limit or nothing can be
-// freed. The caller holds no shard's lock.
-func (t *table) makeRoom(now time.Duration) {
-	for t.pool.over() && (t.tidy(now) || t.evicts && t.evict(now)) {
+// makeRoom frees pages until the pool is within its limit, and reports whether
+// it could. The caller holds no shard's lock.
+func (t *table) makeRoom(now time.Duration) bool {
+	for t.pool.over() {
+		if !t.tidy(now) && (!t.evicts || !t.evict(now)) {
+			return false
+		}
 	}
+	return true
 }
 
 // tidy tries to free a page without evicting. It stays with a shard for as long
@@ -220,14 +224,24 @@ func (t *table) victim(moved [queues]int) (queue, int) {
 // evictHead frees the oldest page of a log, sparing the items with at least
 // minUses. It returns the bytes that it moved and that it dropped.
 func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dropped int) {
+	// A hit on a small item costs less memory. So while the protected log has
+	// room to spare, one of under half the average size joins it unproven.
+	small := 0
+	if t := s.table; q == probation && minUses == 1 && t.queues[protected].pages.Load() < t.pool.limit.Load()*4/5 {
+		small = int(s.bytes / s.items / 2)
+	}
 	s.vacate(s.logs[q].head, func(h hash, it item, hd *head) {
 		switch {
 		case hd.deadline.passed(now):
 			dropped += it.length()
 			s.expire(h, it, hd.marks)
-		case hd.marks&usesMask >= minUses:
+		case hd.marks&usesMask >= minUses || it.length() < small:
 			moved += it.length()
-			hd.marks--
+			if q == probation {
+				hd.marks &^= usesMask
+			} else {
+				hd.marks--
+			}
 			s.move(h, it, hd, protected, nil, nil)
 		default:
 			dropped += it.length()

@@ -32,7 +32,7 @@ func (r *run) apply(op *Op, p *probe, res *Result) Status {
 	default:
 		return Forbidden
 	}
-	if r.short {
+	if r.short || r.unread > 0 {
 		return status
 	}
 	if status == OK {
@@ -75,6 +75,10 @@ func (r *run) get(op *Op, res *Result) Status {
 	}
 	s, h := r.shard, &r.head
 	if op.Mode&NoValue == 0 && (op.Mode&IfToken == 0 || op.Token != h.token) {
+		if r.readLimit > 0 && h.size > r.readLimit {
+			r.unread = h.size
+			return TooLarge // not reported
+		}
 		start := len(r.values)
 		if h.size <= len(r.value) {
 			r.values = append(r.values, r.value[:h.size]...)
@@ -111,11 +115,7 @@ func (r *run) get(op *Op, res *Result) Status {
 
 // create makes an absent item under [Create].
 func (r *run) create(op *Op, res *Result, h *head, value []byte) Status {
-	ttl := op.CreateTTL
-	if op.Mode&SetTTL != 0 {
-		ttl = op.TTL
-	}
-	h.deadline = r.deadline(ttl)
+	h.deadline = r.deadline(op.CreateTTL)
 	res.State |= Created
 	status := r.write(op, h, setValue, value)
 	if status != OK {
@@ -277,9 +277,10 @@ func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
 	if h.token == 0 {
 		h.token = s.mint()
 	}
+	r.head.token, r.head.deadline, r.head.size, r.head.flags = h.token, h.deadline, h.size, h.flags
 	switch {
 	case h.deadline == past:
-		if r.head = *h; it.found() {
+		if it.found() {
 			s.remove(r.hash, it)
 		}
 		return OK
@@ -300,7 +301,6 @@ func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
 	default:
 		s.move(r.hash, it, h, s.queueOf(it), nil, data)
 	}
-	r.head = *h
 	r.table.observers.notify(op.Key)
 	return OK
 }

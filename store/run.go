@@ -15,6 +15,8 @@ type run struct {
 	time   time.Duration // valid if timed
 	timed  bool
 
+	readLimit, unread int // see [Batch]
+
 	// The present operation.
 	shard *shard // locked, unless nil
 	hash  hash
@@ -27,6 +29,7 @@ type run struct {
 	short, retried bool
 	wanted         int64 // the pages that it asks for
 	promised       int64 // the pages that it has been promised
+	stuck          bool  // nothing more could be freed, so it goes ahead
 	waiting        bool  // it holds table.waiting
 }
 
@@ -54,7 +57,7 @@ func (r *run) settle() {
 	if r.waiting {
 		r.table.waiting.Unlock()
 	}
-	r.promised, r.waiting, r.retried = 0, false, false
+	r.promised, r.waiting, r.retried, r.stuck = 0, false, false, false
 }
 
 // Do runs the operations of b that have no result yet.
@@ -66,40 +69,57 @@ func (t *table) do(b *Batch, end int) {
 	if valueLimit <= 0 {
 		valueLimit = math.MaxInt
 	}
-	if done >= end || len(b.Values) >= valueLimit {
+	if b.Unread = 0; done >= end || len(b.Values) >= valueLimit {
 		return
 	}
-	b.Results = slices.Grow(b.Results, end-done)
+	if cap(b.Results) < end {
+		b.Results = slices.Grow(b.Results, end-done)
+	}
 	results := b.Results[:end]
-	if end == done+1 {
-		b.Values, b.Results = t.doOne(&b.Ops[done], &results[done], b.Values), results
-		return
-	}
-	r := run{table: t, values: b.Values}
+	r := run{table: t, values: b.Values, readLimit: b.ReadLimit}
 	defer r.finish()
+	if end > done+1 {
+		done += r.doMany(b.Ops[done:end], results[done:], valueLimit)
+	} else if r.doOne(&b.Ops[done], &results[done]); r.unread == 0 {
+		done++
+	}
+	b.Values, b.Results, b.Unread = r.values, results[:done], r.unread
+}
+
+// doMany returns how many of the operations it ran.
+func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
 	var probes [window]probe
-	for done < end && len(r.values) < valueLimit {
-		ops := b.Ops[done:min(end, done+window)]
-		for i := range ops {
-			t.aim(&probes[i], ops[i].Key)
+	for done < len(ops) {
+		group := ops[done:min(len(ops), done+window)]
+		for i := range group {
+			r.table.aim(&probes[i], group[i].Key)
 		}
-		overlap(probes[:len(ops)])
-		for i := 0; i < len(ops) && len(r.values) < valueLimit; i, done = i+1, done+1 {
-			r.do(&ops[i], &probes[i], &results[done])
+		overlap(probes[:len(group)])
+		for i := range group {
+			if r.do(&group[i], &probes[i], &results[done]); r.unread > 0 {
+				return done
+			}
+			if done++; len(r.values) >= valueLimit {
+				return done
+			}
 		}
 	}
-	b.Values, b.Results = r.values, results[:done]
+	return done
+}
+
+func (r *run) doOne(op *Op, res *Result) {
+	var p probe
+	r.table.aim(&p, op.Key)
+	p.findLeaf()
+	p.leaf.prefetchBuckets(p.hash)
+	r.do(op, &p, res)
 }
 
 // doOne runs one operation, and appends what it reads to values.
 func (t *table) doOne(op *Op, res *Result, values []byte) []byte {
 	r := run{table: t, values: values}
 	defer r.finish()
-	var p probe
-	t.aim(&p, op.Key)
-	p.findLeaf()
-	p.leaf.prefetchBuckets(p.hash)
-	r.do(op, &p, res)
+	r.doOne(op, res)
 	return r.values
 }
 
@@ -123,7 +143,7 @@ func (r *run) unlock() (again bool) {
 		s.curbWaste()
 	}
 	if s.promised > 0 {
-		r.promised, s.promised = int64(s.promised), 0
+		r.promised, s.promised = r.promised+int64(s.promised), 0
 	}
 	r.shard = nil
 	s.mu.Unlock()
@@ -180,11 +200,12 @@ func (r *run) admit(keyLen, size int) bool {
 		return false
 	}
 	switch {
-	case r.retried:
-		s.promised, r.promised = int32(r.promised), 0
+	case pages == 0 && (!t.pool.over() || r.stuck):
+	case pages > 0 && r.promised >= pages:
+		s.promised, r.promised = int32(pages), r.promised-pages
 	case pages > 0 && t.pool.promise(pages):
 		s.promised = int32(pages)
-	case pages > 0 || t.pool.over():
+	default:
 		if !t.evicts {
 			s.charge(-charge)
 		}
@@ -196,9 +217,10 @@ func (r *run) admit(keyLen, size int) bool {
 
 func (r *run) makeRoom() {
 	t := r.table
+	r.settle()
 	r.short, r.retried = false, true
 	if !t.evicts {
-		t.sweep(r.now(), sweepLimit+int(r.wanted))
+		t.sweep(r.now(), sweepLimit+int(r.wanted), false)
 	}
 	if r.wanted > 0 {
 		// One at a time, or many large writes would evict everything between them.
@@ -206,5 +228,5 @@ func (r *run) makeRoom() {
 		r.waiting, r.promised = true, r.wanted
 		t.pool.used.Add(r.wanted)
 	}
-	t.makeRoom(r.now())
+	r.stuck = !t.makeRoom(r.now())
 }

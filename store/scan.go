@@ -16,6 +16,7 @@ type scanner struct {
 	table  *table
 	values bool
 	shard  int
+	stride int    // from one shard to the next
 	next   uint64 // the first position in the shard that has not been visited
 	found  []scanned
 }
@@ -26,20 +27,28 @@ type scanned struct {
 	cost int // about the bytes that visiting it copies
 }
 
-func (sc *scanner) done() bool { return sc.shard == len(sc.table.shards) }
+func (sc *scanner) done() bool { return sc.shard >= len(sc.table.shards) }
 
 // step visits the next few live items, under their shard's lock.
 func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time.Duration)) error {
 	s, now := &sc.table.shards[sc.shard], sc.table.now()
+	const ahead = 4 // items whose values are being fetched
 	last := uint64(math.MaxUint32)
 	open := s.locked(func() {
 		if s.flushIfDue(now); s.items == 0 {
 			return
 		}
 		last = sc.collect(s)
-		for _, e := range sc.found {
+		for i, e := range sc.found {
+			if uint64(e.hash.position()) > last {
+				continue
+			}
+			if i+ahead < len(sc.found) {
+				next := sc.found[i+ahead].addr
+				s.page(next.page()).prefetch(next.offset()+bucketSize, next.offset()+2*bucketSize)
+			}
 			it := s.item(e.addr)
-			if it.decode(&s.visited); uint64(e.hash.position()) <= last && !s.visited.deadline.passed(now) {
+			if it.decode(&s.visited); !s.visited.deadline.passed(now) {
 				visit(s, e.hash, it, &s.visited, now)
 			}
 		}
@@ -48,7 +57,7 @@ func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time
 		return ErrClosed
 	}
 	if sc.next = last + 1; sc.next > math.MaxUint32 {
-		sc.shard, sc.next = sc.shard+1, 0
+		sc.shard, sc.next = sc.shard+sc.stride, 0
 	}
 	return nil
 }
@@ -84,7 +93,7 @@ func (sc *scanner) collect(s *shard) (last uint64) {
 func (t *table) Scan(values bool) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
 		var items []Item
-		for sc := (scanner{table: t, values: values}); !sc.done(); items = items[:0] {
+		for sc := (scanner{table: t, values: values, stride: 1}); !sc.done(); items = items[:0] {
 			err := sc.step(func(s *shard, h hash, it item, hd *head, now time.Duration) {
 				item := Item{
 					Key: string(it.key()), Size: hd.size, Flags: hd.flags, Token: hd.token,

@@ -152,8 +152,9 @@ func (s *Store) hasPinPrefix(key []byte) bool {
 }
 
 // Do runs, in order, the operations of b that have no result yet. It stops
-// early only as b.ValueLimit and b.NoWait ask.
+// early only as b's ValueLimit, ReadLimit and NoWait ask.
 func (s *Store) Do(b *Batch) {
+	b.Unread = 0
 	for start := len(b.Results); start < len(b.Ops); start = len(b.Results) {
 		if b.ValueLimit > 0 && len(b.Values) >= b.ValueLimit {
 			return

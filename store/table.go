@@ -128,7 +128,7 @@ func (t *table) SetLimit(limit int64) error {
 	}
 	pages, budget := t.sizes(limit)
 	if t.charged.Load() > budget {
-		t.sweep(t.now(), math.MaxInt)
+		t.sweep(t.now(), math.MaxInt, true)
 	}
 	if held := t.charged.Load(); held > budget {
 		return fmt.Errorf("%w: %d bytes is too little for items that take %d and may not be evicted", ErrNoMemory, limit, held)
@@ -140,6 +140,7 @@ func (t *table) SetLimit(limit int64) error {
 	for next := t.pool.used.Load() - step; next > pages; next = min(next, t.pool.used.Load()) - step {
 		t.pool.limit.Store(next)
 		t.makeRoom(t.now())
+		runtime.Gosched()
 	}
 	t.pool.limit.Store(pages)
 	t.makeRoom(t.now())
