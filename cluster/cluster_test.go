@@ -307,3 +307,18 @@ func TestPeersAuthenticate(t *testing.T) {
 	leaderFirst(t, nodes)
 	must(t, adminOf(nodes[1]).Remove(patient(t), nodes[2].cfg.Addr))
 }
+
+func TestNodeMovesWithItsDisk(t *testing.T) {
+	t.Parallel()
+	nodes := openAll(t, clusterConfigs(t, 3))
+	want(t, nodes[0], set("pin:a", "1"), store.OK)
+	must(t, nodes[2].Close())
+	wantValue(t, nodes[0], "pin:a", "1")
+	addr := testbed.FreeAddr(t)
+	moved := open(t, Config{Dir: nodes[2].cfg.Dir, Addr: addr, Peers: []string{nodes[0].cfg.Addr, nodes[1].cfg.Addr, addr}})
+	must(t, adminOf(nodes[0]).Add(patient(t), addr))
+	must(t, nodes[1].Close())
+	if wantValue(t, moved, "pin:a", "1"); moved.Status().Nodes != 3 {
+		t.Errorf("status %+v", moved.Status())
+	}
+}

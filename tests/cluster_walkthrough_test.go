@@ -37,6 +37,11 @@ func TestClusterWalkThrough(t *testing.T) {
 	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), "PATH="+strings.Join(path, ":"))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p := testbed.Start(t, cmd)
+	defer func() {
+		if t.Failed() {
+			_ = syscall.Kill(-p.Pid(), syscall.SIGKILL) // the servers that the script left, if any
+		}
+	}()
 	if code := p.WaitWithin(3 * testbed.Patience); code != 0 {
 		t.Errorf("exit code %d", code)
 	}
