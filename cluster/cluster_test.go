@@ -32,7 +32,7 @@ func TestAnyNodeServes(t *testing.T) {
 			}
 		}
 	}
-	want(t, nodes[0], lease("pin:lock", 50*time.Millisecond), store.OK)
+	want(t, nodes[0], lease(50*time.Millisecond), store.OK)
 	for i, n := range nodes {
 		testbed.Eventually(t, "three sets, an add and an expiry", func() bool { return changes[i].Load() >= 5 })
 		report, first := maps.Collect(n.Report()), maps.Collect(nodes[0].Report())

@@ -13,7 +13,7 @@ type command []byte
 
 // The kinds are written to disk, so new ones go at the end.
 const (
-	cmdRead      = iota // origin, value limit, and operations that change nothing
+	cmdRead      = iota // origin, value limit, and operations for which changes is false
 	cmdWrite            // the same, with any operations
 	cmdSync             // nothing; the reply is the entry's index
 	cmdSetLimit         // the budget
@@ -90,9 +90,10 @@ func decodeEntry(data []byte) (entry, error) {
 	return en, d.err
 }
 
-// changes reports whether op can alter an item's value, token or deadline, or win it.
+// changes reports whether op can alter an item. Every meta get may also win a stale
+// one, but a win whose reply is lost is gone whoever sends the get again.
 func changes(op *store.Op) bool {
-	return op.Kind != store.Get || op.Mode&(store.SetTTL|store.Create|store.Revalidate) != 0
+	return op.Kind != store.Get || op.Mode&(store.SetTTL|store.Create) != 0 || op.Recache > 0
 }
 
 // creates reports whether op can change an empty store.
@@ -119,6 +120,15 @@ func opsCommand(origin uint64, ops []store.Op, valueLimit, maxValue int) (comman
 		e.op(&op)
 	}
 	return command(e), n
+}
+
+// operations returns those of a command, if it has any.
+func operations(c command) []store.Op {
+	d := decoder{rest: c}
+	if kind, _, _ := d.uint(), d.uint(), d.uint(); kind != cmdRead && kind != cmdWrite {
+		return nil
+	}
+	return d.ops(nil)
 }
 
 func (e *encoder) op(op *store.Op) {

@@ -57,11 +57,11 @@ func set(key, value string) store.Op {
 	return store.Op{Kind: store.Set, Key: []byte(key), Value: []byte(value)}
 }
 
-func lease(key string, ttl time.Duration) store.Op {
-	return store.Op{Kind: store.Add, Key: []byte(key), TTL: ttl}
+func lease(ttl time.Duration) store.Op {
+	return store.Op{Kind: store.Add, Key: []byte("pin:lock"), TTL: ttl}
 }
 
-func get(key string) store.Op { return store.Op{Key: []byte(key), Mode: store.Details} }
+func get(key string) store.Op { return store.Op{Key: []byte(key), Mode: store.Details | store.Revalidate} }
 func del(key string) store.Op { return store.Op{Kind: store.Delete, Key: []byte(key)} }
 
 func do(n *Node, op store.Op) store.Result {

@@ -17,7 +17,7 @@ func TestWaitersRetryFollowsTheRelease(t *testing.T) {
 		c, _ := opsCommand(0, []store.Op{op}, 1, 1)
 		return newRequest(c)
 	}
-	first, again := lease("pin:lock", 0), lease("pin:lock", 0)
+	first, again := lease(0), lease(0)
 	again.Mode = store.Uncounted
 	try, retry, release := asRequest(first), asRequest(again), asRequest(del("pin:lock"))
 	passes := func(why string, in []*request, want ...*request) {

@@ -70,14 +70,28 @@ func (m *machine) Apply(log *raft.Log) any {
 }
 
 // read runs an entry of read-only commands without logging it. It returns nil
-// if an item is due to expire, since a restart must not undo what was seen.
+// if an item is due to expire or to be won, since a restart must not undo what was seen.
 func (m *machine) read(en *entry) []reply {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if deadline, ok := m.replica.NextDeadline(); ok && deadline <= en.now {
 		return nil
 	}
+	for _, c := range en.commands {
+		for _, op := range operations(c) {
+			if op.Mode&store.Revalidate != 0 && m.peek(op.Key).State&(store.Stale|store.Taken) == store.Stale {
+				return nil
+			}
+		}
+	}
 	return m.step(en, m.index.Load())
+}
+
+// peek looks at an item and leaves no trace.
+func (m *machine) peek(key []byte) store.Result {
+	b := store.Batch{Ops: []store.Op{{Key: key, Mode: store.Peek | store.NoValue | store.Details | store.Uncounted}}}
+	m.replica.Apply(&b, 0, 0)
+	return b.Results[0]
 }
 
 func (m *machine) step(en *entry, index uint64) []reply {
@@ -170,18 +184,12 @@ func (m *machine) operate(d *decoder, en *entry) ([]byte, error) {
 
 // futile reports whether c is a waiter's retry, which is an uncounted Add, of a key that is present.
 func (m *machine) futile(c command) bool {
-	d := decoder{rest: c}
-	kind, _, _ := d.uint(), d.uint(), d.uint()
-	if kind != cmdWrite || !d.more() || store.Kind(d.rest[0]) != store.Add {
+	const largest = 1 << 10 // a lock's command is short, and a long one is not worth decoding twice
+	if len(c) > largest {
 		return false
 	}
-	ops := d.ops(nil)
-	if len(ops) != 1 || ops[0].Mode&store.Uncounted == 0 {
-		return false
-	}
-	b := store.Batch{Ops: []store.Op{{Key: ops[0].Key, Mode: store.Peek | store.NoValue | store.Uncounted}}}
-	m.replica.Apply(&b, 0, 0)
-	return b.Results[0].Status == store.OK
+	ops := operations(c)
+	return len(ops) == 1 && ops[0].Kind == store.Add && ops[0].Mode&store.Uncounted != 0 && m.peek(ops[0].Key).Status == store.OK
 }
 
 // tokenFloor is the floor that a wall clock gives. A clock that is decades ahead

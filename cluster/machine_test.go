@@ -79,7 +79,7 @@ func TestReplicasDecideAlikeThroughSnapshots(t *testing.T) {
 
 func TestEntryStampedInAnotherTermIsVoid(t *testing.T) {
 	m := testMachine(t, 1<<20)
-	c, _ := opsCommand(0, []store.Op{lease("pin:lock", time.Second)}, 1, 1)
+	c, _ := opsCommand(0, []store.Op{lease(time.Second)}, 1, 1)
 	apply(m, (&entry{term: 1, commands: [][]byte{c}}).encode())
 	if replies := apply(m, (&entry{term: 2, now: time.Hour}).encode()); replies != nil || len(items(t, m)) != 1 {
 		t.Errorf("a stale clock ended a lease: %v, %v", replies, items(t, m))

@@ -99,7 +99,7 @@ func TestExpiryIsReportedUnaskedAndLasts(t *testing.T) {
 	var changes atomic.Int32
 	defer n.Observe(func([]byte) { changes.Add(1) })()
 	start := time.Now()
-	want(t, n, lease("pin:lock", 100*time.Millisecond), store.OK)
+	want(t, n, lease(100*time.Millisecond), store.OK)
 	testbed.Eventually(t, "the expiry", func() bool { return changes.Load() == 2 })
 	if time.Since(start) < 100*time.Millisecond {
 		t.Errorf("it expired after %v", time.Since(start))
@@ -114,6 +114,16 @@ func TestLoneReadsAreNotLogged(t *testing.T) {
 	wantValue(t, n, "pin:a", "1")
 	if after := n.Status().Syncs; after != before {
 		t.Errorf("a read cost %d syncs", after-before)
+	}
+}
+
+func TestWinOfAStaleItemLasts(t *testing.T) {
+	n := open(t, Config{Dir: t.TempDir()})
+	want(t, n, set("pin:a", "1"), store.OK)
+	want(t, n, store.Op{Kind: store.Delete, Mode: store.Invalidate, Key: []byte("pin:a")}, store.OK)
+	first := wantValue(t, n, "pin:a", "1")
+	if second := wantValue(t, reopen(t, n), "pin:a", "1"); first.State&store.Won == 0 || second.State&store.Won != 0 {
+		t.Errorf("the states before and after a restart are %b and %b", first.State, second.State)
 	}
 }
 
