@@ -35,7 +35,7 @@ func decodeCommand(verb, args []byte, p *Pipeline) {
 		r.decodeFlush(words)
 	case "stats":
 		r.form.traits = 0
-		r.decodeStats(words)
+		r.decodeStats(bytes.Fields(args))
 	case "verbosity":
 		r.decodeNumber(Verbosity, words, lineBadFormat)
 	case "cache_memlimit":

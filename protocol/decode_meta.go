@@ -35,6 +35,7 @@ func (s flagSet) when(flag byte, mode store.Mode) store.Mode {
 // operation and form.
 type metaFlags struct {
 	flagSet
+	verb byte // the command is "m" and this
 	mode byte // the argument of M
 	wait time.Duration
 }
@@ -54,7 +55,7 @@ func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) 
 	}
 
 	op, f := p.add(store.Get, key, styleMetaWrite, 0)
-	var m metaFlags
+	m := metaFlags{verb: verb}
 	refusal := m.parse(args, op, f, p)
 	switch {
 	case refusal != "" && verb == 'a' && refusal != lineBadFormat:
@@ -63,7 +64,7 @@ func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) 
 	case len(f.tag) > maxTagLen:
 		refusal = wordClientError + " opaque token too long"
 	default:
-		refusal = m.interpret(verb, op, f)
+		refusal = m.interpret(op, f)
 	}
 
 	first := len(p.forms) - 1
@@ -146,7 +147,9 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal 
 	switch flag {
 	case 'T':
 		op.TTL, ok = parseTTL(arg)
-		op.CreateTTL = op.TTL // for a new item, the later of T and N counts
+		if m.verb != 's' { // for an item that mg or ma makes, the later of T and N counts
+			op.CreateTTL = op.TTL
+		}
 	case 'N':
 		op.CreateTTL, ok = parseTTL(arg)
 	case 'R':
@@ -172,7 +175,7 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal 
 		var millis uint32
 		millis, ok = unsigned32(arg)
 		m.wait = time.Duration(millis) * time.Millisecond
-		ok = ok && len(arg) > 0 && m.wait <= MaxWait
+		ok = ok && m.wait <= MaxWait
 	}
 	if ok {
 		return ""
@@ -196,11 +199,11 @@ func (p *Pipeline) decodeKey(encoded []byte) []byte {
 	return keys[start:]
 }
 
-// interpret turns the flags into the operation that the command "m" + verb
-// means by them. It returns an error line if they mean nothing.
-func (m *metaFlags) interpret(verb byte, op *store.Op, f *form) (refusal string) {
+// interpret turns the flags into the operation that the command means by them.
+// It returns an error line if they mean nothing.
+func (m *metaFlags) interpret(op *store.Op, f *form) (refusal string) {
 	op.Mode = m.when('C', store.IfToken) | m.when('E', store.SetToken)
-	switch verb {
+	switch m.verb {
 	case 'g':
 		f.style = styleMetaGet
 		op.Mode |= store.Revalidate | m.when('T', store.SetTTL) | m.when('N', store.Create) | m.when('u', store.Peek) |
@@ -208,7 +211,6 @@ func (m *metaFlags) interpret(verb byte, op *store.Op, f *form) (refusal string)
 		if !m.has('v') {
 			op.Mode |= store.NoValue
 		}
-		return ""
 	case 'e':
 		f.style = styleMetaDebug
 		op.Mode = store.NoValue | store.Peek | store.Details | store.Uncounted
@@ -220,7 +222,8 @@ func (m *metaFlags) interpret(verb byte, op *store.Op, f *form) (refusal string)
 	case 'a':
 		refusal = m.interpretCount(op, f)
 	}
-	if refusal == "" && m.has('W') && op.Kind != store.Add {
+	// A waiting command is tried many times, so a try that fails must change nothing.
+	if refusal == "" && m.has('W') && op.Kind != store.Add && (m.verb != 'g' || m.has('T')) {
 		return wordClientError + " invalid flag"
 	}
 	return refusal

@@ -191,14 +191,13 @@ func (s *Session) decodeStore(kind store.Kind, mode store.Mode, args, in []byte,
 		p.refuse(lineBadFormat, 0)
 		return next
 	}
-	flags, flagsOK := unsigned32(flagsWord)
-	expiry, expiryOK := signed(expiryWord)
+	flags, flagsOK := unsigned32(withoutPlus(flagsWord))
+	expiry, expiryOK := signed(withoutPlus(expiryWord))
 	token, tokenOK, rest := uint64(0), true, args
 	if mode == store.IfToken {
 		var word []byte
 		word, rest = cutWord(args)
 		token, tokenOK = unsigned(word)
-		tokenOK = tokenOK && len(word) > 0
 	}
 	if badKey(key) || !flagsOK || !expiryOK || !tokenOK {
 		p.refuse(lineBadFormat, noreply(args))
@@ -209,6 +208,14 @@ func (s *Session) decodeStore(kind store.Kind, mode store.Mode, args, in []byte,
 	op, _ := p.add(kind, key, styleStore, t)
 	op.Mode, op.Flags, op.TTL, op.Token = mode, flags, ttl(expiry), token
 	return s.readValue(op, length, in, next, t, p)
+}
+
+// withoutPlus serves the two numbers that memcached reads with strtol. The word is not empty.
+func withoutPlus(word []byte) []byte {
+	if word[0] == '+' {
+		return word[1:]
+	}
+	return word
 }
 
 // readValue gives op, which is p's last, the value at in[start:], and returns
@@ -279,10 +286,13 @@ func decodeTouch(args []byte, p *Pipeline) {
 	op.Mode, op.TTL = store.SetTTL|store.NoValue, ttl(expiry)
 }
 
-// decodeDelete ignores words between the key and noreply: old clients send a delay of 0.
+// decodeDelete ignores a word between the key and noreply: old clients send a
+// delay of 0. It refuses more, which a client would mean as further keys.
 func decodeDelete(args []byte, p *Pipeline) {
 	key, rest := cutKey(args)
-	if badKey(key) {
+	_, more := cutWord(rest)
+	_, more = cutWord(more)
+	if badKey(key) || len(skipSpaces(more)) > 0 {
 		p.refuse(lineBadFormat, noreply(rest))
 		return
 	}

@@ -53,7 +53,7 @@ func lastWord(line []byte) []byte {
 	return line[bytes.LastIndexByte(line, ' ')+1:]
 }
 
-// unsigned parses decimal digits. As in memcached, no digits at all are zero.
+// unsigned parses one or more decimal digits.
 func unsigned(word []byte) (n uint64, ok bool) {
 	for _, b := range word {
 		digit := uint64(b - '0')
@@ -64,7 +64,7 @@ func unsigned(word []byte) (n uint64, ok bool) {
 			return 0, false
 		}
 	}
-	return n, true
+	return n, len(word) > 0
 }
 
 // unsigned32 parses a number that must fit 32 bits.
@@ -86,7 +86,7 @@ func signed(word []byte) (int64, bool) {
 // valueLength parses the length of a value, which with its line end must fit an int32.
 func valueLength(word []byte) (int, bool) {
 	n, ok := unsigned(word)
-	return int(n), ok && len(word) > 0 && n <= uint64(math.MaxInt32-len(crlf))
+	return int(n), ok && n <= uint64(math.MaxInt32-len(crlf))
 }
 
 // appendNumber appends n in decimal, eight digits at a time. It may scribble on

@@ -40,7 +40,7 @@ const (
 // A Pipeline is a run of requests from one connection: operations on keys, and
 // then at most one other request. Its slices point into the bytes that were
 // decoded. The zero value is ready to use, and one that is used again does not
-// allocate.
+// allocate. Its batch's Ops are not the caller's to change.
 type Pipeline struct {
 	Batch store.Batch
 	Then  Request
@@ -50,33 +50,34 @@ type Pipeline struct {
 	limit int    // on the number of operations
 }
 
-func (p *Pipeline) reset(limit int) {
-	p.Batch.Ops, p.forms, p.keys, p.limit = p.Batch.Ops[:0], p.forms[:0], p.keys[:0], limit
-	if p.ended() {
+// Clear drops the pipeline's requests, so that they get no reply, and lets go of
+// the bytes that they were decoded from.
+func (p *Pipeline) Clear() {
+	p.truncate(0)
+	if p.keys = p.keys[:0]; p.ended() {
 		p.Then = Request{}
 	}
 }
 
-// Clear drops the pipeline's requests, so that they get no reply.
-func (p *Pipeline) Clear() { p.reset(0) }
-
 // add appends an operation, for the caller to fill in further.
 func (p *Pipeline) add(kind store.Kind, key []byte, s style, t traits) (*store.Op, *form) {
-	// Appending a value would build it on the stack and then copy it.
 	n := len(p.forms)
 	if n == cap(p.forms) || n == cap(p.Batch.Ops) {
 		p.Batch.Ops, p.forms = slices.Grow(p.Batch.Ops, 1), slices.Grow(p.forms, 1)
 	}
 	p.Batch.Ops, p.forms = p.Batch.Ops[:n+1], p.forms[:n+1]
 	op, f := &p.Batch.Ops[n], &p.forms[n]
-	*op = store.Op{}
-	*f = form{}
 	op.Kind, op.Key, f.style, f.traits = kind, key, s, t
 	return op, f
 }
 
-// truncate keeps the first n operations.
-func (p *Pipeline) truncate(n int) { p.Batch.Ops, p.forms = p.Batch.Ops[:n], p.forms[:n] }
+// truncate keeps the first n operations. All slots after them are zero, so add
+// need not clear one, and none keeps an old input buffer alive.
+func (p *Pipeline) truncate(n int) {
+	clear(p.Batch.Ops[n:len(p.forms)])
+	clear(p.forms[n:])
+	p.Batch.Ops, p.forms = p.Batch.Ops[:n], p.forms[:n]
+}
 
 func (p *Pipeline) full() bool  { return len(p.forms) >= p.limit }
 func (p *Pipeline) ended() bool { return p.Then.Command != None || p.Then.decided }
@@ -126,7 +127,8 @@ func (s *Session) Need() int { return s.need }
 // Decode keeps the batch's results and values, so a caller that could run only
 // the first n operations can decode again from a bookmark with a limit of n.
 func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
-	p.reset(limit)
+	p.Clear()
+	p.limit = limit
 	if len(in) < max(s.need, 1) {
 		return 0
 	}

@@ -230,3 +230,13 @@ func BenchmarkSession(b *testing.B) {
 		}
 	}
 }
+
+func TestMetaNumbersCannotBeEmpty(t *testing.T) {
+	for _, flag := range "TNRCEFDJW" {
+		input := fmt.Sprintf("ms k 1 ME %c\r\nv\r\n", flag)
+		got, asked := converse(t, protocol.Session{MaxValue: 1}, []byte(input), len(input), 1)
+		if !strings.HasPrefix(got, "CLIENT_ERROR ") || asked != "" {
+			t.Errorf("a bare %c gave %q after %q", flag, got, asked)
+		}
+	}
+}

@@ -13,7 +13,7 @@ const (
 	// maxBatches is how many batches run between two visits to the driver.
 	maxBatches = 64
 	// maxKept is the largest buffer that a worker keeps for its next use.
-	maxKept = 4 << 20
+	maxKept = 2 << 20
 )
 
 // A worker is the scratch memory for answering requests. A connection has one
@@ -40,6 +40,7 @@ func (w *worker) reset() {
 	}
 	w.out.Reset()
 	clear(w.slices)
+	w.Clear()
 	w.Batch.Reset()
 }
 
@@ -80,13 +81,13 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 		w.Batch.Results = w.Batch.Results[:0]
 		n := c.session.Decode(in[used:], &w.Pipeline, c.window)
 		if n == 0 {
-			if !c.mayTransfer(c.session.Need()) {
+			if !c.reserve(c.upload(len(in) - used)) {
 				return used, needRoom
 			}
 			return used, needInput
 		}
 
-		next, whole := c.run(w, enough)
+		next, whole := c.run(w, enough, len(in)-used-n)
 		if !whole {
 			c.session = bookmark
 			done := len(w.Batch.Results)
@@ -112,41 +113,47 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 }
 
 // run gives the pipeline's operations their results. If it stops short, or the
-// request after them must wait, it says what is needed to go on.
-func (c *conn) run(w *worker, valueLimit int) (next need, whole bool) {
-	b := &w.Batch
-	blocked := !c.mayBlock && blocks(w.Then.Command)
+// request after them must wait, it says what is needed to go on. There are behind
+// more bytes of input after the pipeline.
+func (c *conn) run(w *worker, valueLimit, behind int) (next need, whole bool) {
+	b, command := &w.Batch, w.Then.Command
 	b.NoWait, b.ValueLimit = !c.mayBlock, valueLimit
-	if w.Then.Command == protocol.Wait {
-		if blocked {
-			return needGoroutine, false
-		}
-		return needInput, c.await(w)
+	switch {
+	case command != protocol.Wait:
+	case !c.mayBlock:
+		return needGoroutine, false
+	case w.out.Len() > 0: // a write that blocks must not hold up the line
+		return needFlush, false
+	default:
+		return c.await(w, behind)
 	}
 
-	if len(b.Ops) > 0 {
-		c.srv.store.Do(b)
-	}
-	done := len(b.Results)
-	switch {
-	case done > 0 && !c.mayKeep(&b.Results[done-1]):
-		b.Results = b.Results[:done-1]
+	if !c.do(b) {
 		return needRoom, false
-	case done == len(b.Ops):
-		if done == c.window {
-			c.window = min(2*c.window, maxBatch)
-		}
-		return needGoroutine, !blocked
-	case len(b.Values) >= b.ValueLimit:
+	}
+	switch done := len(b.Results); {
+	case done < len(b.Ops) && len(b.Values) >= b.ValueLimit:
 		c.window = min(done+1, maxBatch) // decoding much further ahead would be wasted
 		return needFlush, false
+	case done < len(b.Ops), !c.mayBlock && blocks(command):
+		return needGoroutine, false
+	case command == protocol.ListKeys && !c.reserve(listingSize):
+		return needRoom, false
+	case done == c.window:
+		c.window = min(2*c.window, maxBatch)
 	}
-	return needGoroutine, false
+	return needInput, true
 }
 
-// mayKeep reports whether r can be sent now, or must be thrown away and read
-// again when there is room for it. A read that won a right cannot be repeated.
-// Only a batch's last result needs asking, since a large value ends the batch.
-func (c *conn) mayKeep(r *store.Result) bool {
-	return len(r.Value) <= allowance || c.mayTransfer(len(r.Value)) || r.State&store.Won != 0
+// do runs the batch, unless it comes to a value that must wait for the budget.
+func (c *conn) do(b *store.Batch) (ok bool) {
+	for {
+		b.ReadLimit = max(largeTransfer, c.held)
+		if c.srv.store.Do(b); b.Unread == 0 {
+			return true
+		}
+		if !c.reserve(b.Unread) {
+			return false
+		}
+	}
 }

@@ -7,12 +7,8 @@ import (
 	"time"
 )
 
-const (
-	// patience is how long a large transfer may stall while others wait for room.
-	patience = time.Second
-	// typicalLargeValue is what is set aside for a reply whose size is not yet known.
-	typicalLargeValue = 1 << 20
-)
+// patience is how long a large transfer may stall while others wait for room.
+const patience = time.Second
 
 // A budget bounds the memory that connections hold beyond their allowance.
 //
@@ -29,7 +25,7 @@ type budget struct {
 	used    int64
 	holders list.List // of *conn, oldest first
 	queue   list.List // of *conn, oldest first
-	newest  bool      // which end of the queue goes next
+	turn    int       // counts the grants, for next
 }
 
 // A share is one connection's part in the budget.
@@ -62,11 +58,11 @@ func (b *budget) hold(c *conn, n int64) {
 	b.settle()
 }
 
-// tryHold makes c a holder of n bytes, unless the budget is tight.
+// tryHold makes c a holder of n bytes, unless the others make the budget tight.
 func (b *budget) tryHold(c *conn, n int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.tight.Load() {
+	if b.used-c.share.bytes >= b.limit/2 {
 		return false
 	}
 	b.set(c, n)
@@ -81,20 +77,21 @@ func (b *budget) release(c *conn) {
 	b.settle()
 }
 
-// wait blocks until c may hold n bytes, or the connection or the server ends.
+// wait gives up c's share, and blocks until it may hold n bytes or is killed.
 func (b *budget) wait(c *conn, n int64) {
 	granted := make(chan struct{})
 	b.mu.Lock()
+	b.drop(c)
 	c.share.wants, c.share.granted, c.share.queued = n, granted, b.queue.PushBack(c)
 	b.settle()
 	b.mu.Unlock()
 	select {
 	case <-granted:
-	case <-c.srv.stopped:
+	case <-c.cut:
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if c.share.queued != nil {
-			b.grant(c)
+			b.queue.Remove(c.share.queued)
 		}
 	}
 }
@@ -152,18 +149,31 @@ func (b *budget) evict(c *conn) {
 	}
 }
 
-// settle lets in as many of the queue as there is room for. It takes from both
-// ends in turn: the front so that nobody starves, and the back so that a
-// newcomer need not outwait thousands of clients that will each stall.
+// settle lets in as many of the queue as there is room for.
 func (b *budget) settle() {
 	for b.used < b.limit/2 && b.queue.Len() > 0 {
-		next := b.queue.Front()
-		if b.newest = !b.newest; b.newest {
-			next = b.queue.Back()
-		}
-		b.grant(connOf(next))
+		b.grant(b.next())
 	}
 	b.tight.Store(b.used >= b.limit/2)
+}
+
+// next picks from the queue by three rules in turn. The front, so that nobody
+// starves. The back, so that a newcomer need not outwait thousands that will each
+// stall. And the oldest connection, so that an established client need not
+// outwait those who stall, are cut off, and come again.
+func (b *budget) next() *conn {
+	c := connOf(b.queue.Front())
+	switch b.turn++; b.turn % 3 {
+	case 1:
+		c = connOf(b.queue.Back())
+	case 2:
+		for e := b.queue.Front(); e != nil; e = e.Next() {
+			if other := connOf(e); other.id < c.id {
+				c = other
+			}
+		}
+	}
+	return c
 }
 
 func (b *budget) grant(c *conn) {

@@ -1,8 +1,10 @@
 package server_test
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -15,7 +17,7 @@ const smallBudget = 16 << 20
 
 func TestHonestCrowdQueuesAndIsNotCutOff(t *testing.T) {
 	onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
-		reply := f.setLarge(1<<20)
+		reply := f.setLarge(1 << 20)
 		value := strings.Repeat("x", 1<<20)
 		request := fmt.Sprintf("set up 0 0 %d\r\n%s\r\nget k\r\n", len(value), value)
 		want := "STORED\r\n" + reply
@@ -44,10 +46,14 @@ func TestStalledClientsMakeRoom(t *testing.T) {
 	for name, request := range stalls {
 		t.Run(name, func(t *testing.T) {
 			onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
-				reply := f.setLarge(1<<20)
-				testbed.Eventually(t, "the budget to be tight", func() bool {
-					f.dial().Send(request)
-					return f.stat("buffer_bytes") >= smallBudget/2
+				reply := f.setLarge(1 << 20)
+				crowd := 0
+				testbed.Eventually(t, "a stalled client to be closed", func() bool {
+					if crowd < 200 {
+						f.dial().Send(request)
+						crowd++
+					}
+					return f.stat("buffer_kicks") > 0
 				})
 				c := f.dial()
 				c.Send("get k\r\n")
@@ -55,7 +61,6 @@ func TestStalledClientsMakeRoom(t *testing.T) {
 				if held := f.stat("buffer_bytes"); held > smallBudget {
 					t.Errorf("%d bytes are held", held)
 				}
-				testbed.Eventually(t, "a stalled client to be closed", func() bool { return f.stat("buffer_kicks") > 0 })
 			})
 		})
 	}
@@ -77,4 +82,127 @@ func TestLongGetLineIsAnsweredAsItIsRead(t *testing.T) {
 		}
 		c.Expect("END\r\n")
 	})
+}
+
+// inProcess connects over a socket pair, which takes far less of a reply than TCP does.
+func (f fixture) inProcess() *testbed.Conn {
+	f.t.Helper()
+	nc, err := f.Server.Server.Dial(f.t.Context(), "", "")
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	return testbed.Wrap(f.t, nc)
+}
+
+// tighten fills half of the budget with clients that do not read the value under "k".
+func (f fixture) tighten() {
+	testbed.Eventually(f.t, "the budget to be tight", func() bool {
+		f.inProcess().Send("get k\r\n")
+		return f.stat("buffer_bytes") >= smallBudget/2
+	})
+}
+
+func TestEveryWayToALargeValueQueues(t *testing.T) {
+	value := strings.Repeat("v", 1<<20)
+	medium := strings.Repeat("m", 20_000)
+	hit := fmt.Sprintf("VALUE k 0 %d\r\n%s\r\nEND\r\n", len(value), value)
+	set := func(f fixture, key, value string) {
+		if _, err := f.Store.Set(key, []byte(value), 0); err != nil {
+			f.t.Fatal(err)
+		}
+	}
+	const crowd = 48
+	ways := map[string]struct {
+		request, want string
+		before, after func(f fixture)
+	}{
+		"woken waiters": {
+			request: "mg k v W600000\r\n", want: fmt.Sprintf("VA %d\r\n%s\r\n", len(value), value),
+			after: func(f fixture) { f.await("curr_waiters", crowd); set(f, "k", value) },
+		},
+		"behind a smaller value": {
+			request: "get m k\r\n", want: "VALUE m 0 20000\r\n" + medium + "\r\n" + hit,
+			before: func(f fixture) { set(f, "m", medium); set(f, "k", value) },
+		},
+		"during a shutdown": {
+			request: "get k\r\n", want: hit,
+			before: func(f fixture) { set(f, "k", value) },
+			after: func(f fixture) {
+				f.await("bytes_read", crowd*uint64(len("get k\r\n")))
+				go f.Server.Server.Shutdown(context.Background()) //nolint:errcheck // the fixture checks its own call
+			},
+		},
+	}
+	for name, way := range ways {
+		t.Run(name, func(t *testing.T) {
+			f := start(t, server.Config{BufferBytes: smallBudget})
+			if way.before != nil {
+				way.before(f)
+			}
+			var clients []*testbed.Conn
+			for range crowd {
+				c := f.inProcess()
+				c.Send(way.request)
+				clients = append(clients, c)
+			}
+			if way.after != nil {
+				way.after(f)
+			}
+			var readers sync.WaitGroup
+			for _, c := range clients {
+				readers.Go(func() {
+					got := make([]byte, len(way.want))
+					if _, err := io.ReadFull(c, got); err != nil || string(got) != way.want {
+						t.Errorf("wrong reply: %v", err)
+					}
+				})
+			}
+			readers.Wait()
+		})
+	}
+}
+
+func TestQueuedReadRunsOnce(t *testing.T) {
+	onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
+		f.setLarge(1 << 20)
+		value := strings.Repeat("v", 100_000)
+		if _, err := f.Store.Set("once", []byte(value), 0); err != nil {
+			t.Fatal(err)
+		}
+		f.tighten()
+		c := f.dial()
+		c.Send("gat -1 once\r\nget once\r\n") // the read also expires the item
+		c.Expect("VALUE once 0 100000\r\n" + value + "\r\nEND\r\nEND\r\n")
+	})
+}
+
+func TestClaimedLengthsHoldNothing(t *testing.T) {
+	onBothDrivers(t, server.Config{}, func(t *testing.T, f fixture) {
+		const header = "set k 0 0 1000000\r\n"
+		for range 8 {
+			f.dial().Send(header)
+		}
+		f.await("bytes_read", 8*uint64(len(header)))
+		if f.dial().Ask("mn"); f.stat("buffer_bytes") != 0 {
+			t.Errorf("%d bytes are held", f.stat("buffer_bytes"))
+		}
+	})
+}
+
+func TestOldInputIsNotKeptAlive(t *testing.T) {
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	f := start(t, server.Config{Loops: 1})
+	c, padding := f.dial(), strings.Repeat(" ", 3<<20)
+	before := heap()
+	for keys := 16; keys > 0; keys-- { // each line leaves one slot of the batch that no later one overwrites
+		c.Ask("get" + strings.Repeat(" k", keys) + padding)
+	}
+	if kept := heap() - before; kept > 16<<20 {
+		t.Errorf("%d bytes are still alive", kept)
+	}
 }

@@ -8,9 +8,15 @@ import (
 const (
 	// minBuffer is the smallest buffer, and all that a client gets before it logs in.
 	minBuffer = 4 << 10
-	// allowance is what a connection may hold, of input and again of replies,
-	// without asking the budget.
+	// allowance is the size of a busy connection's input buffer, and what it may
+	// hold of replies without telling the budget.
 	allowance = 16 << 10
+	// largeTransfer is the size above which a request or a value must be admitted
+	// by the budget, and so may have to queue.
+	largeTransfer = 64 << 10
+	// freeInput is the input that the budget does not count: what one read of an
+	// event loop can bring, on top of the allowance.
+	freeInput = largeTransfer + allowance
 	// maxPooled is the largest buffer that is kept for reuse.
 	maxPooled = 2 << 20
 )

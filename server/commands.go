@@ -89,6 +89,9 @@ func (c *conn) login(r *protocol.Request) bool {
 	return false
 }
 
+// listingSize is about the most that the store's iterator keeps between two keys.
+const listingSize = 1 << 20
+
 // A listing is a list of keys that is made as the client reads it.
 type listing struct {
 	request protocol.Request
@@ -103,11 +106,9 @@ func (c *conn) startListing(r *protocol.Request) {
 }
 
 // continueListing lists some more keys, and reports whether those were the last.
-// It stays within the allowance, so that a listing never competes for the budget.
 func (c *conn) continueListing(out *protocol.Output) bool {
-	const longestLine = 1 << 10
 	l, now := c.listing, time.Now()
-	for out.Len() < allowance-longestLine {
+	for out.Len() < 2*allowance {
 		item, err, ok := l.next()
 		switch {
 		case err != nil:

@@ -44,7 +44,7 @@ type Config struct {
 	// LoginTimeout closes a connection that takes longer over its TLS handshake
 	// and login. Zero means 10 seconds.
 	LoginTimeout time.Duration
-	// StallTimeout closes a connection that takes longer to read one MiB of
+	// StallTimeout closes a connection that takes longer to read 256 KiB of
 	// replies. Zero means a minute.
 	StallTimeout time.Duration
 

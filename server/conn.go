@@ -23,7 +23,8 @@ type conn struct {
 	ending   bool // no more input will be read
 	waiter   *waiter
 	listing  *listing
-	holding  bool // whether share is in use
+	held     int // the connection's share of the budget, as far as the driver knows
+	wants    int // the share that it needs, after needRoom
 
 	share share // guarded by the budget
 
@@ -36,8 +37,9 @@ type conn struct {
 	busy          atomic.Bool // waiting, and so not idle
 
 	killed atomic.Bool
-	mu     sync.Mutex // guards link
-	link   link       // nil once the connection has ended
+	cut    chan struct{} // closed when killed is set
+	mu     sync.Mutex    // guards link
+	link   link          // nil once the connection has ended
 }
 
 // A link is the driver as other goroutines see it.
@@ -68,6 +70,7 @@ func (c *conn) kill(why string) bool {
 		return false
 	}
 	c.srv.cfg.Logger.Debug("closing a connection", "client", c.remote, "reason", why)
+	close(c.cut)
 	c.interrupt()
 	return true
 }
@@ -78,20 +81,21 @@ func (c *conn) received(n int) {
 	c.active.Store(int64(c.srv.now()))
 }
 
-// beginWrite notes that n bytes must wait for the client to read them.
-func (c *conn) beginWrite(n int) {
-	c.writeBy.Store(int64(c.srv.now()) + int64(c.srv.cfg.StallTimeout)*int64(1+n>>20))
-}
+// beginWrite notes that replies may have to wait for the client to read them.
+func (c *conn) beginWrite() { c.writeBy.Store(int64(c.srv.now() + c.srv.cfg.StallTimeout)) }
 
 // hold tells the budget what the connection keeps while it waits for its
 // client: its input, and this many bytes for replies.
 func (c *conn) hold(replies int) {
-	n := replies
-	if size := max(c.in.size(), c.session.Need()); size > allowance {
-		n += size
+	input := max(c.in.size(), c.upload(len(c.in.bytes())))
+	if input <= freeInput {
+		input = 0
 	}
-	if n > allowance {
-		c.holding = true
+	if c.listing != nil {
+		replies += listingSize
+	}
+	if n := input + replies; n > allowance {
+		c.held = n
 		c.srv.budget.hold(c, int64(n))
 	} else {
 		c.release()
@@ -99,19 +103,35 @@ func (c *conn) hold(replies int) {
 }
 
 func (c *conn) release() {
-	if c.holding {
-		c.holding = false
+	if c.held > 0 {
+		c.held = 0
 		c.srv.budget.release(c)
 	}
 }
 
-// mayTransfer reports whether the connection may go on with a request or reply
-// of n bytes, or must first wait for the budget.
-func (c *conn) mayTransfer(n int) bool {
-	if n > allowance && !c.holding {
-		c.holding = c.srv.budget.tryHold(c, int64(n))
-		return c.holding
+// upload returns the size to reckon with for a request of which have bytes have
+// come. A claimed length counts only once the client has sent more than a header.
+func (c *conn) upload(have int) int {
+	if have < allowance {
+		return have
 	}
+	return max(have, c.session.Need())
+}
+
+// reserve reports whether the connection may go on with a request or a value of
+// n bytes. If not, it must wait for the budget.
+func (c *conn) reserve(n int) bool {
+	switch {
+	case n <= max(largeTransfer, c.held):
+		return true
+	case c.in.size() > freeInput: // it must not sit in the queue with that much uncounted
+		n = max(n, c.in.size())
+		c.srv.budget.hold(c, int64(n))
+	case !c.srv.budget.tryHold(c, int64(n)):
+		c.wants = n
+		return false
+	}
+	c.held = n
 	return true
 }
 

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -95,16 +97,20 @@ func (s *Server) track(listeners ...net.Listener) bool {
 		closeAll(listeners)
 		return false
 	}
-	for _, ln := range listeners {
-		s.listeners[ln] = struct{}{}
-		s.addrs = append(s.addrs, ln.Addr())
-	}
+	s.listeners = append(s.listeners, listeners...)
 	s.tasks.Add(len(listeners))
 	return true
 }
 
+func (s *Server) untrack(ln net.Listener) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listeners = slices.DeleteFunc(s.listeners, func(other net.Listener) bool { return other == ln })
+	s.tasks.Done()
+}
+
 func (s *Server) accept(ln net.Listener) error {
-	defer s.tasks.Done()
+	defer s.untrack(ln)
 	const firstPause, longestPause = time.Millisecond, 100 * time.Millisecond
 	for pause := firstPause; ; {
 		nc, err := ln.Accept()
@@ -185,13 +191,13 @@ func SetBacklog(ln net.Listener, n int) error {
 	return control(ln, func(fd int) error { return os.NewSyscallError("listen", syscall.Listen(fd, n)) })
 }
 
-// control calls do with the listener's descriptor.
-func control(ln net.Listener, do func(fd int) error) error {
-	socket, ok := ln.(syscall.Conn)
+// control calls do with the descriptor of a listener or a connection.
+func control(socket io.Closer, do func(fd int) error) error {
+	conn, ok := socket.(syscall.Conn)
 	if !ok {
-		return fmt.Errorf("a %T has no descriptor", ln)
+		return fmt.Errorf("a %T has no descriptor", socket)
 	}
-	raw, err := socket.SyscallConn()
+	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err
 	}

@@ -131,7 +131,7 @@ func (g *loopGroup) begin(addrs []net.Addr) (err error) {
 	if s.closing.Load() {
 		return ErrServerClosed
 	}
-	s.loops, s.addrs = append(s.loops, g), append(s.addrs, addrs...)
+	s.loops, s.loopAddrs = append(s.loops, g), append(s.loopAddrs, addrs...)
 	return nil
 }
 

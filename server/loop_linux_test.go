@@ -3,10 +3,12 @@ package server_test
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -77,13 +79,13 @@ func TestLoopSocketBeforeAndAfterHandover(t *testing.T) {
 func TestLoopShortWriteLosesNothing(t *testing.T) {
 	const gets = 3000
 	f := start(t, server.Config{Loops: 1})
-	reply := f.setLarge(8<<10)
+	reply := f.setLarge(8 << 10)
 	slow := f.dial()
 	slow.Send(strings.Repeat("get k\r\n", gets) + "incr absent 1\r\n")
-	testbed.Eventually(t, "the reply to stall", func() bool { return f.stat("buffer_bytes") > 0 })
-	if got := f.dial().Ask("mn"); got != "MN" {
-		t.Errorf("another client of the loop got %q", got)
-	}
+	other := f.dial() // which the loop goes on serving
+	testbed.Eventually(t, "the reply to stall", func() bool {
+		return slices.Contains(slices.Collect(maps.Values(other.Stats("conns"))), "conn_mwrite")
+	})
 	slow.Send("mn\r\n")
 	if want := strings.Repeat(reply, gets) + "NOT_FOUND\r\nMN\r\n"; slow.Next(len(want)) != want {
 		t.Error("the replies are wrong")

@@ -71,10 +71,12 @@ func (l *looped) serve(in []byte) fate {
 	default:
 		l.in.add(pool, in[used:], l.session.Need())
 	}
+	if f == handOver { // which waits until the socket has room
+		l.beginWrite()
+	}
 	if l.unsent != nil {
-		l.beginWrite(len(l.unsent.bytes))
 		l.hold(cap(l.unsent.bytes))
-	} else if l.next != needRoom && (l.holding || l.in.buf != nil) {
+	} else if l.next != needRoom && (l.held > 0 || l.in.buf != nil) {
 		l.hold(0)
 	}
 	return f
@@ -96,7 +98,7 @@ func (l *looped) answer(in []byte) (used int, f fate) {
 			return used, handOver
 		case l.next == needInput:
 			return used, stay
-		case l.next == needClose:
+		case l.next == needClose && unsentBytes(l.fd) == 0:
 			return used, hangUp
 		case l.next != needFlush:
 			return used, handOver
@@ -160,6 +162,7 @@ func (l *looped) becomePlain() {
 	p := &plain{conn: l.conn, nc: nc}
 	go p.run(func() need {
 		unsent := l.unsent
+		l.writeBy.Store(0)
 		if l.unsent = nil; l.killed.Load() || unsent != nil && !p.sendBuffer(unsent) {
 			return needClose
 		}

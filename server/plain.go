@@ -16,6 +16,9 @@ type plain struct {
 	encrypted bool
 	deadline  bool // a read deadline may be set
 	filled    bool // the last read took all the room that it had
+
+	piece   [][]byte    // scratch for send
+	writing net.Buffers // a field, so that writing allocates nothing
 }
 
 // netLink interrupts a goroutine by making its read or write time out.
@@ -90,9 +93,9 @@ func (p *plain) provide(next need) bool {
 		p.fill()
 	case needRoom:
 		p.busy.Store(true)
-		p.srv.budget.wait(p.conn, int64(max(p.session.Need(), typicalLargeValue)))
-		p.holding = true
-		p.stopBeingBusy()
+		p.srv.budget.wait(p.conn, int64(p.wants))
+		p.held = p.wants
+		p.resume()
 	case needClose:
 		return false
 	case needFlush, needGoroutine:
@@ -158,7 +161,7 @@ func (p *plain) answer() need {
 		putBack()
 		sent = p.sendBuffer(replies)
 	default:
-		sent = p.send(w.replies(), n, max(w.size(), n))
+		sent = p.send(w.replies(), max(w.size(), n))
 		putBack()
 	}
 	if !sent {
@@ -170,48 +173,73 @@ func (p *plain) answer() need {
 // sendBuffer sends b and gives it back to the pool.
 func (p *plain) sendBuffer(b *buffer) bool {
 	defer p.srv.buffers.put(b)
-	p.beginSend(len(b.bytes), cap(b.bytes))
-	n, err := p.nc.Write(b.bytes)
-	return p.endSend(int64(n), err)
+	return p.send([][]byte{b.bytes}, cap(b.bytes))
 }
 
-// send writes n bytes in slices, which keep size bytes of memory meanwhile.
-func (p *plain) send(slices net.Buffers, n, size int) bool {
-	p.beginSend(n, size)
-	return p.endSend(slices.WriteTo(p.nc))
-}
-
-func (p *plain) beginSend(n, size int) {
-	if size > allowance {
-		p.hold(size)
+// send writes slices, which keep size bytes of memory meanwhile. It goes piece
+// by piece, so that the watchdog and the budget can tell slow from stalled.
+func (p *plain) send(slices [][]byte, size int) bool {
+	defer p.writeBy.Store(0)
+	for len(slices) > 0 {
+		p.piece, slices = cutPiece(p.piece[:0], slices, maxOutput)
+		if size > allowance {
+			p.hold(size)
+		}
+		p.beginWrite()
+		n, err := p.write(p.piece)
+		clear(p.piece)
+		if p.written.Add(uint64(n)); err != nil {
+			p.kill("write: " + err.Error())
+			return false
+		}
+		if size > allowance { // a client that reads a long reply is not idle
+			p.active.Store(int64(p.srv.now()))
+		}
 	}
-	p.beginWrite(n)
+	return true
 }
 
-func (p *plain) endSend(n int64, err error) bool {
-	p.written.Add(uint64(n))
-	if n >= allowance/2 { // a client that reads a long reply is not idle
-		p.active.Store(int64(p.srv.now()))
+// cutPiece moves the first n bytes of slices to piece.
+func cutPiece(piece, slices [][]byte, n int) (_, rest [][]byte) {
+	for ; len(slices) > 0 && len(slices[0]) <= n; slices = slices[1:] {
+		piece, n = append(piece, slices[0]), n-len(slices[0])
 	}
-	p.writeBy.Store(0)
-	if err != nil {
-		p.kill("write: " + err.Error())
+	if len(slices) > 0 && n > 0 {
+		piece, slices[0] = append(piece, slices[0][:n]), slices[0][n:]
 	}
-	return err == nil
+	return piece, slices
 }
 
-// linger keeps the last replies from being lost. Closing a socket that has
-// unread input resets the connection, and drops what has not been sent yet.
+func (p *plain) write(piece [][]byte) (int64, error) {
+	if len(piece) == 1 {
+		n, err := p.nc.Write(piece[0])
+		return int64(n), err
+	}
+	p.writing = piece
+	return p.writing.WriteTo(p.nc)
+}
+
+// linger waits until the kernel has sent the last replies. Input that comes to a
+// closed socket resets the connection, and that drops what is still queued.
 func (p *plain) linger() {
-	const glance, longest = time.Millisecond, time.Second
-	half, ok := p.nc.(interface{ CloseWrite() error })
-	if !ok || p.killed.Load() || p.ending && !p.srv.closing.Load() || half.CloseWrite() != nil {
+	const poll = 10 * time.Millisecond
+	socket := p.nc
+	if secure, ok := socket.(*tls.Conn); ok {
+		socket = secure.NetConn()
+	}
+	tcp, ok := socket.(*net.TCPConn)
+	if !ok {
 		return
 	}
-	// Any error here means that there is nothing more to wait for.
-	_ = p.nc.SetReadDeadline(time.Now().Add(glance))
-	if _, err := p.nc.Read(make([]byte, 1)); err == nil {
-		_ = p.nc.SetReadDeadline(time.Now().Add(longest))
-		_, _ = io.Copy(io.Discard, p.nc)
+	queued := func() (n int) {
+		_ = control(tcp, func(fd int) error { n = unsentBytes(fd); return nil }) // a closed socket has none
+		return n
+	}
+	p.beginWrite()
+	for !p.killed.Load() && queued() > 0 {
+		_ = tcp.SetReadDeadline(time.Now().Add(poll))
+		if _, err := io.Copy(io.Discard, tcp); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return // no more input can come
+		}
 	}
 }

@@ -176,7 +176,11 @@ func (s *Server) reportSlabs(add reporter) {
 func (s *Server) listenAddrs() []net.Addr {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Clone(s.addrs)
+	addrs := slices.Clone(s.loopAddrs)
+	for _, ln := range s.listeners {
+		addrs = append(addrs, ln.Addr())
+	}
+	return addrs
 }
 
 // reportConns numbers the listeners from zero, and the connections after them

@@ -39,10 +39,10 @@ type Server struct {
 
 	mu        sync.Mutex // guards the fields below
 	conns     map[*conn]struct{}
-	listeners map[net.Listener]struct{}
+	listeners []net.Listener
 	loops     []io.Closer
-	addrs     []net.Addr // of all listeners and loops
-	watching  bool       // whether the watchdog runs
+	loopAddrs []net.Addr
+	watching  bool // whether the watchdog runs
 	baseline  map[string]uint64
 }
 
@@ -50,13 +50,12 @@ type Server struct {
 // close, after [Server.Shutdown].
 func New(st *store.Store, cfg Config) *Server {
 	s := &Server{
-		store:     st,
-		cfg:       cfg.withDefaults(st.MaxValue()),
-		started:   time.Now(),
-		stopped:   make(chan struct{}),
-		drained:   make(chan struct{}),
-		conns:     make(map[*conn]struct{}),
-		listeners: make(map[net.Listener]struct{}),
+		store:   st,
+		cfg:     cfg.withDefaults(st.MaxValue()),
+		started: time.Now(),
+		stopped: make(chan struct{}),
+		drained: make(chan struct{}),
+		conns:   make(map[*conn]struct{}),
 	}
 	s.budget.limit = s.cfg.BufferBytes
 	s.waits.init(st, s.cfg.MaxWaiters)
@@ -82,6 +81,7 @@ func (s *Server) admit(l link, local, remote net.Addr, trusted bool) (*conn, err
 	}
 	c := &conn{
 		srv: s, id: s.counts.accepted.Add(1), local: local, remote: remote, link: l, window: maxBatch,
+		cut: make(chan struct{}),
 		session: protocol.Session{
 			Dialect:   s.cfg.Protocol,
 			MaxValue:  s.store.MaxValue(),
@@ -131,7 +131,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 			close(s.drained)
 		}
 	}
-	listeners, loops := slices.Collect(maps.Keys(s.listeners)), s.loops
+	listeners, loops := slices.Clone(s.listeners), s.loops
 	s.loops = nil
 	s.mu.Unlock()
 

@@ -63,7 +63,7 @@ func TestConnectionLimit(t *testing.T) {
 func TestShutdownFinishesRepliesInFlight(t *testing.T) {
 	onBothDrivers(t, server.Config{}, func(t *testing.T, f fixture) {
 		const gets = 24 // more than the sockets' buffers hold
-		reply := f.setLarge(1<<20)
+		reply := f.setLarge(1 << 20)
 		idle, waiting, reading := f.dial(), f.dial(), f.dial()
 		idle.Ask("mn")
 		waiting.Send("mg absent W60000\r\n")
@@ -93,7 +93,7 @@ func TestShutdownFinishesRepliesInFlight(t *testing.T) {
 
 func TestShutdownCutsOffWhenItsContextEnds(t *testing.T) {
 	onBothDrivers(t, server.Config{}, func(t *testing.T, f fixture) {
-		f.setLarge(1<<20)
+		f.setLarge(1 << 20)
 		f.dial().Send(strings.Repeat("get k\r\n", 64))
 		testbed.Eventually(t, "the reply to stall", func() bool { return f.stat("buffer_bytes") > 0 })
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
@@ -191,7 +191,7 @@ func TestTimeouts(t *testing.T) {
 	})
 	t.Run("stall", func(t *testing.T) {
 		onBothDrivers(t, server.Config{StallTimeout: short}, func(_ *testing.T, f fixture) {
-			f.setLarge(1<<20)
+			f.setLarge(1 << 20)
 			f.dial().Send(strings.Repeat("get k\r\n", 64))
 			f.await("total_connections", 2)
 			f.await("curr_connections", 0)
@@ -223,6 +223,19 @@ func TestGetAndSetDoNotAllocate(t *testing.T) {
 		})
 		if allocs != 0 {
 			t.Errorf("%v allocations for each exchange", allocs)
+		}
+	})
+}
+
+func TestLateInputLosesNoReplies(t *testing.T) {
+	onBothDrivers(t, server.Config{}, func(t *testing.T, f fixture) {
+		reply := f.setLarge(900 << 10)
+		c := f.dial()
+		c.Send("get k\r\nquit\r\n")
+		testbed.Eventually(t, "the reply to be written", func() bool { return f.stat("bytes_written") > uint64(len(reply)) })
+		c.Send("late\r\n")
+		if got := c.Rest(); got != reply {
+			t.Errorf("got %d bytes of %d", len(got), len(reply))
 		}
 	})
 }

@@ -29,45 +29,49 @@ type waiter struct {
 }
 
 // await tries the worker's only operation, a read that waits for a new token or
-// an add that waits for a free key. It reports whether the wait is over, in
-// which case the operation has its result or its refusal.
-func (c *conn) await(w *worker) bool {
+// an add that waits for a free key. If the wait is over, the operation has its
+// result or its refusal. There are behind more bytes of input after it.
+func (c *conn) await(w *worker, behind int) (next need, over bool) {
 	b, s := &w.Batch, c.srv
 	op, now := &b.Ops[0], s.now()
-	first := c.waiter == nil
+	first, tooMany := c.waiter == nil, false
 	if first {
 		// Join before the first try, so that no change after it is missed.
-		if c.waiter = s.waits.join(c, op, now+w.Then.Duration); c.waiter == nil {
-			w.out.Refused(&w.Then)
-			w.Clear()
-			return true
-		}
+		c.waiter, tooMany = s.waits.join(c, op, now+w.Then.Duration)
 		c.busy.Store(true)
 	} else {
 		op.Mode |= store.Uncounted
 	}
 	wt := c.waiter
-	final := c.ending || now >= wt.deadline || len(c.in.bytes()) > maxBehindWaiter+len(op.Value)
+	final := c.ending || now >= wt.deadline || behind > maxBehindWaiter
 	if woken := wt.woken.Swap(false); !first && !final && !woken && now < wt.due {
-		return false
+		return needInput, false
 	}
 
 	// An add whose time is up does not try again: its client may be gone, and
 	// would then hold a lock that nobody releases.
 	result := store.Result{Status: store.NotStored}
 	if op.Kind != store.Add || (first || !final) && s.waits.isNext(wt) {
-		s.store.Do(b)
+		if !c.do(b) {
+			wt.woken.Store(true)
+			return needRoom, false
+		}
 		result = b.Results[0]
 	}
-	if b.Results = b.Results[:0]; final || !mustWait(op, &result) {
+	switch b.Results = b.Results[:0]; {
+	case final || !mustWait(op, &result):
 		b.Results = append(b.Results, result)
-		c.stopWaiting()
-		return true
+	case tooMany:
+		w.out.Refused(&w.Then)
+		w.Clear()
+	default:
+		if wt.due = wt.deadline; result.TTL > 0 {
+			wt.due = min(wt.deadline, s.now()+result.TTL)
+		}
+		return needInput, false
 	}
-	if wt.due = wt.deadline; result.TTL > 0 {
-		wt.due = min(wt.deadline, s.now()+result.TTL)
-	}
-	return false
+	c.stopWaiting()
+	return needInput, true
 }
 
 func mustWait(op *store.Op, r *store.Result) bool {
@@ -84,13 +88,14 @@ func (c *conn) stopWaiting() {
 	if c.waiter != nil {
 		c.srv.waits.leave(c.waiter)
 		c.waiter = nil
-		c.stopBeingBusy()
+		c.resume()
 	}
 }
 
-func (c *conn) stopBeingBusy() {
+// resume starts the idle time afresh, after the server has kept the client waiting.
+func (c *conn) resume() {
 	c.active.Store(int64(c.srv.now()))
-	c.busy.Store(false)
+	c.busy.Store(c.waiter != nil)
 }
 
 // A line is all who wait on one key. A change wakes every reader, but only the
@@ -138,14 +143,12 @@ func (t *waitTable) slot(key []byte) *atomic.Int32 {
 	return &t.filter[maphash.Bytes(t.seed, key)%uint64(len(t.filter))]
 }
 
-// join puts c at the end of the line for op's key. It returns nil if too many wait.
-func (t *waitTable) join(c *conn, op *store.Op, deadline time.Duration) *waiter {
+// join puts c at the end of the line for op's key. If that makes too many, it
+// may still try once, since a command that need not wait is no burden.
+func (t *waitTable) join(c *conn, op *store.Op, deadline time.Duration) (w *waiter, tooMany bool) {
 	t.observe.Do(func() { t.unobserve = t.store.Observe(t.changed) })
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.count >= t.limit {
-		return nil
-	}
 	t.count++
 	l := t.lines[string(op.Key)]
 	if l == nil {
@@ -153,12 +156,12 @@ func (t *waitTable) join(c *conn, op *store.Op, deadline time.Duration) *waiter 
 		t.lines[l.key] = l
 		t.slot(op.Key).Add(1)
 	}
-	w := &waiter{conn: c, deadline: deadline, line: l, queue: &l.readers}
+	w = &waiter{conn: c, deadline: deadline, line: l, queue: &l.readers}
 	if op.Kind == store.Add {
 		w.queue = &l.adders
 	}
 	w.place = w.queue.PushBack(w)
-	return w
+	return w, t.count > t.limit
 }
 
 func (t *waitTable) isNext(w *waiter) bool {

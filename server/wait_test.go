@@ -122,7 +122,35 @@ func TestWaitersHaveALimit(t *testing.T) {
 	onBothDrivers(t, server.Config{MaxWaiters: 1}, func(_ *testing.T, f fixture) {
 		f.queue(1, "mg a W600000")
 		c := f.dial()
-		c.Send("ms b 1 ME W600000\r\nw\r\nmg b\r\n")
-		c.Expect("SERVER_ERROR too many waiters\r\nEN\r\n")
+		c.Send("ms b 1 ME W600000\r\n1\r\nms b 1 ME W600000\r\n2\r\nmg b v W600000\r\n")
+		c.Expect("HD\r\nSERVER_ERROR too many waiters\r\nVA 1\r\n1\r\n")
 	})
+}
+
+func TestEarlierInputDoesNotEndTheWait(t *testing.T) {
+	onBothDrivers(t, server.Config{}, func(_ *testing.T, f fixture) {
+		c := f.queue(1, "set big 0 0 1048576 noreply\r\n"+strings.Repeat("x", 1<<20)+"\r\nmg k v W600000")
+		hold(f.dial(), "k", "")
+		c.Expect("VA 1\r\nh\r\n")
+	})
+}
+
+func TestClientThatDoesNotReadHoldsUpNoLine(t *testing.T) {
+	f := start(t, server.Config{})
+	c := f.dial()
+	hold(c, "pin:lock", "")
+	f.setLarge(240 << 10) // more than a socket pair takes, and less than a batch
+	f.inProcess().Send("get k\r\nms pin:lock 1 ME W600000\r\nw\r\n")
+	f.await("get_hits", 1)
+	c.Send("md pin:lock\r\nms pin:lock 1 ME W600000\r\nw\r\n")
+	c.Expect("HD\r\nHD\r\n")
+}
+
+func TestWaitingTakesNoCommandThatChangesTheItem(t *testing.T) {
+	c := start(t, server.Config{}).dial()
+	for _, request := range []string{"mg k T30 W1", "ms k 1 W1\r\nv", "md k W1", "me k W1"} {
+		if got := c.Ask(request); got != "CLIENT_ERROR invalid flag" {
+			t.Errorf("%q gave %q", request, got)
+		}
+	}
 }
