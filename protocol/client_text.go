@@ -3,7 +3,6 @@ package protocol
 import (
 	"bytes"
 	"math"
-	"strconv"
 	"time"
 
 	"github.com/memcas/memcas/store"
@@ -82,7 +81,7 @@ func (c Codec) appendReadVerb(dst []byte, verb string) []byte {
 }
 
 func appendArgument(dst []byte, lead string, n uint64) []byte {
-	return strconv.AppendUint(append(dst, lead...), n, 10)
+	return appendNumber(append(dst, lead...), n)
 }
 
 func appendExpiryArgument(dst []byte, lead string, ttl time.Duration) []byte {

@@ -121,7 +121,7 @@ func (g *loopGroup) begin(addrs []net.Addr) (err error) {
 			return err
 		}
 		g.spares = append(g.spares, spare)
-		if err := SetBacklog(spare, s.cfg.Backlog); err != nil {
+		if err := errors.Join(SetBacklog(spare, s.cfg.Backlog), control(spare, setInherited)); err != nil {
 			return err
 		}
 	}
@@ -133,6 +133,15 @@ func (g *loopGroup) begin(addrs []net.Addr) (err error) {
 	}
 	s.loops, s.loopAddrs = append(s.loops, g), append(s.loopAddrs, addrs...)
 	return nil
+}
+
+// setInherited sets the options that a listener passes on to its connections.
+// evio leaves Nagle's algorithm on, and does not look for dead peers.
+func setInherited(fd int) error {
+	return os.NewSyscallError("setsockopt", errors.Join(
+		syscall.SetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_NODELAY, 1),
+		syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_KEEPALIVE, 1),
+	))
 }
 
 // findListener returns a second handle on this process's socket that listens at addr.
@@ -225,10 +234,7 @@ func (g *loopGroup) opened(ec evio.Conn) ([]byte, evio.Options, evio.Action) {
 		}
 		return nil, evio.Options{}, evio.Close
 	}
-	// evio leaves Nagle's algorithm on, and lets child processes inherit the socket.
-	_ = syscall.SetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_NODELAY, 1)
-	_ = syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_KEEPALIVE, 1)
-	syscall.CloseOnExec(fd)
+	syscall.CloseOnExec(fd) // evio lets child processes inherit the socket
 	ec.SetContext(&looped{conn: c, fd: fd, worker: &g.workers[loop]})
 	return nil, evio.Options{ReuseInputBuffer: true}, evio.None
 }
