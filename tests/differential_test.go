@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -49,18 +50,32 @@ type diffRun struct {
 
 var (
 	diffArithmetic = regexp.MustCompile(`^(ma|@?incr|@?decr)`)
-	diffConflict   = regexp.MustCompile(`^EX|status=0x02`)
 	diffCounter    = regexp.MustCompile(`^VA \d+ (f\d+ t\S+).*\n(\d+) *\n$`)
 )
 
 // step runs a command, and if inspect is set, compares the item that it leaves.
 func (r *diffRun) step(command, key string, inspect bool) {
-	r.both(command, key)
-	if diffArithmetic.MatchString(command) {
+	if !diffArithmetic.MatchString(command) {
+		if r.both(command, key); inspect {
+			r.both("mg "+key+" u c f t v", key)
+		}
+	} else if !r.misleadsMemcached(command, key) {
+		r.both(command, key)
 		r.alignCounter(key)
-	} else if inspect {
-		r.both("mg "+key+" u c f t v", key)
 	}
+}
+
+// misleadsMemcached reports whether arithmetic would meet one of its oddities.
+// It checks an empty value, and no other, before the token. From 2^63 on it looks
+// for a minus sign, also in the stale memory after the value.
+func (r *diffRun) misleadsMemcached(command, key string) bool {
+	lines := strings.Split(r.ours.ask("get "+key, key), "\n")
+	if lines[0] == "END" {
+		return false
+	}
+	n, err := strconv.ParseUint(lines[1], 10, 64)
+	hasToken := strings.Contains(command, "NEW") || strings.Contains(command, "OLD")
+	return err == nil && n > math.MaxInt64 || lines[1] == "" && hasToken
 }
 
 // alignCounter steps over a known difference. By the state of its memory,
@@ -79,10 +94,7 @@ func (r *diffRun) alignCounter(key string) {
 
 func (r *diffRun) both(command, key string) {
 	ours, theirs := r.ours.ask(command, key), r.theirs.ask(command, key)
-	// Arithmetic with a wrong token on an empty value fails for two reasons.
-	// memcached names the value, and memcas the token.
-	twoReasons := diffConflict.MatchString(ours) && strings.Contains(strings.ToLower(theirs), "non-numeric")
-	if ours != theirs && !twoReasons {
+	if ours != theirs {
 		r.differ(command, ours, theirs)
 	}
 	r.history = append(r.history, fmt.Sprintf("%s: %q -> %q", key, command, ours))

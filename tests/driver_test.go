@@ -98,10 +98,14 @@ func (s driverServer) stat(name string) uint64 {
 // TestRepliesAroundBufferSizes moves the end of a value, and the command after
 // it, across each size that a buffer is likely to have.
 func TestRepliesAroundBufferSizes(t *testing.T) {
+	largest := 64 << 10
+	if testbed.Long() > 0 {
+		largest = 512 << 10
+	}
 	onEachDriver(t, func(t *testing.T, d driver) {
 		addr := d.start(t).Addr
 		text, binary := testbed.Dial(t, addr), testbed.Dial(t, addr)
-		for edge := 1 << 10; edge <= 256<<10; edge *= 2 {
+		for edge := 1 << 10; edge <= largest; edge *= 2 {
 			for size := edge - 70; size <= edge+2; size++ {
 				value, length := strings.Repeat("0123456", size/7+1)[:size], strconv.Itoa(size)
 				text.Send("set k 0 0 " + length + "\r\n" + value + "\r\nget k\r\nmg k v\r\n")
