@@ -114,6 +114,11 @@ func (m *Message) Ack(ctx context.Context) (err error) {
 			s.drop(m.ID)
 			return nil
 		})
+		if err == nil {
+			// A stalled producer may have copied the body meanwhile. One that does so
+			// from now on sees that the message is gone, and deletes the copy itself.
+			_ = q.c.delete(ctx, q.bodyKey(m.ID))
+		}
 		return err
 	})
 }

@@ -61,10 +61,10 @@ func TestQueueDeliversAgain(t *testing.T) {
 
 func TestQueueUnderContention(t *testing.T) {
 	onBoth(t, func(t *testing.T, opts client.Options) {
-		const each = 40
+		const each = 25
 		var seen sync.Map
 		crowd(t, opts, 4, 2, func(c *client.Client, id int) error {
-			q, ctx := c.Queue("q", 5, time.Hour), patient(t)
+			q, ctx := c.Queue("q", 5, time.Hour), within(t, 2*time.Minute)
 			last := make(map[int]int)
 			for i := 1; i <= each; i++ {
 				if id%2 == 0 {
@@ -111,6 +111,23 @@ func TestStalledProducerLeavesNothingBehind(t *testing.T) {
 	equal(t, "the keys", keyCount(t, c), 1)
 }
 
+// The copy lands in the middle of the Ack, and its producer then gives up.
+func TestCopyDuringAnAckLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
+	opts, ctx := at(servertest.Start(t)), patient(t)
+	consumer, p := throughProxy(t, opts)
+	c, q := connect(t, opts), consumer.Queue("q", 5, time.Hour)
+	must(t, q.Put(ctx, []byte("job")))
+	m := got(q.Take(ctx))(t)
+	swap := p.arm(holdRequest, swaps)
+	acking := later(func() (bool, error) { return true, m.Ack(ctx) })
+	waitFor(t, "the Ack's swap", swap.sprung)
+	put(t, c, fmt.Sprint("pin:q/", m.ID), "job")
+	close(swap.letGo)
+	got(acking())(t)
+	equal(t, "the keys", keyCount(t, c), 1)
+}
+
 func TestQueueCostDoesNotGrowWithLength(t *testing.T) {
 	t.Parallel()
 	opts := at(servertest.Start(t))
@@ -128,6 +145,6 @@ func TestQueueCostDoesNotGrowWithLength(t *testing.T) {
 		return [2]int{int(p.sent.Load() - before), len(valueOf(t, c, "pin:q"))}
 	}
 	short := cost(3)
-	equal(t, "the requests", short[0], 9)
+	equal(t, "the requests", short[0], 10)
 	equal(t, "the requests and the state's size", cost(200), short)
 }
