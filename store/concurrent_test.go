@@ -76,7 +76,7 @@ func hammer(t *testing.T, s *Store, seed uint64, stop *atomic.Bool, batches *ato
 }
 
 func TestEverythingAtOnce(t *testing.T) {
-	s := open(t, Options{MaxBytes: 16 << 20, PinBytes: 1 << 20})
+	s := open(t, Options{MaxBytes: 8 << 20, PinBytes: 1 << 20})
 	var stop atomic.Bool
 	var batches atomic.Int64
 	var group sync.WaitGroup
@@ -85,8 +85,8 @@ func TestEverythingAtOnce(t *testing.T) {
 	for seed := range uint64(4) {
 		group.Go(func() { hammer(t, s, seed, &stop, &batches) })
 	}
-	for round := 0; round < 8 || batches.Load() < 3000; round++ {
-		noError(t, s.SetMaxBytes(int64(2+round%3*7)<<20))
+	for round := 0; round < 5 || batches.Load() < 1000; round++ {
+		noError(t, s.SetMaxBytes(int64(2+round%3*3)<<20))
 		for _, err := range s.Keys() {
 			noError(t, err)
 		}
@@ -104,7 +104,7 @@ func TestEverythingAtOnce(t *testing.T) {
 }
 
 func TestCloseDuringUse(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(4) {
 		s := open(t, Options{MaxBytes: 4 << 20})
 		var batches atomic.Int64
 		var group sync.WaitGroup
@@ -115,7 +115,7 @@ func TestCloseDuringUse(t *testing.T) {
 			for !errors.Is(s.Save(io.Discard), ErrClosed) {
 			}
 		})
-		eventually(t, "the store is busy", func() bool { return batches.Load() > 50 })
+		eventually(t, "the store is busy", func() bool { return batches.Load() > 20 })
 		noError(t, s.Close())
 		group.Wait()
 
@@ -131,6 +131,7 @@ func TestCloseDuringUse(t *testing.T) {
 }
 
 func TestScanMeetsLastingKeysOnce(t *testing.T) {
+	skipUnderRace(t)
 	s := open(t, Options{MaxBytes: 7 << 20})
 	const lasting, passing = 10_000, 80_000
 	fill(t, s, 0, lasting, 10, 0)

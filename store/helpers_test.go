@@ -2,8 +2,11 @@ package store
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -53,16 +56,19 @@ func wantError(t testing.TB, err, want error) {
 
 func errOf[T any](_ T, err error) error { return err }
 
-func keyOf(i int) string { return fmt.Sprintf("key:%016d", i) }
+// keyOf returns a key of 20 bytes.
+func keyOf(i int) string { return "key:" + strconv.FormatInt(1e15+int64(i), 10) }
 
-// valueOf returns bytes that follow from seed, and differ from page to page.
-func valueOf(seed, size int) []byte {
-	value := make([]byte, size+8)
-	for i := 0; i < size; i += 8 {
-		le.PutUint64(value[i:], uint64(seed+i+1)*0x9e3779b97f4a7c15)
-	}
-	return value[:size]
-}
+const noiseStarts = 1 << 20
+
+var noise = func() []byte {
+	b := make([]byte, noiseStarts+8<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b) // never fails
+	return b
+}()
+
+// valueOf returns random bytes that follow from seed. They must not be changed.
+func valueOf(seed, size int) []byte { return noise[seed%noiseStarts:][:size:size] }
 
 func set(t testing.TB, s *Store, key string, value []byte, ttl time.Duration) uint64 {
 	token, err := s.Set(key, value, ttl)
@@ -94,6 +100,14 @@ func held(s *Store, first, end int) (n int) {
 		}
 	}
 	return n
+}
+
+// skipUnderRace is for tests of capacity, which run on one goroutine and take twenty times as long there.
+func skipUnderRace(t *testing.T) {
+	t.Helper()
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("too slow under the race detector")
+	}
 }
 
 func eventually(t testing.TB, what string, ok func() bool) {

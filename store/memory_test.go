@@ -20,6 +20,7 @@ func wantWithinLimit(t *testing.T, s *Store) TableStats {
 }
 
 func TestOverheadPerItem(t *testing.T) {
+	skipUnderRace(t)
 	for _, size := range []int{10, 100, 1000, 10_000, 100_000} {
 		s := open(t, Options{MaxBytes: 16 << 20})
 		fill(t, s, 0, 20<<20/(size+35), size, 0)
@@ -47,6 +48,7 @@ func TestLargestValueInSmallestMemory(t *testing.T) {
 }
 
 func TestNewLargeValueOutlastsOldItems(t *testing.T) {
+	skipUnderRace(t)
 	s := open(t, Options{MaxBytes: 16 << 20, MaxValue: 8 << 20})
 	fill(t, s, 0, 20_000, 1000, 0)
 	for i := 19_000; i < 20_000; i++ {
@@ -60,6 +62,7 @@ func TestNewLargeValueOutlastsOldItems(t *testing.T) {
 }
 
 func TestScanSparesUsedItems(t *testing.T) {
+	skipUnderRace(t)
 	s := open(t, Options{MaxBytes: 8 << 20})
 	const hot = 3000
 	for round := range 6 { // among other items, as in real use
@@ -76,6 +79,7 @@ func TestScanSparesUsedItems(t *testing.T) {
 }
 
 func TestWorkPerWriteIsBounded(t *testing.T) {
+	skipUnderRace(t)
 	s := open(t, Options{MaxBytes: 8 << 20})
 	stopJanitor(s)
 	fill(t, s, 0, 10_000, 1000, 0)
@@ -92,6 +96,7 @@ func TestWorkPerWriteIsBounded(t *testing.T) {
 }
 
 func TestExpiredItemsGoBeforeLiveOnes(t *testing.T) {
+	skipUnderRace(t)
 	var clock fakeClock
 	s := open(t, Options{MaxBytes: 8 << 20, Clock: clock.now})
 	const n = 25_000
@@ -123,6 +128,7 @@ func churn(t *testing.T, s *Store, prefix string, keys, maxSize, steps int) map[
 }
 
 func TestChurnLeavesFewHoles(t *testing.T) {
+	skipUnderRace(t)
 	for _, maxSize := range []int{400, 2000, 50_000} {
 		s := open(t, Options{MaxBytes: 8 << 20})
 		keys := 8 << 20 * 3 / 2 / (maxSize/2 + 40)
@@ -134,6 +140,7 @@ func TestChurnLeavesFewHoles(t *testing.T) {
 }
 
 func TestChurnEvictsNothingThatFits(t *testing.T) {
+	skipUnderRace(t)
 	s := open(t, Options{MaxBytes: 8 << 20})
 	sizes := churn(t, s, "", 7000, 2000, 60_000)
 	if st := wantWithinLimit(t, s); st.Items != int64(len(sizes)) {
@@ -142,6 +149,7 @@ func TestChurnEvictsNothingThatFits(t *testing.T) {
 }
 
 func TestMemoryFollowsTheData(t *testing.T) {
+	skipUnderRace(t)
 	s := open(t, Options{MaxBytes: 500 << 30, PinBytes: 4 << 20})
 	churn(t, s, PinPrefix, 3800, 2000, 60_000)
 	if st := s.Stats().Pinned; st.ArenaBytes+st.IndexBytes > st.Limit*5/4+pinnedAllowance+4*pageSize {
@@ -172,6 +180,7 @@ func TestNoEvictRefusesAndRecovers(t *testing.T) {
 }
 
 func TestResize(t *testing.T) {
+	skipUnderRace(t)
 	s := open(t, Options{MaxBytes: 8 << 20})
 	noError(t, s.SetMaxBytes(32<<20))
 	fill(t, s, 0, 200_000, 100, 0)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"io"
 	"runtime"
 	"sync/atomic"
@@ -10,8 +11,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// maxWorkers bounds the goroutines that gather or insert a snapshot's items.
-const maxWorkers = 4
+// readAhead is how many blocks a snapshot's file and its workers may be apart.
+const readAhead = 6
+
+// workers returns how many goroutines gather or insert a snapshot's items.
+func (t *table) workers() int { return min(runtime.GOMAXPROCS(0), len(t.shards), 4) }
 
 // lastToken returns a token that none minted so far is above.
 func (t *table) lastToken() uint64 {
@@ -36,8 +40,8 @@ func (t *table) save(to io.Writer) error {
 		return err
 	}
 	// Workers gather the blocks of some shards each, and this goroutine writes them.
-	workers := min(runtime.GOMAXPROCS(0), len(t.shards), maxWorkers)
-	full, empty := make(chan []byte), make(chan []byte, workers+1)
+	workers := t.workers()
+	full, empty := make(chan []byte, readAhead), make(chan []byte, workers+readAhead)
 	var failed atomic.Bool
 	var gathering errgroup.Group
 	for worker := range workers {
@@ -128,25 +132,50 @@ func (t *table) skipTokens(last uint64) {
 	}
 }
 
-// load reads one block while it inserts another. Each worker takes the keys of
-// its own shards, so that no lock or page moves between cores.
+// load shows every block to each worker, which takes the keys of its own
+// shards, so that no lock or page moves between cores.
 func (l *loader) load(header snapshotHeader) error {
 	l.table.presize(header)
-	workers := min(runtime.GOMAXPROCS(0), len(l.table.shards), maxWorkers)
-	var inserting errgroup.Group
-	var spare, inUse []byte
-	for {
-		block, last, err := l.reader.block(spare)
-		if err := cmp.Or(inserting.Wait(), err); err != nil {
+	inserting, failed := errgroup.WithContext(context.Background())
+	inboxes := make([]chan []byte, l.table.workers())
+	for worker := range inboxes {
+		inboxes[worker] = make(chan []byte, readAhead)
+		inserting.Go(func() error {
+			for block := range inboxes[worker] {
+				if err := l.insert(block, worker, len(inboxes)); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	err := l.deal(failed, inboxes)
+	for _, inbox := range inboxes {
+		close(inbox)
+	}
+	return cmp.Or(inserting.Wait(), err)
+}
+
+// deal sends the blocks' records to all inboxes.
+func (l *loader) deal(ctx context.Context, inboxes []chan []byte) error {
+	// Besides those in an inbox, one is being read and one inserted.
+	var buffers [readAhead + 2][]byte
+	for i := 0; ; i = (i + 1) % len(buffers) {
+		block, last, err := l.reader.block(buffers[i])
+		if err != nil {
 			return err
 		}
 		if l.tokens(last); len(block) == blockHeaderSize {
 			return nil
 		}
-		for worker := range workers {
-			inserting.Go(func() error { return l.insert(block[blockHeaderSize:], worker, workers) })
+		buffers[i] = block
+		for _, inbox := range inboxes {
+			select {
+			case inbox <- block[blockHeaderSize:]:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
-		spare, inUse = inUse, block
 	}
 }
 

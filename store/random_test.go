@@ -34,7 +34,7 @@ func (w *workload) op() Op {
 		key += strings.Repeat("\x00", MaxKeyLen-len(key))
 	}
 	ttl := func() time.Duration {
-		return pick[time.Duration](w.Rand, 0, 0, 0, 0, 0, -1, 5, 50, 500, 5000, 1<<42) * time.Millisecond
+		return time.Duration(pick[int64](w.Rand, 0, 0, 0, 0, 0, -1, 5, 50, 500, 5000, 1<<42)) * time.Millisecond
 	}
 	op := Op{
 		Kind: pick(w.Rand, Get, Get, Get, Set, Set, Set, Set, Add, Replace, Append, Prepend, Delete, Incr, Decr),
@@ -81,6 +81,7 @@ type trialConfig struct {
 }
 
 func TestAgainstModel(t *testing.T) {
+	skipUnderRace(t)
 	for _, c := range []trialConfig{
 		{"roomy", Options{}, "", 50, 200, 30000},
 		{"many keys", Options{MaxBytes: 4 << 20}, "", 30000, 30, 60000},

@@ -21,7 +21,10 @@ const (
 	moveLimit = 6
 
 	// sweepLimit bounds the pages that are swept in order to free one.
-	sweepLimit = 4
+	sweepLimit = 12
+
+	// cheapGain is the gain at which a page is worth compacting however few holes there are.
+	cheapGain = 0.25
 
 	// compactSamples is how many pages compete to be compacted.
 	compactSamples = 48
@@ -80,15 +83,18 @@ func (s *shard) waste() int64 { return (s.logPages-2*int64(queues))*pageSize - s
 
 func (s *shard) tidy(now time.Duration) bool {
 	held := s.heldPages()
+	s.tick(now)
 	s.flushIfDue(now)
 	for n := 0; n < sweepLimit && s.heldPages() >= held; n++ {
 		id := s.sweepNext(now)
 		if id == 0 {
 			break
 		}
-		if s.gain(id) >= 0.25 {
+		if s.gain(id) >= cheapGain {
 			s.compact(id)
 		}
+	}
+	for n := 0; n < moveLimit && s.heldPages() >= held && s.waste() > 0 && s.compactBest(cheapGain); n++ {
 	}
 	// Keeping holes this rare costs about eight moves for each write that makes
 	// one. Small items are allowed more, since a move costs by the item.
@@ -140,7 +146,13 @@ func (s *shard) compactBest(minGain float64) bool {
 
 func (s *shard) compact(id pageID) {
 	q := s.infos[id].queue
-	s.vacate(id, func(h hash, it item, hd *head) { s.move(h, it, hd, q, nil, nil) })
+	s.vacate(id, func(h hash, it item, hd *head) {
+		if hd.deadline.passed(s.now) {
+			s.expire(h, it, hd.marks)
+		} else {
+			s.move(h, it, hd, q, nil, nil)
+		}
+	})
 }
 
 // vacate frees a page by calling clear, which must move or remove it, for each

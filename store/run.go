@@ -110,8 +110,9 @@ func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
 func (r *run) doOne(op *Op, res *Result) {
 	var p probe
 	r.table.aim(&p, op.Key)
-	p.findLeaf()
-	p.leaf.prefetchBuckets(p.hash)
+	if p.findLeaf(); p.leaf != nil && !p.findItem(p.hash.bucket()) {
+		p.findItem(p.hash.otherBucket())
+	}
 	r.do(op, &p, res)
 }
 

@@ -62,13 +62,12 @@ func (s *shard) locked(f func()) bool {
 
 // insert adds an item whose key is absent.
 func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) {
-	l := s.roomyLeaf(h)
-	if s.table.evicts && l.bucket(h.bucket()).hasGhost(h.tag()) {
+	if s.table.evicts && s.leaves > 0 && s.leaf(h).bucket(h.bucket()).hasGhost(h.tag()) {
 		q = protected
 	}
 	d := s.begin(q, key, hd)
 	s.write(d, value)
-	l.add(h.bucket(), h.tag(), d.addr)
+	s.index(h, d.addr)
 	s.items++
 	s.version.Add(1)
 }

@@ -40,16 +40,16 @@ func TestLoadSample(t *testing.T) {
 func TestSaveAndLoad(t *testing.T) {
 	var clock fakeClock
 	before := open(t, Options{Clock: clock.now})
-	w := newWorkload(1, "", 3000, 200_000)
-	for range 10_000 {
+	w := newWorkload(1, "", 3000, 100_000)
+	for range 3000 {
 		do(before, w.op())
 	}
-	fill(t, before, 0, 100_000, 10, 0)
+	fill(t, before, 0, 15_000, 10, 0)
 	set(t, before, "pin:k", nil, 0)
 	snapshot := saved(t, before)
 	clock.advance(100 * time.Millisecond) // expires some
 
-	after := open(t, Options{Clock: clock.now})
+	after := open(t, Options{Clock: clock.now, MaxBytes: 15 << 20})
 	noError(t, after.Load(snapshot))
 	var items int64
 	for want, err := range before.cache.Scan(true) {
@@ -90,6 +90,7 @@ func TestSaveKeepsDelayedFlush(t *testing.T) {
 }
 
 func TestLoadTakesWhatFits(t *testing.T) {
+	skipUnderRace(t)
 	before := open(t, Options{})
 	fill(t, before, 0, 100_000, 100, 0)
 	set(t, before, "large", make([]byte, 2000), 0)

@@ -13,17 +13,17 @@ import (
 	"time"
 )
 
-const (
-	// PinPrefix starts a pinned key in every store.
-	PinPrefix = "pin:"
+// PinPrefix starts a pinned key in every store.
+const PinPrefix = "pin:"
 
-	// The defaults of [Options].
+// The defaults of [Options].
+const (
 	DefaultMaxBytes = 64 << 20
 	DefaultPinBytes = 64 << 20
 	DefaultMaxValue = 1 << 20
-
-	maxMaxValue = 1 << 30
 )
+
+const maxMaxValue = 1 << 30
 
 // Options configure a [Store]. The zero value gives a working one.
 type Options struct {

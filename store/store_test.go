@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -185,6 +186,7 @@ func TestBatchEqualsSingleOperations(t *testing.T) {
 }
 
 func TestNoAllocation(t *testing.T) {
+	skipUnderRace(t)
 	s := open(t, Options{MaxBytes: 1 << 20})
 	s.Observe(func([]byte) {})
 	value, key := valueOf(0, 100), make([]byte, 8)
@@ -294,7 +296,7 @@ func (c *warningCounter) Handle(context.Context, slog.Record) error {
 
 func TestValuesAreCopies(t *testing.T) {
 	s := open(t, Options{})
-	value := valueOf(1, 50_000)
+	value := bytes.Clone(valueOf(1, 50_000))
 	set(t, s, "k", value, 0)
 	clear(value)
 	item, err := s.Get("k")
@@ -338,5 +340,18 @@ func TestCheckFindsDamage(t *testing.T) {
 			t.Errorf("a damaged %s passed", name)
 		}
 		noError(t, s.Close())
+	}
+}
+
+func TestManualQuotesTheExample(t *testing.T) {
+	manual, err := os.ReadFile("../docs/store.md")
+	noError(t, err)
+	example, err := os.ReadFile("example_test.go")
+	noError(t, err)
+	_, code, _ := strings.Cut(string(manual), "```go\n")
+	code, _, _ = strings.Cut(code, "```")
+	words := func(s string) string { return strings.Join(strings.Fields(s), " ") }
+	if code == "" || !strings.Contains(words(string(example)), words(code)) {
+		t.Fatalf("the example lacks:\n%s", code)
 	}
 }

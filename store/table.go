@@ -44,6 +44,8 @@ type table struct {
 	resizing sync.Mutex // serializes SetLimit
 	waiting  sync.Mutex // held by the one large write that is making room for itself
 
+	scratch sync.Pool // of *[leafSlots]entry
+
 	charged    atomic.Int64
 	queues     [queues]queueState
 	tidyCursor atomic.Uint32

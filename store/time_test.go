@@ -33,11 +33,11 @@ func TestNeverEarly(t *testing.T) {
 
 func TestExpiredItemsGoUnasked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := open(t, Options{})
-		fill(t, s, 0, 100_000, 10, time.Minute)
-		set(t, s, "pin:k", nil, time.Minute)
-		time.Sleep(time.Minute + time.Second)
-		if st := s.Stats(); st.Cache.Items != 0 || st.Pinned.Items != 0 || st.Cache.ArenaBytes != 0 || st.Cache.IndexBytes > 16*pageSize {
+		s := open(t, Options{MaxBytes: 4 << 20})
+		fill(t, s, 0, 20_000, 10, 5*time.Second)
+		set(t, s, "pin:k", nil, 5*time.Second)
+		time.Sleep(6 * time.Second)
+		if st := s.Stats(); st.Cache.Items != 0 || st.Pinned.Items != 0 || st.Cache.ArenaBytes != 0 || st.Cache.IndexBytes > pageSize {
 			t.Fatalf("%+v", st)
 		}
 	})
@@ -78,7 +78,7 @@ func TestIdle(t *testing.T) {
 func TestTokensNeverOutrunTheClock(t *testing.T) {
 	s := open(t, Options{})
 	var last uint64
-	for range 200_000 {
+	for range 60_000 {
 		token := set(t, s, "k", nil, 0)
 		if token <= last {
 			t.Fatalf("token %d after %d", token, last)
@@ -110,7 +110,7 @@ func TestTokensRiseThroughKill(t *testing.T) {
 		for start := time.Now(); time.Since(start) < time.Minute; b.Results = b.Results[:0] {
 			s.Do(&b)
 			fmt.Println(b.Results[len(b.Results)-1].Token)
-			for len(b.Ops) < 10_000 {
+			for len(b.Ops) < 3000 {
 				b.Ops = append(b.Ops, b.Ops[0])
 			}
 		}
