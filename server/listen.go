@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"os"
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/memcas/memcas/internal/netaddr"
 )
 
 // lineTooManyConns is memcached's answer to a connection past its limit.
@@ -29,7 +30,7 @@ func (s *Server) Listen(addrs ...string) ([]net.Addr, error) {
 func (s *Server) listenPlain(addrs []string) ([]net.Addr, error) {
 	var listeners []net.Listener
 	for _, addr := range addrs {
-		ln, err := net.Listen(networkOf(addr), addr)
+		ln, err := net.Listen(netaddr.Network(addr), addr)
 		if err == nil {
 			listeners = append(listeners, ln)
 			err = SetBacklog(ln, s.cfg.Backlog)
@@ -48,17 +49,6 @@ func (s *Server) listenPlain(addrs []string) ([]net.Addr, error) {
 		go s.accept(ln) //nolint:errcheck // it fails only when Shutdown closes ln
 	}
 	return bound, nil
-}
-
-// networkOf keeps 0.0.0.0 and :: from each claiming the other's family.
-func networkOf(addr string) string {
-	switch ap, err := netip.ParseAddrPort(addr); {
-	case err != nil:
-		return "tcp"
-	case ap.Addr().Unmap().Is4():
-		return "tcp4"
-	}
-	return "tcp6"
 }
 
 func closeAll(listeners []net.Listener) {

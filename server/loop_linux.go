@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/tidwall/evio"
+
+	"github.com/memcas/memcas/internal/netaddr"
 )
 
 // This file holds all that knows of evio, whose version 1.0.8 is small and fast
@@ -40,11 +42,11 @@ func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 	// address, so it is given only TCP addresses that have been resolved here.
 	urls := make([]string, len(addrs))
 	for i, addr := range addrs {
-		resolved, err := net.ResolveTCPAddr(networkOf(addr), addr)
+		resolved, err := net.ResolveTCPAddr(netaddr.Network(addr), addr)
 		if err != nil {
 			return nil, &net.OpError{Op: "listen", Net: "tcp", Err: err}
 		}
-		urls[i] = networkOf(addr) + "://" + resolved.String()
+		urls[i] = netaddr.Network(addr) + "://" + resolved.String()
 	}
 
 	if err := g.openDecoys(); err != nil {
