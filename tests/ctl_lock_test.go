@@ -95,6 +95,9 @@ func TestCtlLockWhileHeld(t *testing.T) {
 	ran := filepath.Join(t.TempDir(), "ran")
 	c.fails(1, "held by someone else", "lock", "--nonblock", "job", "--", "touch", ran)
 	c.fails(9, "held by someone else", "lock", "--wait", "100ms", "-E", "9", "job", "--", "touch", ran)
+	if said := testbed.Start(t, c.cmd("lock", "-n", "-E", "0", "job", "--", "touch", ran)); said.Wait() != 0 || said.Log() != "" {
+		t.Errorf("a skipped command said %q", said.Log())
+	}
 	conn := testbed.Dial(t, s.Addr)
 	testbed.Eventually(t, "an empty line", func() bool { return conn.Stat("curr_waiters") == 0 })
 	waiter := c.start("lock", "job", "--", "touch", ran)
@@ -152,5 +155,56 @@ func TestCtlLockLendsTheTerminal(t *testing.T) {
 	fmt.Fprint(keyboard, "one\ntwo\n")
 	if got := screen(); !strings.Contains(got, "command read one\nshell read two\n") {
 		t.Errorf("the terminal shows %q", got)
+	}
+}
+
+func TestCtlLockCoversWhatTheCommandStarted(t *testing.T) {
+	c := newCtl(t, commandStart(t).Addr)
+	// The shell dies of the signal, and its child works on.
+	holder, wait := c.hold(`(trap '' TERM; echo held; exec sleep 60) & wait`)
+	holder.Signal(syscall.SIGTERM)
+	holder.WaitLog("keeping the lock")
+	c.fails(1, "held by someone else", "lock", "-n", "job", "--", "true")
+	holder.Signal(syscall.SIGTERM)
+	if code := wait(); code != 128+int(syscall.SIGTERM) {
+		t.Errorf("exit code %d", code)
+	}
+
+	dir := t.TempDir()
+	c.run(0, "lock", "-n", "job", "--", "sh", "-c", `(sleep 0.2; echo late >"$0/file") >/dev/null 2>&1 &`, dir)
+	if got := commandRead(t, filepath.Join(dir, "file")); got != "late\n" {
+		t.Errorf("the child wrote %q", got)
+	}
+	// This child lasts until the test's folder is removed.
+	c.run(0, "lock", "-n", "--close", "job", "--", "sh", "-c", `while [ -d "$0" ]; do sleep 0.1; done >/dev/null 2>&1 &`, dir)
+	c.fails(1, "pin:job", "get", "pin:job")
+}
+
+func TestCtlLockLendsTheTerminalOnDemand(t *testing.T) {
+	lock := newCtl(t, commandStart(t).Addr).cmd("lock", "job", "--", "sh", "-c", `read -r x </dev/tty; echo "command read $x"`)
+	for _, script := range []string{`"$@" | cat`, `"$@" </dev/null`} {
+		keyboard, screen := ctlOnTerminal(t, exec.Command("sh", append([]string{"-c", script, "sh"}, lock.Args...)...))
+		fmt.Fprint(keyboard, "one\n")
+		if got := screen(); !strings.Contains(got, "command read one\n") {
+			t.Errorf("under %s the terminal shows %q", script, got)
+		}
+	}
+}
+
+func TestCtlLockLetsCtrlCStopTheScript(t *testing.T) {
+	c := newCtl(t, commandStart(t).Addr)
+	for _, script := range []string{`"$@"; echo went on`, `"$@" </dev/null; echo went on`} {
+		started := filepath.Join(t.TempDir(), "started")
+		lock := c.cmd("lock", "-n", "job", "--", "sh", "-c", `: >"$0"; while :; do sleep 0.05; done`, started)
+		keyboard, screen := ctlOnTerminal(t, exec.Command(testbed.Need(t, "bash"), append([]string{"-c", script, "bash"}, lock.Args...)...))
+		testbed.Eventually(t, "the command", func() bool {
+			_, err := os.Stat(started)
+			return err == nil
+		})
+		fmt.Fprint(keyboard, "\x03")
+		if got := screen(); strings.Contains(got, "went on") {
+			t.Errorf("under %s the terminal shows %q", script, got)
+		}
+		c.fails(1, "pin:job", "get", "pin:job")
 	}
 }

@@ -34,16 +34,18 @@ var lockCommand = command{
 		f.BoolVarP(&l.nonblock, "nonblock", "n", false, "fail at once if the lock is held")
 		f.DurationVarP(&l.wait, "wait", "w", 0, "fail if the lock is still held after this long (default never)")
 		f.Uint8VarP(&l.conflictCode, "conflict-exit-code", "E", exitNo, "exit `code` for those two failures")
-		f.DurationVar(&l.killAfter, "kill-after", 0, "time from SIGTERM to SIGKILL if the lease is lost (default a twentieth of the lease)")
+		f.BoolVarP(&l.job.CommandOnly, "close", "o", false, "release when the command ends, without waiting for processes that it started")
+		f.DurationVar(&l.job.Grace, "kill-after", 0, "time from SIGTERM to SIGKILL if the lease is lost (default a twentieth of the lease)")
 		return l.run
 	},
 }
 
 type lock struct {
-	flags                  *pflag.FlagSet
-	lease, wait, killAfter time.Duration
-	nonblock               bool
-	conflictCode           uint8
+	flags        *pflag.FlagSet
+	job          job.Options
+	lease, wait  time.Duration
+	nonblock     bool
+	conflictCode uint8
 }
 
 func (l *lock) run(ctx context.Context, s *session, args []string) error {
@@ -51,11 +53,11 @@ func (l *lock) run(ctx context.Context, s *session, args []string) error {
 	if l.flags.ArgsLenAtDash() != 1 {
 		return usageError("usage: memcasctl lock [flags] NAME -- COMMAND [ARGUMENTS]")
 	}
-	if l.wait < 0 || l.killAfter < 0 {
+	if l.wait < 0 || l.job.Grace < 0 {
 		return usageError("--wait and --kill-after cannot be negative")
 	}
 	if !l.flags.Changed("kill-after") {
-		l.killAfter = l.lease / 20 // so that the command is dead before the lock is free
+		l.job.Grace = l.lease / 20 // so that the command is dead before the lock is free
 	}
 	if _, err := exec.LookPath(args[1]); err != nil { // now, and not after a long wait
 		return cannotRun(err)
@@ -67,23 +69,28 @@ func (l *lock) run(ctx context.Context, s *session, args []string) error {
 
 	cmd := exec.Command(args[1], args[2:]...)
 	cmd.Env = append(os.Environ(), "MEMCAS_LOCK="+s.client.Key(args[0]), fmt.Sprint("MEMCAS_FENCE=", lease.Fence()))
-	code, err := 0, context.Cause(ctx)
-	if err == nil {
-		code, err = job.Run(lease.Context(), cmd, l.killAfter)
+	l.job.OnLinger = func() {
+		fmt.Fprintln(os.Stderr, "memcasctl: keeping the lock for a process that the command left running (see --close)")
+	}
+	var outcome job.Outcome
+	if err = context.Cause(ctx); err == nil {
+		outcome, err = job.Run(lease.Context(), cmd, l.job)
 	}
 	if errors.Is(err, client.ErrLeaseLost) {
 		// There is nothing to release, and the server may be out of reach.
 		return exitError{exitLeaseLost, fmt.Sprintf("lock %q: %v; stopped the command", args[0], err)}
 	}
-	switch unlockErr := lease.Unlock(ctx); {
+	unlockErr := lease.Unlock(ctx)
+	outcome.RelayInterrupt()
+	switch {
 	case err != nil:
 		return cannotRun(err)
 	case errors.Is(unlockErr, client.ErrLeaseLost):
 		return exitError{exitLeaseLost, unlockErr.Error() + " before the command ended"}
 	case unlockErr != nil:
-		return exitError{code, unlockErr.Error() + "; the lease will run out"}
+		return exitError{outcome.Code(), unlockErr.Error() + "; the lease will run out"}
 	}
-	return exitError{code: code}
+	return exitError{code: outcome.Code()}
 }
 
 func (l *lock) acquire(ctx context.Context, c *client.Client, name string) (*client.Lease, error) {
@@ -94,6 +101,9 @@ func (l *lock) acquire(ctx context.Context, c *client.Client, name string) (*cli
 		return lease, err
 	}
 	held := exitError{int(l.conflictCode), err.Error()}
+	if held.code == 0 {
+		held.message = "" // or cron would mail it
+	}
 	if l.nonblock {
 		return nil, held
 	}
