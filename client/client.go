@@ -63,6 +63,11 @@ type Options struct {
 	// Classic treats the servers as memcached without asking what they are, for
 	// a proxy that passes on only the classic commands.
 	Classic bool
+
+	// AnyKey also takes keys that hold a space or a control character, as other
+	// clients can store them. Those may have up to 186 bytes, and need memcas or
+	// memcached 1.6. Some recipes still refuse them.
+	AnyKey bool
 }
 
 // A Client talks to one server, to several independent ones, or to a cluster.
@@ -199,8 +204,23 @@ func checkKey(key string) error {
 		return invalid("the key is empty")
 	case len(key) > store.MaxKeyLen:
 		return invalid("a key of %d bytes is above the limit of %d", len(key), store.MaxKeyLen)
-	case strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r == '\x7f' }):
+	case !isClassicKey(key):
 		return invalid("the key has a space or a control character in it")
+	}
+	return nil
+}
+
+func isClassicKey(key string) bool {
+	return !strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r == '\x7f' })
+}
+
+// checkSendable is checkKey, but for [Options.AnyKey].
+func (c *core) checkSendable(key string) error {
+	if !c.opts.AnyKey || isClassicKey(key) {
+		return checkKey(key)
+	}
+	if _, err := metaCodec.AppendRequest(nil, &store.Op{Key: []byte(key)}); err != nil {
+		return invalid("%v", err)
 	}
 	return nil
 }

@@ -44,10 +44,10 @@ func storeOp(item Item, ttl time.Duration) *store.Op {
 	return op
 }
 
-// put runs a set, add or cas. It returns the new token, or on memcached 0.
+// put runs a set, add or cas. It returns the new token, which on memcached may be 0.
 func (c *core) put(ctx context.Context, key string, op *store.Op) (token uint64, err error) {
 	err = c.run(ctx, request{key: key, write: true}, func(cn *conn) error {
-		if !cn.memcas {
+		if !cn.memcas && isClassicKey(key) {
 			return cn.classicStore(op)
 		}
 		r, err := cn.meta(op, 0)
@@ -81,7 +81,7 @@ func (c *core) remove(ctx context.Context, item Item) error {
 // count is the server's own incr or decr. Only a meta reply tells a missing key
 // from a number out of range.
 func (cn *conn) count(kind store.Kind, key string, delta uint64) (uint64, error) {
-	if !cn.memcas {
+	if !cn.memcas && isClassicKey(key) {
 		return cn.classicCount(kind, key, delta)
 	}
 	r, err := cn.meta(&store.Op{Kind: kind, Key: []byte(key), Delta: delta}, 0)

@@ -50,7 +50,7 @@ func (c *core) owner(key string) *node {
 // run does an exchange with the key's owner, or if that fails and the key is
 // pinned, with another node of the owner's cluster. No other key ever moves.
 func (c *core) run(ctx context.Context, req request, talk func(*conn) error) error {
-	if err := checkKey(req.key); err != nil {
+	if err := c.checkSendable(req.key); err != nil {
 		return err
 	}
 	owner := c.owner(req.key)

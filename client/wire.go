@@ -26,6 +26,13 @@ func (cn *conn) getMany(keys []string) (map[string]*memcache.Item, error) {
 }
 
 func (cn *conn) get(key string) (Item, error) {
+	if !isClassicKey(key) {
+		r, err := cn.meta(&store.Op{Kind: store.Get, Key: []byte(key)}, 0)
+		if err != nil {
+			return Item{Key: key}, err
+		}
+		return fromMeta(key, &r), nil
+	}
 	item, err := cn.lend().Get(key)
 	if err != nil {
 		return Item{Key: key}, cn.explain(err, store.Get, key)
@@ -68,6 +75,10 @@ func (cn *conn) classicCount(kind store.Kind, key string, delta uint64) (uint64,
 }
 
 func (cn *conn) delete(key string) error {
+	if !isClassicKey(key) {
+		_, err := cn.meta(&store.Op{Kind: store.Delete, Key: []byte(key)}, 0)
+		return err
+	}
 	return cn.explain(cn.lend().Delete(key), store.Delete, key)
 }
 

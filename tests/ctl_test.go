@@ -126,6 +126,23 @@ func TestCtlReadsAndWrites(t *testing.T) {
 	}
 }
 
+func TestCtlTakesAnyKey(t *testing.T) {
+	c := newCtl(t, commandStart(t).Addr)
+	for _, key := range []string{"odd two words", "odd\x1b[2J", `"odd\x00\r\n"`, "odd\x7f", "pin:odd one"} {
+		c.prints("", "add", key, "1")
+		c.prints("", "cas", key, fmt.Sprint(c.json("inspect", key)["token"]), "2")
+		c.prints("3\n", "incr", key)
+		c.prints("3", "get", key)
+	}
+	c.prints(`"odd\x00\r\n"`+"\n", "list", `"odd\x00"`)
+	c.prints("3", "get", `"odd\x1b[2J"`)
+	c.fails(1, "odd two", "get", `"odd two words"`) // list would not quote it, so the quotes are the key's
+	c.fails(2, "186", "get", strings.Repeat("a ", 100))
+	c.prints("", "delete", "pin:odd one")
+	c.prints("4\n", "delete", "--prefix", "odd")
+	c.prints("", "list")
+}
+
 func TestCtlPinnedKeys(t *testing.T) {
 	c := newCtl(t, commandStart(t).Addr)
 	c.prints("", "set", "pin:stock", "1")
@@ -155,7 +172,7 @@ func TestCtlRefusesBadUse(t *testing.T) {
 		"lock name true":         "NAME -- COMMAND",
 		"lock --lease 0 n -- ls": "lease",
 		"--user ann get k":       "--password-file",
-		"get \x1b[2J":            "control character",
+		"--\x1b[2J":              `--\x1b[2J`,
 	} {
 		c.fails(2, want, strings.Fields(args)...)
 	}

@@ -51,9 +51,7 @@ func main() {
 	if err == nil {
 		return
 	}
-	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintln(os.Stderr, "memcas-bench:", strings.TrimSuffix(line, "\n"))
-	}
+	cli.Complain("memcas-bench", err.Error())
 	if errors.Is(err, bench.ErrWrong) {
 		os.Exit(exitWrong)
 	}

@@ -53,7 +53,7 @@ func main() {
 	o, err := parseFlags(os.Args[1:])
 	switch {
 	case err != nil:
-		fmt.Fprintf(os.Stderr, "memcas: %v (see memcas --help)\n", err)
+		cli.Complain("memcas", err.Error()+" (see memcas --help)")
 		os.Exit(exitUsage)
 	case o.help:
 		fmt.Printf(help, cli.Usages(new(options).flags()))
@@ -70,7 +70,7 @@ func main() {
 		os.Exit(child.ExitCode()) // it has said why
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "memcas:", err)
+		cli.Complain("memcas", err.Error())
 		os.Exit(exitFailure)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/memcas/memcas/cluster"
+	"github.com/memcas/memcas/internal/cli"
 )
 
 var clusterCommand = command{
@@ -137,8 +138,8 @@ func clusterStatus(ctx context.Context, s *session, admin cluster.Admin) error {
 		if problem != "" {
 			verdict = exitError{code: exitNo}
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\n", display(cmp.Or(m.Addr, "-")), display(cmp.Or(m.ID, "-")),
-			display(status.Role), status.Term, status.Applied, status.Lag, display(cmp.Or(problem, "-")))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\n", cli.Display(cmp.Or(m.Addr, "-")), cli.Display(cmp.Or(m.ID, "-")),
+			cli.Display(status.Role), status.Term, status.Applied, status.Lag, cli.Display(cmp.Or(problem, "-")))
 	}
 	return cmp.Or(table.Flush(), s.print(map[string][]cluster.Member{"members": members}, text.String()), verdict)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/internal/cli"
 	"github.com/memcas/memcas/internal/job"
 )
 
@@ -70,7 +71,7 @@ func (l *lock) run(ctx context.Context, s *session, args []string) error {
 	cmd := exec.Command(args[1], args[2:]...)
 	cmd.Env = append(os.Environ(), "MEMCAS_LOCK="+s.client.Key(args[0]), fmt.Sprint("MEMCAS_FENCE=", lease.Fence()))
 	l.job.OnLinger = func() {
-		fmt.Fprintln(os.Stderr, "memcasctl: keeping the lock for a process that the command left running (see --close)")
+		cli.Complain("memcasctl", "keeping the lock for a process that the command left running (see --close)")
 	}
 	var outcome job.Outcome
 	if err = context.Cause(ctx); err == nil {

@@ -33,6 +33,7 @@ type command struct {
 	name     string
 	args     string // as shown in the help
 	min, max int    // the number of arguments
+	keys     int    // how many of them, from the first, may be quoted as list shows a key
 	summary  string
 	examples string // lines, each without the leading "memcasctl "
 
@@ -78,10 +79,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	err := run(ctx, os.Args[1:])
 	stop()
-	if err != nil && err.Error() != "" {
-		for line := range strings.Lines(err.Error()) {
-			fmt.Fprintln(os.Stderr, "memcasctl:", display(strings.TrimSuffix(line, "\n")))
-		}
+	if err != nil {
+		cli.Complain("memcasctl", err.Error())
 	}
 	os.Exit(exitCodeOf(err))
 }
@@ -131,11 +130,16 @@ func run(ctx context.Context, args []string) (err error) {
 	if s.options, err = connection.Options(); err != nil {
 		return usageError("%v", err)
 	}
+	s.options.AnyKey = true
 	if s.client, err = client.New(s.options); err != nil {
 		return err
 	}
 	defer s.client.Close()
-	return act(ctx, s, flags.Args())
+	args = flags.Args()
+	for i := range min(c.keys, len(args)) {
+		args[i] = cli.Undisplay(args[i])
+	}
+	return act(ctx, s, args)
 }
 
 func summaries() string {

@@ -13,7 +13,7 @@ import (
 )
 
 // output prints results. Keys, values and all else that comes from a server may
-// hold a terminal's control codes, so they go through display or through JSON.
+// hold a terminal's control codes, so they go through cli.Display or through JSON.
 type output struct {
 	json bool
 }
@@ -46,18 +46,6 @@ func (o output) print(record any, text string) error {
 		}
 	}
 	return o.printf("%s\n", &b)
-}
-
-func printable(text string) bool {
-	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) })
-}
-
-// display returns text as it is if that is one line that cannot be mistaken, and otherwise quoted as in Go.
-func display(text string) string {
-	if text == "" || text[0] == '"' || !printable(text) {
-		return strconv.Quote(text)
-	}
-	return text
 }
 
 // A keyField is a key in JSON, which has no strings but UTF-8.

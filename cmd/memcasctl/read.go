@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/internal/cli"
 )
 
 // An itemRecord is an item in JSON. That of an absent key has no value.
@@ -31,7 +31,7 @@ func newItemRecord(item client.Item) itemRecord {
 }
 
 var getCommand = command{
-	name: "get", args: "KEY", min: 1, max: 1,
+	name: "get", args: "KEY", min: 1, max: 1, keys: 1,
 	summary:  "Print a value: its exact bytes to a file or pipe, and quoted to a terminal if it is not text",
 	examples: "get greeting\nget photo > photo.jpg\n--json get pin:stock",
 	setup:    func(*pflag.FlagSet) action { return get },
@@ -44,17 +44,17 @@ func get(ctx context.Context, s *session, args []string) error {
 	}
 	text := string(item.Value)
 	if s.isTerminal() {
-		if printable(strings.NewReplacer("\n", "", "\t", "").Replace(text)) {
+		if cli.Printable(strings.NewReplacer("\n", "", "\t", "").Replace(text)) {
 			text = strings.TrimSuffix(text, "\n") + "\n"
 		} else {
-			text = display(text) + "\n"
+			text = cli.Display(text) + "\n"
 		}
 	}
 	return s.print(newItemRecord(item), text)
 }
 
 var inspectCommand = command{
-	name: "inspect", args: "KEY", min: 1, max: 1,
+	name: "inspect", args: "KEY", min: 1, max: 1, keys: 1,
 	summary:  "Show whether a key is pinned, its token and TTL, and who holds it if it is a lock",
 	examples: "inspect session:42\ninspect pin:backup",
 	setup:    func(*pflag.FlagSet) action { return inspect },
@@ -84,21 +84,21 @@ func inspect(ctx context.Context, s *session, args []string) error {
 		r.TTL, ttl = new(int64(d.TTL/time.Second)), d.TTL.String()
 	}
 	const longestShown = 200
-	value := display(string(d.Value[:min(r.Size, longestShown)]))
+	value := cli.Display(string(d.Value[:min(r.Size, longestShown)]))
 	if r.Size > longestShown {
 		value += "..."
 	}
 	text := fmt.Sprintf("key     %s\npinned  %t\ntoken   %d\nttl     %s\nflags   %d\nsize    %d\nvalue   %s\n",
-		display(d.Key), d.Pinned, d.Token, ttl, d.Flags, r.Size, value)
+		cli.Display(d.Key), d.Pinned, d.Token, ttl, d.Flags, r.Size, value)
 	if h, isLease := d.Holder(); isLease {
 		r.Holder = &holderRecord{h.ID, h.Name, h.Fence}
-		text += fmt.Sprintf("holder  %s\nfence   %d\n", display(h.Name), h.Fence)
+		text += fmt.Sprintf("holder  %s\nfence   %d\n", cli.Display(h.Name), h.Fence)
 	}
 	return s.print(r, text)
 }
 
 var listCommand = command{
-	name: "list", args: "[PREFIX]", max: 1,
+	name: "list", args: "[PREFIX]", max: 1, keys: 1,
 	summary:  "List the keys that start with a prefix, on all servers and in no order",
 	examples: "list pin:\n--json list session:",
 	setup:    func(*pflag.FlagSet) action { return list },
@@ -116,7 +116,7 @@ func list(ctx context.Context, s *session, args []string) error {
 			Expires time.Time `json:"expires,omitzero"`
 			Server  string    `json:"server"`
 		}{newKeyField(k.Key), k.Pinned, k.Token, k.Expires.UTC(), k.Server}
-		if err := s.print(r, display(k.Key)+"\n"); err != nil {
+		if err := s.print(r, cli.Display(k.Key)+"\n"); err != nil {
 			return err
 		}
 	}
@@ -124,7 +124,7 @@ func list(ctx context.Context, s *session, args []string) error {
 }
 
 var watchCommand = command{
-	name: "watch", args: "KEY", min: 1, max: 1,
+	name: "watch", args: "KEY", min: 1, max: 1, keys: 1,
 	summary:  "Print a key's token and value, now and whenever it changes",
 	examples: "watch pin:stock\nwatch --count 2 pin:config    # returns at the next change",
 	setup: func(f *pflag.FlagSet) action {
@@ -142,7 +142,7 @@ func watch(ctx context.Context, s *session, key string, count uint) error {
 			return nil
 		case printed > 0 && errors.Is(err, client.ErrUnavailable):
 			if !down {
-				fmt.Fprintf(os.Stderr, "memcasctl: %s; trying again\n", display(err.Error()))
+				cli.Complain("memcasctl", err.Error()+"; trying again")
 			}
 			down = true
 			continue
@@ -152,7 +152,7 @@ func watch(ctx context.Context, s *session, key string, count uint) error {
 		down = false
 		text := "absent\n"
 		if item.Found() {
-			text = fmt.Sprintln(item.Token, display(string(item.Value)))
+			text = fmt.Sprintln(item.Token, cli.Display(string(item.Value)))
 		}
 		if err := s.print(newItemRecord(item), text); err != nil {
 			return err

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/memcas/memcas/internal/cli"
 )
 
 var statsCommand = command{
@@ -35,7 +37,7 @@ func stats(ctx context.Context, s *session, args []string) (failures error) {
 			if len(samples) > 1 {
 				fmt.Fprint(&text, sample.server, " ")
 			}
-			fmt.Fprintf(&text, "%-28s %s\n", display(name), display(sample.stats[name]))
+			fmt.Fprintf(&text, "%-28s %s\n", cli.Display(name), cli.Display(sample.stats[name]))
 		}
 		if err := s.print(struct {
 			Server string            `json:"server"`
@@ -136,7 +138,7 @@ func newTopRow(before, now sample) topRow {
 // cells returns the row under topHeader.
 func (r topRow) cells() string {
 	if r.Error != "" {
-		return r.Server + strings.Repeat("\t-", strings.Count(topHeader, "\t")-1) + "\t  " + display(r.Error) + "\n"
+		return r.Server + strings.Repeat("\t-", strings.Count(topHeader, "\t")-1) + "\t  " + cli.Display(r.Error) + "\n"
 	}
 	return fmt.Sprintf("%s\t%.0f\t%.1f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.1f\t%.1f\t\n", r.Server,
 		r.Gets, r.HitPercent, r.Sets, r.CAS, r.Conflicts, r.Counts, r.Deletes, r.Evictions,

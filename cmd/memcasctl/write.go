@@ -16,24 +16,25 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/internal/cli"
 )
 
 var setCommand = command{
-	name: "set", args: "KEY VALUE", min: 2, max: 2,
+	name: "set", args: "KEY VALUE", min: 2, max: 2, keys: 1,
 	summary:  "Store a value; - reads it from standard input",
 	examples: "set greeting hello --ttl 10m\nset photo - < photo.jpg\nset -- balance -5",
 	setup:    func(f *pflag.FlagSet) action { return newWrite(f).set },
 }
 
 var addCommand = command{
-	name: "add", args: "KEY VALUE", min: 2, max: 2,
+	name: "add", args: "KEY VALUE", min: 2, max: 2, keys: 1,
 	summary:  "Store a value only if the key is absent",
 	examples: "add pin:seat:12A alice",
 	setup:    func(f *pflag.FlagSet) action { return newWrite(f).add },
 }
 
 var casCommand = command{
-	name: "cas", args: "KEY TOKEN VALUE", min: 3, max: 3,
+	name: "cas", args: "KEY TOKEN VALUE", min: 3, max: 3, keys: 1,
 	summary:  "Store a value only if the key still has a token; keeps the TTL and flags unless given",
 	examples: "inspect pin:state    # shows the token\ncas pin:state 127019230001 shipped",
 	setup:    func(f *pflag.FlagSet) action { return newWrite(f).cas },
@@ -129,14 +130,14 @@ func parseNumber(name, text string) (uint64, error) {
 }
 
 var incrCommand = command{
-	name: "incr", args: "KEY [DELTA]", min: 1, max: 2,
+	name: "incr", args: "KEY [DELTA]", min: 1, max: 2, keys: 1,
 	summary:  "Add 1, or DELTA, to a number and print the result",
 	examples: "incr visits\nincr pin:stock 50",
 	setup:    func(*pflag.FlagSet) action { return count((*client.Client).Incr) },
 }
 
 var decrCommand = command{
-	name: "decr", args: "KEY [DELTA]", min: 1, max: 2,
+	name: "decr", args: "KEY [DELTA]", min: 1, max: 2, keys: 1,
 	summary:  "Subtract likewise; below zero a cache key stops, and a pinned key fails",
 	examples: "decr pin:stock || echo sold out",
 	setup:    func(*pflag.FlagSet) action { return count((*client.Client).Decr) },
@@ -160,7 +161,7 @@ func count(change func(*client.Client, context.Context, string, uint64) (uint64,
 }
 
 var deleteCommand = command{
-	name: "delete", args: "KEY... | --prefix PREFIX", max: math.MaxInt,
+	name: "delete", args: "KEY... | --prefix PREFIX", max: math.MaxInt, keys: math.MaxInt,
 	summary:  "Delete keys, or all that start with a prefix",
 	examples: "delete greeting pin:stock\ndelete --prefix session:    # prints how many",
 	setup: func(f *pflag.FlagSet) action {
@@ -170,7 +171,7 @@ var deleteCommand = command{
 			case len(keys) > 0 && !f.Changed("prefix"):
 				return deleteKeys(ctx, s, keys)
 			case len(keys) == 0 && *prefix != "":
-				return deletePrefix(ctx, s, *prefix)
+				return deletePrefix(ctx, s, cli.Undisplay(*prefix))
 			}
 			return usageError("delete takes either keys or a --prefix that is not empty")
 		}
