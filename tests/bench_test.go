@@ -142,6 +142,7 @@ func TestBenchNamesBadInput(t *testing.T) {
 		"--value-size":     {"run", "--value-size", "1-x"},
 		"--ttl":            {"run", "--ttl", "5"},
 		"--chart":          {"run", "--chart", filepath.Join(trace+"s", "c.svg")},
+		"--tls-ca":         {"run", "--tls-ca="},
 		"--steps":          {"sweep", "--steps", "0"},
 		`"frobnicate"`:     {"frobnicate"},
 		addr:               {"run"},

@@ -214,6 +214,8 @@ func TestCommandRefusesBadFlags(t *testing.T) {
 		"-o ssl_chain_cert=x":           "needs -Z",
 		"-Z -o ssl_chain_cert=/no/such": "/no/such",
 		"-e /no/such/file":              "-e: open /no/such/file",
+		"--auth-file=":                  "-Y, --auth-file needs a value",
+		"--user=":                       "-u, --user needs a value",
 		"--pprof":                       "--metrics-addr",
 		"11211":                         `unexpected argument "11211"`,
 		"-Z -o ssl_chain_cert=x,ssl_verify_mode=2": "ssl_ca_cert",

@@ -74,7 +74,7 @@ func run(ctx context.Context, args []string) error {
 	out.addFlags(flags, c.chart)
 	wantsVersion := flags.BoolP("version", "V", false, "print the version")
 	wantsHelp := flags.BoolP("help", "h", false, "print this help")
-	if err := flags.Parse(args); err != nil {
+	if err := cli.Parse(flags, args, nil); err != nil {
 		return fmt.Errorf("%w (see memcas-bench %s --help)", err, c.name)
 	}
 	switch {

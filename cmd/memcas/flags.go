@@ -59,12 +59,12 @@ type options struct {
 func parseFlags(args []string) (*options, error) {
 	o := new(options)
 	flags := o.flags()
-	err := flags.ParseAll(args, func(flag *pflag.Flag, value string) error {
+	err := cli.Parse(flags, args, func(flag *pflag.Flag, value string) string {
 		if flag.Usage == tuningOnly {
 			o.ignored = append(o.ignored, "-"+flag.Shorthand)
 		}
 		// Helm charts pass "-m 8192" as one argument.
-		return flags.Set(flag.Name, strings.TrimSpace(value))
+		return strings.TrimSpace(value)
 	})
 	if err != nil || o.help || o.version || o.license {
 		return o, err

@@ -93,7 +93,7 @@ func run(ctx context.Context, args []string) (err error) {
 	wantsVersion := common.BoolP("version", "V", false, "print the version")
 	wantsHelp := common.BoolP("help", "h", false, "print this help")
 	common.SetInterspersed(false)
-	if err := common.Parse(args); err != nil {
+	if err := cli.Parse(common, args, nil); err != nil {
 		return usageError("%v (see memcasctl --help)", err)
 	}
 	args = common.Args()
@@ -116,7 +116,7 @@ func run(ctx context.Context, args []string) (err error) {
 	c, flags := commands[i], cli.NewFlagSet()
 	act := c.setup(flags)
 	flags.AddFlagSet(common)
-	if err := flags.Parse(args[1:]); err != nil {
+	if err := cli.Parse(flags, args[1:], nil); err != nil {
 		return usageError("%v (see memcasctl %s --help)", err, c.name)
 	}
 	if *wantsHelp {

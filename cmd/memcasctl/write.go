@@ -168,12 +168,12 @@ var deleteCommand = command{
 		prefix := f.String("prefix", "", "delete every key, pinned or not, that starts with `text`")
 		return func(ctx context.Context, s *session, keys []string) error {
 			switch {
-			case len(keys) > 0 && !f.Changed("prefix"):
+			case len(keys) > 0 && *prefix == "":
 				return deleteKeys(ctx, s, keys)
 			case len(keys) == 0 && *prefix != "":
 				return deletePrefix(ctx, s, cli.Undisplay(*prefix))
 			}
-			return usageError("delete takes either keys or a --prefix that is not empty")
+			return usageError("delete takes either keys or a --prefix")
 		}
 	},
 }

@@ -1,7 +1,8 @@
-// Package cli makes the flags of all the commands behave and read alike.
+// Package cli makes the flags and messages of all the commands behave and read alike.
 package cli
 
 import (
+	"fmt"
 	"io"
 	"strings"
 
@@ -14,6 +15,25 @@ func NewFlagSet() *pflag.FlagSet {
 	f.SortFlags = false
 	f.SetOutput(io.Discard)
 	return f
+}
+
+// Parse is [pflag.FlagSet.Parse], but refuses an empty value. That is mostly an
+// unset shell variable, and would silently turn off a login or TLS. If not nil,
+// adjust sees each flag as it comes and returns its value.
+func Parse(f *pflag.FlagSet, args []string, adjust func(*pflag.Flag, string) string) error {
+	return f.ParseAll(args, func(flag *pflag.Flag, value string) error {
+		if adjust != nil {
+			value = adjust(flag, value)
+		}
+		if value == "" {
+			name := "--" + flag.Name
+			if flag.Shorthand != "" {
+				name = "-" + flag.Shorthand + ", " + name
+			}
+			return fmt.Errorf("%s needs a value that is not empty", name)
+		}
+		return f.Set(flag.Name, value)
+	})
 }
 
 // Usages returns the table of flags for a help text.
