@@ -99,6 +99,16 @@ func TestCommandDaemon(t *testing.T) {
 	})
 }
 
+func TestCommandKeepsASuccessorsPIDFile(t *testing.T) {
+	pidFile := filepath.Join(t.TempDir(), "pid")
+	old := commandStart(t, "-P", pidFile)
+	next := commandStart(t, "-P", pidFile)
+	old.Stop(syscall.SIGTERM)
+	if got := commandRead(t, pidFile); got != fmt.Sprintln(next.Pid()) {
+		t.Errorf("the pid file holds %q, want %d", got, next.Pid())
+	}
+}
+
 func TestCommandUser(t *testing.T) {
 	unknown := []string{"-p", "0", "-u 11211"} // as Grafana's charts pass it
 	if os.Geteuid() != 0 {

@@ -231,7 +231,7 @@ func (s *service) writePID() {
 	}
 	// It goes last, since scripts take its absence to mean that the server has stopped.
 	s.closers = slices.Insert(s.closers, 0, func() error {
-		os.Remove(s.pidFile)
+		daemon.RemovePID(s.pidFile)
 		return nil
 	})
 }

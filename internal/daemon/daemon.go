@@ -95,3 +95,10 @@ func WritePID(path string) error {
 	_, err = fmt.Fprintln(f, os.Getpid())
 	return errors.Join(err, f.Close())
 }
+
+// RemovePID removes the file at path, unless a successor has written its own id there.
+func RemovePID(path string) {
+	if text, err := os.ReadFile(path); err == nil && string(text) == fmt.Sprintln(os.Getpid()) {
+		os.Remove(path)
+	}
+}
