@@ -170,6 +170,10 @@ func (c *Comparison) examine(ctx context.Context, s *Server) error {
 	}
 	defer text.close()
 	stats, statsErr := text.stats(ctx)
+	if pid, ours := stats["pid"], strconv.Itoa(p.cmd.Process.Pid); pid != "" && pid != ours {
+		return fmt.Errorf("%s: process %s answers, but the command is process %s, whose CPU and memory would be measured; "+
+			"run the server in the foreground, or by exec from a script", s.Name, strconv.Quote(pid), ours)
+	}
 	add := store.Op{Kind: store.Add, Key: []byte("probe"), Value: []byte("1")}
 	_, firstErr := text.do(ctx, add)
 	again, againErr := text.do(ctx, add)
@@ -177,7 +181,7 @@ func (c *Comparison) examine(ctx context.Context, s *Server) error {
 		return fmt.Errorf("%s: %w", s.Name, p.explain(err))
 	}
 	s.Version = strings.Trim(strconv.Quote(cmp.Or(stats["memcas_version"], stats["version"])), `"`)
-	s.Recipes = again.Status == store.NotStored
+	s.Recipes, s.memcas = again.Status == store.NotStored, stats["memcas_version"] != ""
 
 	p.target.Timeout = DefaultTimeout / 5 // a server that does not know binary waits for a line
 	for syntax := range protocol.BinarySyntax + 1 {

@@ -104,3 +104,19 @@ func TestCompareQuotesAServerThatDoesNotStart(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestCompareRefusesAServerThatItCannotMeasure(t *testing.T) {
+	_, err := Compare(t.Context(), smallComparison(t, `sh -c 'MEMCAS -p {port}; exit'`))
+	if err == nil || !strings.Contains(err.Error(), "by exec") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestCompareGivesNoSpeedForMisses(t *testing.T) {
+	c := smallComparison(t, "MEMCAS -p {port} -m 2")
+	c.Suites, c.Only = []string{suiteLarge}, regexp.MustCompile("-4KB")
+	c.Duration = 300 * time.Millisecond
+	if results, err := Compare(t.Context(), c); results != nil || err == nil || !strings.Contains(err.Error(), "had room for") {
+		t.Errorf("got %v, %v", results, err)
+	}
+}

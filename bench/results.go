@@ -47,6 +47,8 @@ type Server struct {
 	Version   string   `json:"version"`
 	Protocols []string `json:"protocols"`
 	Recipes   bool     `json:"recipes"` // it answers add as the client package needs
+
+	memcas bool
 }
 
 // A Row holds one metric of one trial.

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -99,6 +100,10 @@ func speed(name string, l Load, suites ...string) trial {
 		if err != nil {
 			return nil, err
 		}
+		// A miss costs less than a hit, so a server that drops items would gain by it.
+		if r.Misses > (r.Hits+r.Misses)/100 {
+			return nil, fmt.Errorf("the server missed %d of %d gets of keys that it had room for", r.Misses, r.Hits+r.Misses)
+		}
 		const leastCores = 1e-9 // a turn can be so short that the server never runs
 		peak, err := e.peakMiB()
 		return figures{{perCPU, r.Throughput / max(r.serverCores, leastCores)}, {throughput, r.Throughput}, {p99, r.Latency.P99}, {peakMemory, peak}}, err
@@ -170,6 +175,9 @@ func (c *Comparison) latency(name string, l Load) []trial {
 	return []trial{{name: name, suites: []string{suiteLatency}, rounds: 3 * c.Rounds, turn: func(ctx context.Context, e *entrant, round int) (figures, error) {
 		l := l
 		if round > 0 {
+			if top == 0 {
+				return nil, errors.New("there is no rate to play at, since the server that sets it gave none")
+			}
 			l.Rate = max(top/2, 1)
 		}
 		r, err := e.play(ctx, e.data, l, round)
@@ -215,11 +223,11 @@ func (e *entrant) contend(ctx context.Context, l Load, w Workload, contenders in
 func (c *Comparison) contentionScenes() []scene {
 	base, suites := c.baseLoad(), []string{suiteContention}
 
-	// The first server runs the recipe, and the others the loop that it replaces.
+	// Each server runs what its users would: memcas the recipe, and others the loop that it replaces.
 	duel := func(name string, recipe, loop Workload, contenders int) trial {
 		return trial{name: name, suites: suites, recipe: true, turn: func(ctx context.Context, e *entrant, _ int) (figures, error) {
 			w := loop
-			if e.index == 0 {
+			if e.memcas {
 				w = recipe
 			}
 			r, err := e.contend(ctx, base, w, contenders)
