@@ -57,7 +57,7 @@ func (c *counters) verify(ctx context.Context) error {
 			return err
 		})
 		if err == nil && present < c.ranks {
-			return s.blame(wrong("%d of %d counters have vanished", c.ranks-present, c.ranks))
+			return s.blame(vanished(c.blank, "%d of %d counters have vanished", c.ranks-present, c.ranks))
 		}
 		return err
 	})

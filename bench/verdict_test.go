@@ -82,6 +82,16 @@ func TestWrongServersAreCaught(t *testing.T) {
 	}
 }
 
+func TestAnEvictedCounterIsWrongOnlyIfPinned(t *testing.T) {
+	for _, pinned := range []bool{false, true} {
+		load := shortLoad(func(l *Load) { l.Workload, l.Pinned = Incr, pinned })
+		_, err := runUntil(t, faulty(t, rewrite(`^\d+\r`, "NOT_FOUND\r")), load, func(_ *Report, err error) bool { return err != nil })
+		if err == nil || !strings.Contains(err.Error(), "vanished") || errors.Is(err, ErrWrong) != pinned {
+			t.Errorf("with Pinned %t: %v", pinned, err)
+		}
+	}
+}
+
 // A closed loop would have one slow sample here. At a fixed rate, all that were
 // due during the stall are slow, whether or not they were sent in the end.
 func TestFixedRateCountsTheQueue(t *testing.T) {
