@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -174,11 +175,16 @@ func TestBenchExitsOneOnAWrongReply(t *testing.T) {
 }
 
 func TestBenchCleansUpWhenInterrupted(t *testing.T) {
-	addr := servertest.Start(t)
-	c := testbed.Dial(t, addr)
-	p := testbed.Start(t, benchCmd(t, "--server", addr, "--pinned", "--keys=1000", "--conns=2", "--duration=15s"))
-	testbed.Eventually(t, "the load", func() bool { return c.Stat("cmd_get") > 100 })
-	if code := p.Stop(syscall.SIGINT); code != 2 || c.Stat("pinned_items") != 0 {
-		t.Errorf("got %d and left %d pinned keys: %s", code, c.Stat("pinned_items"), p.Log())
+	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		if sig == syscall.SIGHUP && signal.Ignored(sig) {
+			continue // under nohup, the command inherits that
+		}
+		addr := servertest.Start(t)
+		c := testbed.Dial(t, addr)
+		p := testbed.Start(t, benchCmd(t, "--server", addr, "--pinned", "--keys=1000", "--conns=2", "--duration=15s"))
+		testbed.Eventually(t, "the load", func() bool { return c.Stat("cmd_get") > 100 })
+		if code := p.Stop(sig); code != 2 || c.Stat("pinned_items") != 0 {
+			t.Errorf("%v gave %d and left %d pinned keys: %s", sig, code, c.Stat("pinned_items"), p.Log())
+		}
 	}
 }
