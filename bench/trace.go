@@ -67,6 +67,14 @@ func parseTraceLine(line string) (key string, size int32, err error) {
 		return "", 0, errors.New("the lines end in a lone CR; want LF or CRLF")
 	}
 	fields := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\r,;\u00a0", r) })
+	for i, field := range fields { // as a spreadsheet quotes them
+		if len(field) > 2 && field[0] == '"' && field[len(field)-1] == '"' {
+			fields[i] = field[1 : len(field)-1]
+		}
+	}
+	if len(fields) > 0 && strings.IndexAny(strings.TrimSpace(line), ",;") == 0 {
+		return "", 0, fmt.Errorf("%.40q has no key", line)
+	}
 	switch len(fields) {
 	case 0:
 		return "", 0, nil

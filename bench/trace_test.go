@@ -12,6 +12,7 @@ func TestReadTrace(t *testing.T) {
 		"a 10\nb\na 0\n",
 		"\ufeffa 10\r\n\r\nb\r\na 0",
 		"  a\t10\n \nb \na,0\n",
+		`"a","10"` + "\nb\n,\na,0\n",
 		"a;10\nb;\na; 0\n",
 		"\xff\xfea\x00 \x001\x000\x00\n\x00b\x00\n\x00a\x00 \x000\x00",
 		"\xe9 10\n\xe8\n\xe9 0\n",
@@ -26,6 +27,7 @@ func TestReadTraceNamesTheBadLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"key,size\na,1\n":                  `line 1: the size "size"`,
 		"a 1\n\nb -1\n":                    `line 3: the size "-1"`,
+		"a,1\n,2\n":                        `line 2: ",2" has no key`,
 		"a 1 2\n":                          `line 1: "a 1 2" has 3 fields`,
 		"a\rb\rc\r":                        "line 1: the lines end in a lone CR",
 		"a\n\x00\x00\x00\x01":              `line 2: "\x00\x00\x00\x01" is not text`,
