@@ -168,7 +168,7 @@ func TestCommandLinesInUse(t *testing.T) {
 		{"Docker", strings.Fields("memcached --memory-limit=32 --conn-limit=1024 --threads=4"), 32, ""},
 		{"Grafana", []string{"-m 8192", "--extended=modern,track_sizes", "-I 5m", "-c 16384", "-v"}, 8192, "modern,track_sizes"},
 		{"Bitnami", []string{"-m16", "-e" + dir + "/memory_file", "-vv"}, 16, ""},
-		{"tuned", strings.Fields("-U 0 -f 1.1 -n 72 -R 40 -Lk -o hashpower=20,no_lru_crawler -o hash_algorithm=xxh3"), 64,
+		{"tuned", strings.Fields("--extended= -U 0 -f 1.1 -n 72 -R 40 -Lk -o hashpower=20,no_lru_crawler -o hash_algorithm=xxh3"), 64,
 			"-f,-n,-R,-L,-k,hashpower,no_lru_crawler,hash_algorithm"},
 	} {
 		t.Run(test.name, func(t *testing.T) {

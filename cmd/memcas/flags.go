@@ -63,6 +63,9 @@ func parseFlags(args []string) (*options, error) {
 		if flag.Usage == tuningOnly {
 			o.ignored = append(o.ignored, "-"+flag.Shorthand)
 		}
+		if flag.Name == "extended" {
+			return value + "," // a list, which templates may leave empty
+		}
 		// Helm charts pass "-m 8192" as one argument.
 		return strings.TrimSpace(value)
 	})
