@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/store"
 )
 
@@ -96,5 +97,24 @@ func TestRestoreThatDoesNotFitChangesNothing(t *testing.T) {
 		if wantValue(t, n, "pin:a", "1"); n.Stats().Items != 1 {
 			t.Errorf("%s: %d items", reason, n.Stats().Items)
 		}
+	}
+}
+
+// A backup lists the keys in the order of the index into which they then go.
+func TestRestoreOfManyKeysInPlace(t *testing.T) {
+	t.Parallel()
+	keys := 10_000
+	if testbed.Long() > 0 {
+		keys = 200_000
+	}
+	n := open(t, Config{Dir: t.TempDir(), PinBytes: 28 << 20})
+	var b store.Batch
+	for i := range keys {
+		b.Ops = append(b.Ops, set(fmt.Sprint("pin:", i), strings.Repeat("v", 90)))
+	}
+	n.Do(&b)
+	must(t, restore(t, adminOf(n), backup(t, adminOf(n), keys), true))
+	if must(t, n.machine.replica.Check()); n.Stats().Items != int64(keys) {
+		t.Errorf("%d items", n.Stats().Items)
 	}
 }

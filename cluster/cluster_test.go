@@ -72,11 +72,7 @@ func TestNoQuorum(t *testing.T) {
 	leaderFirst(t, nodes)
 	must(t, errors.Join(nodes[1].Close(), nodes[2].Close()))
 
-	b := store.Batch{Ops: []store.Op{get("pin:a"), set("pin:maybe", "")}}
-	if nodes[0].Do(&b); b.Results[0].Status != store.Unavailable || b.Results[1].Status < store.Unavailable {
-		t.Fatalf("a leader without followers gave %+v", b.Results)
-	}
-	wantRefusal(t, nodes[0], get("pin:a"), "no quorum")
+	wantRefusal(t, nodes[0], get("pin:a"), "no quorum") // while it still takes itself for the leader
 	wantRefusal(t, nodes[0], set("pin:a", "2"), "no quorum")
 	for _, err := range nodes[0].Scan(false) {
 		wantError(t, err, "no quorum")

@@ -61,7 +61,9 @@ func lease(ttl time.Duration) store.Op {
 	return store.Op{Kind: store.Add, Key: []byte("pin:lock"), TTL: ttl}
 }
 
-func get(key string) store.Op { return store.Op{Key: []byte(key), Mode: store.Details | store.Revalidate} }
+func get(key string) store.Op {
+	return store.Op{Key: []byte(key), Mode: store.Details | store.Revalidate}
+}
 func del(key string) store.Op { return store.Op{Kind: store.Delete, Key: []byte(key)} }
 
 func do(n *Node, op store.Op) store.Result {

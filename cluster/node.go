@@ -101,6 +101,7 @@ func (n *Node) submit(c command) reply {
 // Do runs the batch's operations in order. It waits at most a few seconds for
 // each group of them, and once one has failed it refuses the rest.
 func (n *Node) Do(b *store.Batch) {
+	b.Unread = 0 // ReadLimit is not applied to what goes through the log
 	if b.NoWait {
 		return
 	}

@@ -39,9 +39,11 @@ var clusterFaults = []clusterFault{
 		leader.Signal(syscall.SIGCONT)
 	}},
 	{"cut off the leader", func(r *clusterRig, leader *clusterNode, followers []*clusterNode) {
+		reader := testbed.Dial(r.t, leader.addr)
 		r.isolated.Store(leader)
+		reader.Send("get pin:probe\r\n") // while it still takes itself for the leader
 		r.timeFailover(followers[0])
-		if got := leader.ask(r.t, "get pin:probe"); !strings.HasPrefix(got, "SERVER_ERROR not applied") {
+		if got := reader.Line(); !strings.HasPrefix(got, "SERVER_ERROR not applied") {
 			r.t.Errorf("a read in the minority gave %q", got)
 		}
 		if got := leader.ask(r.t, "ms cached 0\r\n"); got != "HD" {
