@@ -10,7 +10,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/memcas/memcas/store"
@@ -87,9 +86,6 @@ type core struct {
 
 	turns   turns
 	batches batches
-
-	surveyMu sync.Mutex // held during a survey
-	surveyed time.Time
 }
 
 // New checks the options and returns a client. It connects on first use.
@@ -168,7 +164,8 @@ func (c *Client) Servers() []string {
 	return addresses
 }
 
-// ServerFor returns the address of the server that a key belongs to.
+// ServerFor returns the address of the server that a key hashes to. A pinned key
+// may be served by a cluster's other nodes instead.
 func (c *Client) ServerFor(key string) string {
 	return c.owner(key).address
 }

@@ -20,9 +20,8 @@ type identity struct {
 	memcas   bool
 	prefixes []string // of pinned keys
 
-	clustered bool   // it is in a cluster with other nodes, or waits to be added to one
-	cluster   string // the same on all of a cluster's nodes
-	members   int
+	cluster string // the same on all of a cluster's nodes; "" for a server on its own
+	joining bool   // it waits to form a cluster, or to be added to one
 
 	skew time.Duration // its clock less ours, if that is more than it can be rounding
 }
@@ -49,10 +48,12 @@ func (n *node) dial(ctx context.Context) (*conn, error) {
 	if deadline, _ := bounded.Deadline(); err != nil && !time.Now().Before(deadline) {
 		<-bounded.Done() // a dialer can notice the deadline just before the context does
 	}
-	switch {
-	case err == nil:
+	if err == nil {
 		n.identity.Store(cn.identity)
 		return cn, nil
+	}
+	n.health.suspect.Store(true)
+	switch {
 	case errors.Is(err, ErrLogin):
 		return nil, fmt.Errorf("%s: %w", n.address, err)
 	case n.c.ended(ctx) != nil:
@@ -124,9 +125,14 @@ func (cn *conn) identify() error {
 	if _, cn.memcas = stats["memcas_version"]; !cn.memcas {
 		return nil
 	}
-	cn.cluster = stats["cluster_id"]
-	cn.members, err = strconv.Atoi(stats["cluster_nodes"])
-	cn.clustered = err == nil && cn.members != 1
+	switch stats["cluster_nodes"] {
+	case "", "1": // lone nodes that were started from copies of one folder have one id too
+	case "0":
+		cn.joining = true
+	default:
+		cn.cluster = stats["cluster_id"]
+		cn.joining = cn.cluster == ""
+	}
 
 	settings, err := cn.stats("settings")
 	cn.prefixes = []string{pinPrefix}

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"iter"
 	"maps"
+	"net"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/server"
 	"github.com/memcas/memcas/server/servertest"
 	"github.com/memcas/memcas/store"
@@ -118,6 +121,75 @@ func TestOnlyPinnedKeysMoveAndOnlyWithinTheirCluster(t *testing.T) {
 	}
 	for _, c := range []*client.Client{c, connect(t, opts)} {
 		wantError(t, errOf(c.Get(ctx, "pin:k")), client.ErrUnavailable)
+	}
+}
+
+// keyOn returns a pinned key that hashes to a server.
+func keyOn(c *client.Client, addr string) string {
+	for i := 0; ; i++ {
+		if key := "pin:" + strconv.Itoa(i); c.ServerFor(key) == addr {
+			return key
+		}
+	}
+}
+
+// The list has two nodes of a cluster of three and an independent server. To a
+// client that cannot reach that server, it looks just like the whole cluster.
+func TestClientsAgreeOnALockWhicheverServersTheyReach(t *testing.T) {
+	t.Parallel()
+	opts, members := at(), map[string]*member{}
+	startCluster(t, "one", &opts, members)
+	opts.Servers[2] = servertest.Start(t)
+	all, ctx := connect(t, opts), patient(t)
+	for _, addr := range opts.Servers {
+		key := keyOn(all, addr)
+		got(all.Mutex(key, time.Minute).TryLock(ctx))(t)
+		for down := range 1 << len(opts.Servers) {
+			some := opts
+			some.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+				if down&(1<<slices.Index(opts.Servers, address)) != 0 {
+					return nil, errors.New("unreachable")
+				}
+				return new(net.Dialer).DialContext(ctx, network, address)
+			}
+			err := errOf(connect(t, some).Mutex(key, time.Minute).TryLock(ctx))
+			if bothNodes := down&3 == 0; !errors.Is(err, client.ErrLocked) && (bothNodes || !errors.Is(err, client.ErrUnavailable)) {
+				t.Errorf("a second lock on %s, with the servers %03b down, gave %v", key, down, err)
+			}
+		}
+	}
+}
+
+func TestIndependentServersWorkWithoutOneOfThem(t *testing.T) {
+	t.Parallel()
+	up, down := servertest.Start(t), testbed.FreeAddr(t)
+	for _, opts := range []client.Options{at(up, down), at(up, down, servertest.Start(t))} {
+		c := connect(t, opts)
+		put(t, c, keyOn(c, up), "v")
+		wantError(t, errOf(c.Get(patient(t), keyOn(c, down))), client.ErrUnavailable, down)
+	}
+}
+
+// A node comes back without its cluster, as if it had been started without --peers.
+func TestNodeThatLeftItsClusterGetsNoPinnedKey(t *testing.T) {
+	t.Parallel()
+	opts, members := at(), map[string]*member{}
+	startCluster(t, "one", &opts, members)
+	leaver, lone := opts.Servers[0], servertest.Start(t)
+	var left atomic.Bool
+	opts.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address == leaver && left.Load() {
+			address = lone
+		}
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}
+	c := connect(t, opts)
+	key := keyOn(c, leaver)
+	put(t, c, key, "v")
+	left.Store(true)
+	members[leaver].stop()
+	for _, c := range []*client.Client{c, c, connect(t, opts)} {
+		equal(t, "the value", valueOf(t, c, key), "v")
 	}
 }
 

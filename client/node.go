@@ -23,9 +23,10 @@ type node struct {
 	identity atomic.Pointer[identity] // from the latest dial; nil before the first
 	health   health
 
-	mu   sync.Mutex
-	idle []*conn // the most recently used last
-	open map[*conn]struct{}
+	mu      sync.Mutex
+	idle    []*conn // the most recently used last
+	open    map[*conn]struct{}
+	inquiry *inquiry // the latest
 }
 
 func newNode(c *core, server string) (*node, error) {
@@ -94,7 +95,6 @@ func (n *node) attempt(ctx context.Context, req request, talk func(*conn) error)
 	if !reused {
 		var err error
 		if cn, err = n.dial(ctx); err != nil {
-			n.health.suspect.Store(true)
 			return err
 		}
 	}
