@@ -322,3 +322,38 @@ func TestWrongArgumentsChangeNothing(t *testing.T) {
 		equal(t, "the number of keys", keyCount(t, c), 2)
 	})
 }
+
+// An errgroup cancels its context with the error of one call as the cause.
+func TestCauseOfACancellationIsNotTakenForAnAnswer(t *testing.T) {
+	t.Parallel()
+	c, p := throughProxy(t, at(servertest.Start(t)))
+	put(t, c, "pin:n", "7")
+	for _, cause := range []error{client.ErrCacheMiss, client.ErrSoldOut, client.ErrOutOfRange, client.ErrOutcomeUnknown} {
+		ctx, cancel := context.WithCancelCause(t.Context())
+		cancel(cause)
+		for _, err := range []error{errOf(c.Counter("n", time.Hour).Value(ctx)), c.Unclaim(ctx, "n", "7"), errOf(c.Stock("n").Take(ctx, 1))} {
+			if wantError(t, err, context.Canceled, cause.Error()); errors.Is(err, cause) {
+				t.Errorf("%v passes for %v", err, cause)
+			}
+		}
+	}
+
+	ctx, cancel := context.WithCancelCause(t.Context())
+	swap := p.arm(loseReply, swaps)
+	moving := later(func() (bool, error) { return true, c.Transition(ctx, "n", "7", "8", time.Hour) })
+	waitFor(t, "the swap", swap.sprung)
+	cancel(client.ErrCASConflict)
+	wantError(t, errOf(moving()), client.ErrOutcomeUnknown)
+}
+
+func TestTTLOfCenturiesIsKept(t *testing.T) {
+	t.Parallel()
+	c, ctx := connect(t, at(servertest.Start(t))), patient(t)
+	const year = 365 * 24 * time.Hour
+	for _, ttl := range []time.Duration{50 * year, 200 * year, client.Forever - 1} {
+		must(t, c.Set(ctx, client.Item{Key: "pin:k"}, ttl))
+		if left := got(c.Inspect(ctx, "pin:k"))(t).TTL; left < 10*year {
+			t.Errorf("a TTL of %v became %v", ttl, left)
+		}
+	}
+}

@@ -30,16 +30,22 @@ func (c *core) ended(ctx context.Context) error {
 	return contextError(ctx)
 }
 
-// contextError is ctx.Err together with its cause.
+// contextError is ctx.Err together with its cause. Unless a lease has ended, the
+// cause is only text: it may be the error of another call, as in an errgroup, and
+// must not pass for the answer to this one.
 func contextError(ctx context.Context) error {
 	err := ctx.Err()
 	if err == nil {
 		return nil
 	}
-	if cause := context.Cause(ctx); !errors.Is(cause, err) {
+	switch cause := context.Cause(ctx); cause { //nolint:errorlint // only these very values are safe to wrap
+	case err:
+		return err
+	case ErrLeaseLost, ErrReleased, ErrClosed:
 		return fmt.Errorf("%w: %w", err, cause)
+	default:
+		return fmt.Errorf("%w: %s", err, cause.Error())
 	}
-	return err
 }
 
 func (c *core) sleep(ctx context.Context, d time.Duration) error {
