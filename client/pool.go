@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -162,11 +163,12 @@ func (p *Pool) sell(ctx context.Context, thing string, l *Lease, note Item, sale
 // settle completes the sale that a note describes. It loses a race if the thing
 // has not gone to this buyer, and now never will through this note.
 func (p *Pool) settle(ctx context.Context, note Item, sale string) (thing string, err error) {
-	var token uint64
-	sold := false
-	if _, err := fmt.Sscanf(string(note.Value), "%s %d", &thing, &token); err != nil {
+	thing, digits, _ := strings.Cut(string(note.Value), " ")
+	token, err := strconv.ParseUint(digits, 10, 64)
+	if err != nil || token == 0 {
 		return "", fmt.Errorf("%w: %q holds %.80q", ErrBadValue, note.Key, note.Value)
 	}
+	sold := false
 	_, err = p.slots.c.update(ctx, Item{Key: p.thingKey(thing)}, Forever, func(item Item) ([]byte, error) {
 		switch {
 		case string(item.Value) == sale:

@@ -145,3 +145,14 @@ func TestInterruptedGiveNeitherDoublesNorLeaks(t *testing.T) {
 		})
 	}
 }
+
+func TestPoolGivesThingsOfAnyName(t *testing.T) {
+	t.Parallel()
+	c := connect(t, at(servertest.Start(t)))
+	for _, thing := range []string{"row\u00a01", "座席\u30002", "\xff"} {
+		pool := c.Pool("p", []string{thing}, time.Minute)
+		for range 2 {
+			equal(t, "the thing", got(pool.Give(within(t, 5*time.Second), thing))(t), thing)
+		}
+	}
+}
