@@ -89,11 +89,7 @@ func (q *Queue) Take(ctx context.Context) (m *Message, err error) {
 // Len returns the number of messages that have not been acknowledged.
 func (q *Queue) Len(ctx context.Context) (_ int, err error) {
 	defer annotate(&err, "read queue", q.key)
-	item, err := q.c.read(ctx, q.key)
-	if err != nil {
-		return 0, err
-	}
-	s, err := parseQueueState(item)
+	s, err := q.state(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -117,7 +113,7 @@ func (m *Message) Ack(ctx context.Context) (err error) {
 		if err == nil {
 			// A stalled producer may have copied the body meanwhile. One that does so
 			// from now on sees that the message is gone, and deletes the copy itself.
-			_ = q.c.delete(ctx, q.bodyKey(m.ID))
+			q.dropCopy(ctx, m.ID)
 		}
 		return err
 	})
@@ -191,13 +187,14 @@ func (q *Queue) whenReady(ctx context.Context, side string, step func(s *queueSt
 // change applies edit to the state. Edit calls spill to move the inline body to its own key.
 func (q *Queue) change(ctx context.Context, edit func(s *queueState, spill func() error) error) (Item, error) {
 	var spilled uint64 // the message whose body the last attempt copied
-	return q.c.updateInTurn(ctx, q.key, func(item Item) ([]byte, error) {
+	item, err := q.c.updateInTurn(ctx, q.key, func(item Item) ([]byte, error) {
 		s, err := parseQueueState(item)
 		if err != nil {
 			return nil, err
 		}
 		if spilled != 0 && !s.holds(spilled) { // the copy may have come after its Ack
-			_ = q.c.delete(ctx, q.bodyKey(spilled))
+			q.dropCopy(ctx, spilled)
+			spilled = 0
 		}
 		spill := func() error {
 			if !s.Inline {
@@ -223,4 +220,28 @@ func (q *Queue) change(ctx context.Context, edit func(s *queueState, spill func(
 		}
 		return value, err
 	})
+	if err != nil && spilled != 0 { // no further attempt has looked
+		ctx, cancel := q.c.detach(ctx)
+		defer cancel()
+		if s, err := q.state(ctx); err == nil && !s.holds(spilled) {
+			q.dropCopy(ctx, spilled)
+		}
+	}
+	return item, err
+}
+
+func (q *Queue) state(ctx context.Context) (*queueState, error) {
+	item, err := q.c.read(ctx, q.key)
+	if err != nil {
+		return nil, err
+	}
+	return parseQueueState(item)
+}
+
+// dropCopy deletes the body of a message that has left the queue, even if ctx
+// has ended, since nobody else would.
+func (q *Queue) dropCopy(ctx context.Context, number uint64) {
+	ctx, cancel := q.c.detach(ctx)
+	defer cancel()
+	_ = q.c.delete(ctx, q.bodyKey(number)) // mostly there is none
 }

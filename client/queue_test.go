@@ -148,3 +148,25 @@ func TestQueueCostDoesNotGrowWithLength(t *testing.T) {
 	equal(t, "the requests", short[0], 10)
 	equal(t, "the requests and the state's size", cost(200), short)
 }
+
+// The copy lands after the Ack, and by then its producer has given up.
+func TestCancelledProducerLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
+	opts := at(servertest.Start(t))
+	c := connect(t, opts)
+	slow, p := throughProxy(t, opts)
+	q := c.Queue("q", 5, time.Hour)
+	must(t, q.Put(patient(t), []byte("first")))
+	copying := p.arm(holdRequest, []string{"ms pin:q/"})
+	ctx, cancel := context.WithCancel(patient(t))
+	putting := later(func() (bool, error) { return true, slow.Queue("q", 5, time.Hour).Put(ctx, []byte("second")) })
+	waitFor(t, "the copy", copying.sprung)
+	must(t, got(q.Take(patient(t)))(t).Ack(patient(t)))
+	swap := p.arm(holdRequest, swaps)
+	close(copying.letGo)
+	waitFor(t, "the swap", swap.sprung)
+	cancel()
+	close(swap.letGo)
+	wantError(t, errOf(putting()), context.Canceled)
+	equal(t, "the keys", keyCount(t, c), 1)
+}
