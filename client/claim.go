@@ -39,6 +39,9 @@ func (c *Client) Claim(ctx context.Context, name, owner string, ttl time.Duratio
 func (c *Client) Unclaim(ctx context.Context, name, owner string) (err error) {
 	key := c.Key(name)
 	defer annotate(&err, "unclaim", key)
+	if owner == "" {
+		return invalid("the owner is empty")
+	}
 	_, err = c.removeIf(ctx, Item{Key: key}, func(item Item) bool { return string(item.Value) == owner })
 	if errors.Is(err, ErrCASConflict) {
 		return ErrClaimed

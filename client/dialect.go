@@ -130,7 +130,8 @@ func (c *core) tally(ctx context.Context, key string, ttl time.Duration) (n uint
 			op := &store.Op{Kind: store.Incr, Mode: store.Create | store.Details, Key: []byte(key), Delta: 1, Initial: 1, CreateTTL: ttl}
 			r, err := cn.meta(op, 0)
 			if err == nil && r.TTL == 0 { // somebody else made it, and it would never start again
-				_, err = cn.meta(&store.Op{Kind: store.Get, Mode: store.SetTTL | store.NoValue, Key: op.Key, TTL: ttl}, 0)
+				// The call has been counted whatever comes of this, and the next one tries again.
+				_, _ = cn.meta(&store.Op{Kind: store.Get, Mode: store.SetTTL | store.NoValue, Key: op.Key, TTL: ttl}, 0)
 			}
 			n, lasts = r.Number, max(r.TTL-time.Second, 0) // the reply's TTL is rounded
 			return err
@@ -208,8 +209,8 @@ func (c *core) addLease(ctx context.Context, item Item, length time.Duration, wa
 			return nil
 		case err == nil || errors.Is(err, ErrCacheMiss):
 			return ErrNotStored
-		default:
-			return err
+		default: // whatever became of the read, the add was applied
+			return fmt.Errorf("%w: %s", ErrOutcomeUnknown, err.Error())
 		}
 	}
 	if wait {

@@ -86,7 +86,7 @@ func interrupted(err error) bool {
 // effect, if it had one, is none that the caller asked for.
 func harmless(err error) error {
 	if errors.Is(err, ErrOutcomeUnknown) {
-		return fmt.Errorf("%w: %w", ErrUnavailable, errors.New(err.Error()))
+		return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
 	}
 	return err
 }

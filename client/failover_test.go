@@ -212,3 +212,43 @@ func TestClusterErrorsKeepTheirMeaning(t *testing.T) {
 		}
 	}
 }
+
+// A faulty is a node whose pinned operations get the statuses that are sent to it, in turn.
+type faulty struct {
+	member
+	statuses chan store.Status
+}
+
+func (f *faulty) Do(b *store.Batch) {
+	f.status.Store(uint32(store.OK))
+	select {
+	case status := <-f.statuses:
+		f.status.Store(uint32(status))
+	default:
+	}
+	f.member.Do(b)
+}
+
+func startFaulty(t *testing.T, statuses ...store.Status) client.Options {
+	f := &faulty{statuses: make(chan store.Status, len(statuses))}
+	for _, status := range statuses {
+		f.statuses <- status
+	}
+	f.shared = got(store.New(store.Options{}))(t)
+	t.Cleanup(func() { must(t, f.shared.Close()) })
+	return at(servertest.StartWith(t, store.Options{Pinned: f}, server.Config{}).Addr)
+}
+
+func TestRefusalAfterAWriteDoesNotHideIt(t *testing.T) {
+	t.Parallel()
+	ctx := patient(t)
+
+	// The add wins, and the read of its token is refused.
+	opts := startFaulty(t, store.OK, store.Unavailable)
+	opts.Classic = true
+	must(t, got(connect(t, opts).Mutex("m", time.Hour).TryLock(ctx))(t).Unlock(ctx))
+
+	// The claim's first write may yet land, and its repeat is refused.
+	opts = startFaulty(t, store.OK, store.Unknown, store.OK, store.NoMemory, store.OK, store.NoMemory)
+	wantError(t, errOf(connect(t, opts).Claim(ctx, "seat", "me", time.Hour)), client.ErrOutcomeUnknown)
+}

@@ -302,6 +302,7 @@ func TestWrongArgumentsChangeNothing(t *testing.T) {
 			{errOf(c.Stock("s").Take(ctx, 0)), client.ErrInvalid, "zero"},
 			{errOf(c.Incr(ctx, "pin:text", 1)), client.ErrNotNumber, "pin:text"},
 			{errOf(c.Claim(ctx, "seat", "", time.Hour)), client.ErrInvalid, "owner"},
+			{c.Unclaim(ctx, "seat", ""), client.ErrInvalid, "owner"},
 			{errOf(c.Semaphore("s", 0, time.Second).Acquire(ctx)), client.ErrInvalid, "0 permits"},
 			{errOf(c.Semaphore("s", 1, 0).Acquire(ctx)), client.ErrInvalid, "lease"},
 			{twice, client.ErrInvalid, `"a" is listed twice`},

@@ -81,7 +81,7 @@ func (c *core) persist(ctx context.Context, step func() error) error {
 	const attempts = 3
 	err := step()
 	for i := 1; i < attempts && errors.Is(err, ErrOutcomeUnknown) && c.ended(ctx) == nil; i++ {
-		if again := step(); again == nil || !interrupted(again) && c.ended(ctx) == nil {
+		if again := step(); again == nil || errors.Is(again, ErrSoldOut) {
 			return again
 		}
 	}
