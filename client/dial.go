@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/url"
 	"slices"
@@ -108,7 +109,11 @@ func (opts *Options) greet(cn *conn) error {
 	if opts.Classic {
 		return nil
 	}
-	return cn.identify()
+	err := cn.identify()
+	if errors.Is(err, io.EOF) && opts.TLS == nil {
+		cn.fault = fmt.Errorf("%w when asked for stats; behind a proxy, set the option Classic (--classic)", cn.fault)
+	}
+	return err
 }
 
 func (cn *conn) identify() error {

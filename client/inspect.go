@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"strings"
 	"time"
@@ -20,9 +21,12 @@ type Details struct {
 }
 
 // Inspect reads a key without counting as a use of it, or gives [ErrCacheMiss].
-// It needs memcas, or memcached 1.6 or later.
+// It needs memcas, or memcached 1.6 or later, and no [Options.Classic].
 func (c *Client) Inspect(ctx context.Context, key string) (d Details, err error) {
 	defer annotate(&err, "inspect", key)
+	if c.opts.Classic {
+		return d, fmt.Errorf("%w: it is not a classic command", errors.ErrUnsupported)
+	}
 	err = c.run(ctx, request{key: key}, func(cn *conn) error {
 		r, err := cn.meta(&store.Op{Kind: store.Get, Mode: store.Details | store.Peek, Key: []byte(key)}, 0)
 		if err != nil {

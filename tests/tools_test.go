@@ -52,15 +52,21 @@ func TestMemccapable(t *testing.T) {
 	}
 }
 
-func TestTwemproxy(t *testing.T) {
-	t.Parallel()
-	program := testbed.Need(t, "nutcracker")
-	a, b, addr := testbed.Memcas(t), testbed.Memcas(t), testbed.FreeAddr(t)
+// toolTwemproxy starts a proxy in front of two servers, and returns its address.
+func toolTwemproxy(t *testing.T, a, b *testbed.Server) string {
+	program, addr := testbed.Need(t, "nutcracker"), testbed.FreeAddr(t)
 	config := filepath.Join(t.TempDir(), "nutcracker.yml")
 	check(t, os.WriteFile(config, fmt.Appendf(nil,
 		"pool:\n  listen: %s\n  hash: murmur\n  distribution: ketama\n  servers:\n    - %s:1 a\n    - %s:1 b\n",
 		addr, a.Addr, b.Addr), 0o600))
 	testbed.Serve(t, exec.Command(program, "-c", config, "-a", "127.0.0.1", "-s", testbed.FreePort(t)), addr)
+	return addr
+}
+
+func TestTwemproxy(t *testing.T) {
+	t.Parallel()
+	a, b := testbed.Memcas(t), testbed.Memcas(t)
+	addr := toolTwemproxy(t, a, b)
 
 	c := testbed.Dial(t, addr)
 	keys := toolFill(c, "key", 300)

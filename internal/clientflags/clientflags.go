@@ -24,7 +24,7 @@ const passwordVariable = "MEMCAS_PASSWORD"
 type Flags struct {
 	servers                   []string
 	user, passwordFile        string
-	tls                       bool
+	tls, classic              bool
 	ca, cert, key, serverName string
 }
 
@@ -39,6 +39,7 @@ func Add(set *pflag.FlagSet) *Flags {
 	set.StringVar(&f.cert, "tls-cert", "", "offer the client certificate in this PEM `FILE`")
 	set.StringVar(&f.key, "tls-key", "", "PEM `FILE` with the certificate's key (default: the --tls-cert file)")
 	set.StringVar(&f.serverName, "tls-server-name", "", "expect `NAME` in the server's certificate, not its host")
+	set.BoolVar(&f.classic, "classic", false, "send only memcached's classic commands, for a proxy such as twemproxy")
 	return f
 }
 
@@ -50,7 +51,7 @@ func (f *Flags) Options() (opts client.Options, err error) {
 	for _, server := range f.servers {
 		opts.Servers = append(opts.Servers, strings.TrimSpace(server))
 	}
-	opts.User = f.user
+	opts.User, opts.Classic = f.user, f.classic
 	if opts.Password, err = f.password(); err != nil {
 		return opts, err
 	}
