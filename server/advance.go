@@ -81,7 +81,11 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 		w.Batch.Results = w.Batch.Results[:0]
 		n := c.session.Decode(in[used:], &w.Pipeline, c.window)
 		if n == 0 {
-			if !c.reserve(c.upload(len(in) - used)) {
+			size := c.upload(len(in) - used)
+			if size >= allowance && c.session.Need() == 0 {
+				size = max(size, longLine) // after one more read it would be too large to queue
+			}
+			if !c.reserve(size) {
 				return used, needRoom
 			}
 			return used, needInput

@@ -2,7 +2,10 @@ package server
 
 import (
 	"math/bits"
+	"os"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -17,6 +20,9 @@ const (
 	// freeInput is the input that the budget does not count: what one read of an
 	// event loop can bring, on top of the allowance.
 	freeInput = largeTransfer + allowance
+	// longLine is the size reckoned for a line that has outgrown the allowance
+	// and has not ended yet.
+	longLine = 1 << 20
 	// maxPooled is the largest buffer that is kept for reuse.
 	maxPooled = 2 << 20
 )
@@ -55,6 +61,10 @@ func (p *bufferPool) put(b *buffer) {
 		class, _ := sizeClass(size)
 		b.bytes = b.bytes[:0]
 		p[class].Put(b)
+	} else {
+		// A crowd can outgrow and drop these faster than the collector runs, so the
+		// pages go back now. If that fails, they only go back later.
+		_ = unix.Madvise(b.bytes[:size&^(os.Getpagesize()-1)], unix.MADV_DONTNEED)
 	}
 }
 

@@ -12,7 +12,8 @@ import (
 
 // maxBehindWaiter is how much input may pile up behind a waiting command before
 // that gets its timeout reply. The driver must keep reading in order to notice a
-// disconnect, and so cannot push back.
+// disconnect, and so cannot push back. While the budget is tight the limit is far
+// lower, or such input would take all the room ahead of those who queue for it.
 const maxBehindWaiter = 1 << 20
 
 // A waiter is a connection's waiting command. It holds no operation: each time
@@ -43,7 +44,8 @@ func (c *conn) await(w *worker, behind int) (next need, over bool) {
 		op.Mode |= store.Uncounted
 	}
 	wt := c.waiter
-	final := c.ending || now >= wt.deadline || behind > maxBehindWaiter
+	crowded := behind > maxBehindWaiter || behind > largeTransfer/2 && s.budget.tight.Load()
+	final := c.ending || now >= wt.deadline || crowded
 	if woken := wt.woken.Swap(false); !first && !final && !woken && now < wt.due {
 		return needInput, false
 	}
