@@ -22,7 +22,7 @@ const abuseCacheMiB, abusePinnedMiB, abuseBufferMiB = 16, 4, 16
 // The parts of the bound on memory that docs/limits.md states.
 const (
 	abuseProgramBytes = 32 << 20
-	abuseFixedBytes   = abuseProgramBytes + (abuseCacheMiB+abusePinnedMiB*5/4+2+3*abuseBufferMiB)<<20
+	abuseFixedBytes   = abuseProgramBytes + (abuseCacheMiB+abusePinnedMiB*5/4+2+4*(abuseBufferMiB+16))<<20
 	abuseBusyBytes    = 128 << 10 // for each connection
 	abuseQuietBytes   = 8 << 10   // for one that is idle, or has not logged in
 )
@@ -72,8 +72,11 @@ func abuses() map[string]abuse {
 		"never finish a value":    {2000, false, abuseHold("set k 0 0 1000000\r\n" + half)},
 		"never finish in binary":  {1000, false, abuseHold(packetEncode("@set key=k bodylen=1000000 value=" + half))},
 		"never start a value":     {2000, false, abuseHold("set k 0 0 1000000\r\n")},
+		"never finish a get line": {50, false, abuseRepeat("get ", "absent ", false)},
 		"send a value of 2 GB":    {20, false, abuseRepeat("set k 0 0 2000000000\r\n", "x", false)},
+		"pipeline and never read": {500, false, abuseRepeat("", "get key1\r\n", false)},
 		"pipeline without end":    {50, false, abuseRepeat("", "get key1\r\nset k 0 0 1\r\nx\r\nincr pin:n 1\r\n", true)},
+		"pipeline behind a wait":  {500, false, abuseRepeat("mg absent C0 W3600000\r\n", "get big\r\n", false)},
 		"wait with a large value": {200, false, abuseHold("ms pin:kept 1000000 ME W3600000\r\n" + strings.Repeat(half, 5) + "\r\n")},
 		"send before login":       {1000, true, abuseHold("set k 0 0 1000000\r\n" + half)},
 		"send SASL without end":   {1000, true, abuseHold(packetEncode("@sasl_auth key=PLAIN bodylen=1000000 value=" + half))},

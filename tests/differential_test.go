@@ -218,10 +218,12 @@ func (g *diffGenerator) meta(key string) string {
 	value, token := g.value(), "C"+g.token()
 	// memcached 1.6.18 returns neither on a miss.
 	k, opaque := g.ifCurrent("k"), g.ifCurrent("Oxy")
-	// R comes first: memcas judges it before T, and memcached in the order given.
-	get := "mg " + key + g.some("R3000") + g.some("c", "f", "s", "t", "v", "u", "q", k, opaque, g.pick("T", "N", "N0 T")+g.ttl(), g.ifCurrent(token))
+	// memcached acts on each flag in turn, and memcas on the command as a whole.
+	// They agree unless R follows T, or t stands between T and N.
+	times := g.pick("T"+g.ttl(), "N"+g.ttl(), "T1000 N"+g.ttl(), "N1000 T"+g.ttl())
+	get := "mg " + key + g.some("R3000") + g.some("c", "f", "s", "t", "v", "u", "q", k, opaque, times, g.ifCurrent(token))
 	set := fmt.Sprintf("ms %s %d%s%s\r\n%s", key, len(value), g.pick("", "", " MS", " ME", " MR", " MA", " MP"),
-		g.some("c", "k", "q", "Oxy", "I", token, "F"+g.flags(), "T"+g.expiry(), g.ifCurrent("s"))+g.some(g.ifCurrent("N"+g.ttl())), value)
+		g.some("c", "k", "q", "Oxy", "I", token, "F"+g.flags(), "T"+g.expiry(), g.ifCurrent("s"), g.ifCurrent("N"+g.ttl())), value)
 	return g.pick(get, get, set, set,
 		// No x without I: memcached then keeps the token, although the value changes.
 		"md "+key+g.some("k", "q", "Oxy", g.pick("I", "I"+g.ifCurrent(" x")), token, "T"+g.ttl()),

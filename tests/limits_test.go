@@ -95,7 +95,7 @@ func TestLimitOnWaiters(t *testing.T) {
 	}
 	c := testbed.Dial(t, addr)
 	testbed.Eventually(t, "the waiters", func() bool { return c.Stat("curr_waiters") == limit })
-	c.Send("mg k C0 W3600000\r\nms k 1\r\nx\r\n")
+	c.Send("mg k C0 W3600000\r\nms k 1 ME W3600000\r\nx\r\n") // the second need not wait
 	c.Expect("SERVER_ERROR too many waiters\r\nHD\r\n")
 	for _, w := range waiters {
 		w.Expect("VA 1\r\nx\r\n")

@@ -43,7 +43,7 @@ func toolFill(c *testbed.Conn, prefix string, n int) []string {
 func TestMemccapable(t *testing.T) {
 	t.Parallel()
 	program := testbed.Need(t, "memccapable")
-	for name, flag := range map[string]string{"binary": "-b"} {
+	for name, flag := range map[string]string{"text": "-a", "binary": "-b"} {
 		t.Run(name, func(t *testing.T) {
 			host, port, err := net.SplitHostPort(testbed.Memcas(t).Addr)
 			check(t, err)
