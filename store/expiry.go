@@ -112,10 +112,12 @@ func (s *shard) nextDeadline(now time.Duration) deadline {
 // sweep drops what has expired by now, locking a shard for one page at a time.
 // It stops after the given number of pages in each shard. If it is to yield, it
 // lets other goroutines run after each.
-func (t *table) sweep(now time.Duration, pages int, yield bool) {
+func (t *table) sweep(now time.Duration, pages int, yield bool) (finished bool) {
+	finished = true
 	for i := range t.shards {
 		s := &t.shards[i]
-		for n, more := 0, true; more && n < pages; n++ {
+		more := true
+		for n := 0; more && n < pages; n++ {
 			more = false
 			s.locked(func() {
 				s.tick(now)
@@ -126,5 +128,7 @@ func (t *table) sweep(now time.Duration, pages int, yield bool) {
 				runtime.Gosched()
 			}
 		}
+		finished = finished && !more
 	}
+	return finished
 }

@@ -133,7 +133,7 @@ func TestChurnLeavesFewHoles(t *testing.T) {
 		s := open(t, Options{MaxBytes: 8 << 20})
 		keys := 8 << 20 * 3 / 2 / (maxSize/2 + 40)
 		churn(t, s, "", keys, maxSize, 5*keys)
-		if st := wantWithinLimit(t, s); (st.Bytes+st.IndexBytes)*100/st.Limit < 86 {
+		if st := wantWithinLimit(t, s); (st.Bytes+st.IndexBytes)*100/st.Limit < 84 {
 			t.Errorf("values up to %d bytes: %+v", maxSize, st)
 		}
 	}
@@ -177,6 +177,17 @@ func TestNoEvictRefusesAndRecovers(t *testing.T) {
 	if st := wantWithinLimit(t, s); held(s, n, 2*n) != n || st.Bytes < st.Limit*85/100 {
 		t.Fatalf("%+v", st)
 	}
+}
+
+func TestExpiredItemsNeverFillTheBudget(t *testing.T) {
+	var clock fakeClock
+	s := open(t, Options{PinBytes: 1 << 20, Clock: clock.now})
+	stopJanitor(s)
+	for i := range 900 {
+		set(t, s, PinPrefix+keyOf(i), valueOf(i, 1000), time.Second)
+	}
+	clock.advance(time.Second)
+	set(t, s, "pin:all", valueOf(0, 1_000_000), 0)
 }
 
 func TestResize(t *testing.T) {

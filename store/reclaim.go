@@ -96,9 +96,9 @@ func (s *shard) tidy(now time.Duration) bool {
 	}
 	for n := 0; n < moveLimit && s.heldPages() >= held && s.waste() > 0 && s.compactBest(cheapGain); n++ {
 	}
-	// Keeping holes this rare costs about eight moves for each write that makes
-	// one. Small items are allowed more, since a move costs by the item.
-	tolerated, minGain, moves := s.bytes/16+8*s.items, 1.0/16, 2*moveLimit
+	// Keeping holes this rare costs several moves for each write that makes one.
+	// Small items are allowed a larger share, since a move costs by the item.
+	tolerated, minGain, moves := s.bytes/32+12*s.items, 1.0/16, 2*moveLimit
 	if !s.table.evicts {
 		tolerated, minGain, moves = s.bytes/64, 1.0/64, math.MaxInt
 	}

@@ -29,6 +29,7 @@ type run struct {
 	short, retried bool
 	wanted         int64 // the pages that it asks for
 	promised       int64 // the pages that it has been promised
+	swept          bool  // no expired item is left to count toward the budget
 	stuck          bool  // nothing more could be freed, so it goes ahead
 	waiting        bool  // it holds table.waiting
 }
@@ -57,7 +58,7 @@ func (r *run) settle() {
 	if r.waiting {
 		r.table.waiting.Unlock()
 	}
-	r.promised, r.waiting, r.retried, r.stuck = 0, false, false, false
+	r.promised, r.waiting, r.retried, r.stuck, r.swept = 0, false, false, false, false
 }
 
 // Do runs the operations of b that have no result yet.
@@ -197,7 +198,7 @@ func (r *run) admit(keyLen, size int) bool {
 		return false
 	}
 	if !t.evicts && !s.charge(charge) {
-		r.short, r.wanted = !r.retried && t.replica == nil, 0 // something may have expired
+		r.short, r.wanted = !r.swept && t.replica == nil, 0 // something may have expired
 		return false
 	}
 	switch {
@@ -221,7 +222,7 @@ func (r *run) makeRoom() {
 	r.settle()
 	r.short, r.retried = false, true
 	if !t.evicts {
-		t.sweep(r.now(), sweepLimit+int(r.wanted), false)
+		r.swept = t.sweep(r.now(), sweepLimit+int(r.wanted), false)
 	}
 	if r.wanted > 0 {
 		// One at a time, or many large writes would evict everything between them.
