@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 )
@@ -38,10 +39,10 @@ func contextError(ctx context.Context) error {
 	if err == nil {
 		return nil
 	}
-	switch cause := context.Cause(ctx); cause { //nolint:errorlint // only these very values are safe to wrap
-	case err:
+	switch cause := context.Cause(ctx); {
+	case errors.Is(cause, err):
 		return err
-	case ErrLeaseLost, ErrReleased, ErrClosed:
+	case slices.Contains([]error{ErrLeaseLost, ErrReleased, ErrClosed}, cause):
 		return fmt.Errorf("%w: %w", err, cause)
 	default:
 		return fmt.Errorf("%w: %s", err, cause.Error())
