@@ -209,12 +209,13 @@ func (l *Lease) recover(ctx context.Context) (won bool, err error) {
 	return l.confirm(ctx)
 }
 
-// confirm dates a lease that began at an unknown time.
+// confirm dates a lease that began at an unknown time. An answer that comes
+// after the lease could have ended wins nothing.
 func (l *Lease) confirm(ctx context.Context) (won bool, err error) {
 	if err = l.renew(ctx); errors.Is(err, ErrLeaseLost) {
 		return false, nil
 	}
-	return err == nil, err
+	return err == nil && l.left() > 0, err
 }
 
 // renew is a compare-and-swap, so it can neither revive the lease nor touch another.

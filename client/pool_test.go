@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/server/servertest"
 )
 
@@ -155,4 +156,21 @@ func TestPoolGivesThingsOfAnyName(t *testing.T) {
 			equal(t, "the thing", got(pool.Give(within(t, 5*time.Second), thing))(t), thing)
 		}
 	}
+}
+
+// Leaving the line takes longer than the permit's lease, which is not renewed yet.
+func TestAcquireReturnsNoPermitThatHasRunOut(t *testing.T) {
+	t.Parallel()
+	opts, ctx := at(servertest.Start(t)), patient(t)
+	c := connect(t, opts)
+	slow, p := throughProxy(t, opts)
+	held := got(c.Semaphore("s", 1, time.Minute).Acquire(ctx))(t)
+	leaving := p.arm(holdRequest, []string{"md pin:s/line"})
+	waiting := later(func() (*client.Lease, error) { return slow.Semaphore("s", 1, 2*time.Second).Acquire(ctx) })
+	waitForWaiters(t, c, 1)
+	must(t, held.Unlock(ctx))
+	waitFor(t, "the waiter to leave the line", leaving.sprung)
+	testbed.Eventually(t, "expiry", func() bool { return errOf(c.Get(ctx, "pin:s/0")) != nil })
+	close(leaving.letGo)
+	must(t, got(waiting())(t).Unlock(ctx))
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -45,8 +46,15 @@ func (s *slots) take(ctx context.Context, wait bool) (slot int, l *Lease, err er
 		return 0, nil, err
 	}
 	slot, l, err = s.scan(ctx, wait)
-	if wait && errors.Is(err, ErrLocked) {
-		slot, l, err = s.queue(ctx)
+	for wait && errors.Is(err, ErrLocked) {
+		// Nothing renews the lease while its winner leaves the line.
+		if slot, l, err = s.queue(ctx); err == nil && l.left() < l.trusted()/2 {
+			var won bool
+			if won, err = l.confirm(ctx); !won {
+				l.abandon(ctx)
+				err = cmp.Or(harmless(err), ErrLocked)
+			}
+		}
 	}
 	if err != nil {
 		return 0, nil, err
