@@ -193,7 +193,7 @@ func (c *core) addLease(ctx context.Context, item Item, length time.Duration, wa
 	req := request{key: item.Key, write: true}
 	add := func(cn *conn) error {
 		g.sent = time.Now()
-		op := storeOp(item, cn.leaseTTL(length))
+		op := storeOp(item, cn.atLeast(length))
 		if cn.memcas {
 			r, err := cn.meta(op, req.wait)
 			g.fence, g.token = r.Token, r.Token
@@ -235,12 +235,12 @@ func (c *core) addLease(ctx context.Context, item Item, length time.Duration, wa
 	}
 }
 
-// leaseTTL is the TTL that keeps a key for at least the given time.
-func (id *identity) leaseTTL(length time.Duration) time.Duration {
-	if id.memcas {
-		return length
+// atLeast returns the TTL that keeps a key for at least the given time.
+func (id *identity) atLeast(d time.Duration) time.Duration {
+	if id.memcas || d > longestPeriod {
+		return d
 	}
-	return length + memcachedEarly
+	return d + memcachedEarly
 }
 
 // serverOf returns what is known of a key's server, after a request for that key has worked.

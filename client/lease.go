@@ -222,7 +222,7 @@ func (l *Lease) confirm(ctx context.Context) (won bool, err error) {
 func (l *Lease) renew(ctx context.Context) error {
 	var sent time.Time
 	guess := Item{Key: l.key, Token: l.token.Swap(0), Value: l.holder.value()}
-	item, err := l.c.update(ctx, guess, l.c.serverOf(l.key).leaseTTL(l.length), func(old Item) ([]byte, error) {
+	item, err := l.c.update(ctx, guess, l.length, func(old Item) ([]byte, error) {
 		if !l.owns(old) {
 			return nil, ErrLeaseLost
 		}

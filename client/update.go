@@ -78,7 +78,7 @@ func (c *core) update(ctx context.Context, guess Item, ttl time.Duration, change
 			return Item{}, err
 		}
 		item.Value = value
-		switch item.Token, err = c.swap(ctx, item, ttl); {
+		switch item.Token, err = c.swap(ctx, item, c.serverOf(item.Key).atLeast(ttl)); {
 		case err == nil:
 			return item, nil
 		case !lostRace(err):

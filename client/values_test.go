@@ -30,7 +30,7 @@ func TestUpdateLosesNothing(t *testing.T) {
 		})
 		c := connect(t, opts)
 		equal(t, "the number of entries", strings.Count(valueOf(t, c, "pin:seen"), ",")+1, 320)
-		if ttl := got(c.Inspect(patient(t), "pin:seen"))(t).TTL; ttl < 59*time.Minute || ttl > time.Hour {
+		if ttl := got(c.Inspect(patient(t), "pin:seen"))(t).TTL; ttl < 59*time.Minute || ttl > time.Hour+2*time.Second {
 			t.Errorf("the TTL is %v, want an hour", ttl)
 		}
 	})
@@ -357,4 +357,15 @@ func TestTTLOfCenturiesIsKept(t *testing.T) {
 			t.Errorf("a TTL of %v became %v", ttl, left)
 		}
 	}
+}
+
+func TestClaimNeverEndsEarly(t *testing.T) {
+	onBoth(t, func(t *testing.T, opts client.Options) {
+		c, ctx, start := connect(t, opts), patient(t), time.Now()
+		got(c.Claim(ctx, "seat", "first", time.Second))(t)
+		testbed.Eventually(t, "the seat", func() bool { return errOf(c.Claim(ctx, "seat", "second", time.Second)) == nil })
+		if took := time.Since(start); took < time.Second {
+			t.Errorf("a claim for a second ended after %v", took)
+		}
+	})
 }
