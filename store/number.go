@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"math"
+	"strconv"
 )
 
 const (
@@ -14,16 +15,44 @@ const (
 	spaces = " \t\n\v\f\r"
 )
 
-// number reads the present item's value as a counter.
-func (r *run) number() (uint64, bool) {
+// number reads the present item's value as a counter. If that is written just as
+// the store would write it, it also returns the digits.
+func (r *run) number() (n uint64, digits []byte, ok bool) {
 	if r.head.size > maxNumberLen {
-		return 0, false
+		return 0, nil, false
 	}
 	text := r.value
 	if r.head.size > len(text) {
 		text = r.shard.appendValue(nil, r.item, r.head.size)
 	}
-	return parseNumber(text[:r.head.size], r.table.pinned)
+	text = text[:r.head.size]
+	if n, ok = parsePlain(text); ok {
+		return n, text, true
+	}
+	n, ok = parseNumber(text, r.table.pinned)
+	return n, nil, ok
+}
+
+// parsePlain accepts digits only, with no leading zero, and too few to overflow.
+func parsePlain(text []byte) (n uint64, ok bool) {
+	for _, c := range text {
+		if c -= '0'; c > 9 {
+			return 0, false
+		}
+		n = n*10 + uint64(c)
+	}
+	return n, len(text) > 0 && len(text) < maxDigits && text[0] != '0'
+}
+
+// formatNumber writes n to buf. Most steps of a counter change only its last
+// digit, so it starts from the digits of the old value where it can.
+func formatNumber(buf *[maxDigits]byte, n, old uint64, oldDigits []byte) []byte {
+	if len(oldDigits) == 0 || n/10 != old/10 {
+		return strconv.AppendUint(buf[:0], n, 10)
+	}
+	last := copy(buf[:], oldDigits) - 1
+	buf[last] = byte('0' + n%10)
+	return buf[:last+1]
 }
 
 // parseNumber accepts what memcached does: spaces, a plus sign, digits, and then

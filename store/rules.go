@@ -220,7 +220,7 @@ func (r *run) count(op *Op, res *Result) Status {
 	if r.conflicts(op) {
 		return Conflict
 	}
-	old, ok := r.number()
+	old, oldDigits, ok := r.number()
 	if !ok {
 		return NotNumber
 	}
@@ -236,7 +236,7 @@ func (r *run) count(op *Op, res *Result) Status {
 		h.deadline = r.deadline(op.TTL)
 	}
 	res.Number = n
-	return r.write(op, &h, setValue, strconv.AppendUint(digits[:0], n, 10))
+	return r.write(op, &h, setValue, formatNumber(&digits, n, old, oldDigits))
 }
 
 // An edit says what a write does with the bytes that it brings.
