@@ -46,7 +46,9 @@ func (l *looped) handle(in []byte) (f fate) {
 	case l.fate != stay:
 	case len(in) > 0:
 		l.received(len(in))
-		l.fate = l.serve(in)
+		if l.fate = l.serve(in); l.fate == stay && len(in) >= allowance && l.readAhead() {
+			l.fate = l.serve(nil)
+		}
 	case l.srv.closing.Load(): // the plain driver knows how to end gently
 		l.fate = handOver
 	}
@@ -80,6 +82,22 @@ func (l *looped) serve(in []byte) fate {
 		l.hold(0)
 	}
 	return f
+}
+
+// readAhead reads more of a large value straight into the input, which saves a
+// copy and a turn of the loop for every 64 KiB. It reports whether it got any.
+func (l *looped) readAhead() bool {
+	need := l.session.Need()
+	if len(l.in.bytes()) >= need {
+		return false
+	}
+	n, _ := syscall.Read(l.fd, l.in.room(&l.srv.buffers, 1, need)) // the loop's next read meets the same error
+	if n <= 0 {
+		return false
+	}
+	l.in.grew(n)
+	l.received(n)
+	return true
 }
 
 // answer runs the state machine and sends its replies, for as long as neither blocks.
