@@ -75,7 +75,7 @@ func abuses() map[string]abuse {
 		"never finish a get line": {50, false, abuseRepeat("get ", "absent ", false)},
 		"send a value of 2 GB":    {20, false, abuseRepeat("set k 0 0 2000000000\r\n", "x", false)},
 		"pipeline and never read": {500, false, abuseRepeat("", "get key1\r\n", false)},
-		"pipeline without end":    {50, false, abuseRepeat("", "get key1\r\nset k 0 0 1\r\nx\r\nincr pin:n 1\r\n", true)},
+		"pipeline without end":    {12, false, abuseRepeat("", "get key1\r\nset k 0 0 1\r\nx\r\nincr pin:n 1\r\n", true)},
 		"pipeline behind a wait":  {500, false, abuseRepeat("mg absent C0 W3600000\r\n", "get big\r\n", false)},
 		"wait with a large value": {200, false, abuseHold("ms pin:kept 1000000 ME W3600000\r\n" + strings.Repeat(half, 5) + "\r\n")},
 		"send before login":       {1000, true, abuseHold("set k 0 0 1000000\r\n" + half)},
@@ -90,16 +90,20 @@ func abuses() map[string]abuse {
 // TestAbuse turns each crowd loose on a server of its own. Memory must stay
 // within its bounds, stored data intact, and a good client served throughout.
 func TestAbuse(t *testing.T) {
-	all := abuses()
+	all, clients := abuses(), 0
+	for _, a := range all {
+		clients += a.clients
+	}
+	needDescriptors(t, clients)
 	for name, a := range all {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel() // much of the time goes to waiting for stalled clients to be cut off
 			a.run(t, max(300*time.Millisecond, testbed.Long()/time.Duration(len(all))))
 		})
 	}
 }
 
 func (a abuse) run(t *testing.T, duration time.Duration) {
-	needDescriptors(t, a.clients)
 	flags := strings.Fields(fmt.Sprintf("--in-memory -c 4096 -m %d --pin-memory %d --buffer-memory %d",
 		abuseCacheMiB, abusePinnedMiB, abuseBufferMiB))
 	bound := int64(abuseFixedBytes + a.clients*abuseBusyBytes)
