@@ -242,6 +242,13 @@ const maxPageItems = pageSize/(headerSize+1) + 1
 // starts appends the addresses of the items that start in a page.
 func (s *shard) starts(list []address, id pageID) []address {
 	p, pg := &s.infos[id], s.page(id)
+	// Each head tells where the next one is, so in a cold page the walk would wait
+	// for memory at every item. Unless items are few, it is cheaper to fetch it all.
+	if s.bytes < s.items*(pageSize/16) {
+		for offset := int(p.first) &^ (2*bucketSize - 1); offset < int(p.end); offset += 2 * bucketSize {
+			prefetch(&pg[offset], &pg[offset+bucketSize])
+		}
+	}
 	for offset := int(p.first); offset < int(p.end); {
 		it := item{mem: pg[offset:]}
 		if it.isHole() {
