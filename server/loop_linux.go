@@ -26,8 +26,8 @@ const loopSettleTime = 100 * time.Millisecond
 
 // A loopGroup is one run of evio: some event loops that share some listeners.
 type loopGroup struct {
-	srv     *Server
-	workers []worker // one for each loop
+	srv   *Server
+	loops []loop
 	// spares are second descriptors of evio's listening sockets. They set the
 	// backlog, stop the loops, and keep the port if the loops stop by themselves.
 	spares  []net.Listener
@@ -37,7 +37,7 @@ type loopGroup struct {
 }
 
 func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
-	g := &loopGroup{srv: s, workers: make([]worker, s.cfg.Loops), done: make(chan struct{})}
+	g := &loopGroup{srv: s, loops: make([]loop, s.cfg.Loops), done: make(chan struct{})}
 	// evio removes whatever is at a unix socket's path, and reads options from an
 	// address, so it is given only TCP addresses that have been resolved here.
 	urls := make([]string, len(addrs))
@@ -55,7 +55,7 @@ func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 	var bound []net.Addr
 	started := make(chan error, 2)
 	events := evio.Events{
-		NumLoops:    len(g.workers),
+		NumLoops:    len(g.loops),
 		LoadBalance: evio.LeastConnections,
 		Opened:      g.opened,
 		Data:        loopData,
@@ -227,7 +227,7 @@ func (g *loopGroup) opened(ec evio.Conn) ([]byte, evio.Options, evio.Action) {
 	// more system calls than ours.
 	fields := reflect.ValueOf(ec).Elem()
 	fd := int(fields.FieldByName("fd").Int())
-	loop := fields.FieldByName("loop").Elem().FieldByName("idx").Int()
+	index := fields.FieldByName("loop").Elem().FieldByName("idx").Int()
 
 	c, err := g.srv.admit(loopLink{ec}, ec.LocalAddr(), ec.RemoteAddr(), false)
 	if err != nil {
@@ -237,7 +237,7 @@ func (g *loopGroup) opened(ec evio.Conn) ([]byte, evio.Options, evio.Action) {
 		return nil, evio.Options{}, evio.Close
 	}
 	syscall.CloseOnExec(fd) // evio lets child processes inherit the socket
-	ec.SetContext(&looped{conn: c, fd: fd, worker: &g.workers[loop]})
+	ec.SetContext(&looped{conn: c, fd: fd, loop: &g.loops[index]})
 	return nil, evio.Options{ReuseInputBuffer: true}, evio.None
 }
 

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"runtime"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,11 +22,22 @@ const (
 	hangUp
 )
 
+// yieldEvery is below the 10 ms after which Go's scheduler takes the processor
+// from a goroutine that has not yielded. Each time that it does so to a loop that
+// is in a system call, its monitor thread then wakes some fifty times.
+const yieldEvery = 5 * time.Millisecond
+
+// A loop is what one event loop's connections share.
+type loop struct {
+	worker
+	yielded int64 // on the server's clock
+}
+
 // A looped is a connection that an event loop drives. Nothing here blocks.
 type looped struct {
 	*conn
-	fd     int
-	worker *worker // the loop's
+	fd   int
+	loop *loop
 
 	// These are for the plain driver, once fate is handOver.
 	fate   fate
@@ -37,7 +50,7 @@ func (l *looped) handle(in []byte) (f fate) {
 	defer func() {
 		if value := recover(); value != nil {
 			l.logPanic(value)
-			*l.worker, l.fate, f = worker{}, hangUp, hangUp
+			l.loop.worker, l.fate, f = worker{}, hangUp, hangUp
 		}
 	}()
 	switch {
@@ -48,6 +61,10 @@ func (l *looped) handle(in []byte) (f fate) {
 		l.received(len(in))
 		if l.fate = l.serve(in); l.fate == stay && len(in) >= allowance && l.readAhead() {
 			l.fate = l.serve(nil)
+		}
+		if now := l.active.Load(); now-l.loop.yielded > int64(yieldEvery) {
+			l.loop.yielded = now
+			runtime.Gosched()
 		}
 	case l.srv.closing.Load(): // the plain driver knows how to end gently
 		l.fate = handOver
@@ -102,7 +119,7 @@ func (l *looped) readAhead() bool {
 
 // answer runs the state machine and sends its replies, for as long as neither blocks.
 func (l *looped) answer(in []byte) (used int, f fate) {
-	w := l.worker
+	w := &l.loop.worker
 	for range maxTurns {
 		var n int
 		n, l.next = l.advance(w, in[used:])
