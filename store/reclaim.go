@@ -198,7 +198,7 @@ func (t *table) evict(now time.Duration) bool {
 			return false
 		}
 		s := &t.shards[number]
-		minUses := marks(1 + moved[q]/(moveLimit*pageSize))
+		minUses := marks(1 + min(moved[q]/(moveLimit*pageSize), int(usesMask)))
 		open := s.locked(func() {
 			if s.logs[q].head != 0 {
 				kept, dropped := s.evictHead(q, minUses, now)
