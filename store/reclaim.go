@@ -100,7 +100,9 @@ func (s *shard) tidy(now time.Duration) bool {
 	// Small items are allowed a larger share, since a move costs by the item.
 	tolerated, minGain, moves := s.bytes/32+12*s.items, 1.0/16, 2*moveLimit
 	if !s.table.evicts {
-		tolerated, minGain, moves = s.bytes/64, 1.0/64, math.MaxInt
+		// Even so there is a bound: the gaps that long keys leave at the ends of
+		// pages look like holes, and come back however often they are compacted.
+		tolerated, minGain, moves = s.bytes/64, 1.0/64, 2*64
 	}
 	for n := 0; n < moves && s.heldPages() >= held && s.waste() > tolerated; n++ {
 		if !s.compactBest(minGain) {
