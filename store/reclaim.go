@@ -28,6 +28,10 @@ const (
 
 	// compactSamples is how many pages compete to be compacted.
 	compactSamples = 48
+
+	// compactReach bounds the search for them. In a shard that was once much
+	// larger, most page ids are unused.
+	compactReach = 8192
 )
 
 // queueState describes one queue across all shards.
@@ -132,10 +136,14 @@ func (s *shard) gain(id pageID) float64 {
 // compactBest compacts the best of the next few pages, if it gains enough.
 func (s *shard) compactBest(minGain float64) bool {
 	var best pageID
-	for range min(compactSamples, len(s.infos)) {
+	for n, samples := min(compactReach, len(s.infos)), 0; n > 0 && samples < compactSamples; n-- {
 		if s.cursor++; int(s.cursor) >= len(s.infos) {
 			s.cursor = 0
 		}
+		if s.infos[s.cursor].live == 0 {
+			continue
+		}
+		samples++
 		if g := s.gain(s.cursor); g >= minGain {
 			best, minGain = s.cursor, g
 		}
