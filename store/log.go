@@ -123,7 +123,12 @@ func (s *shard) freePage(id pageID) {
 	s.table.queues[p.queue].pages.Add(-1)
 	*p = pageInfo{}
 	s.freeIDs = append(s.freeIDs, id)
-	s.table.pool.put(s.page(id))
+	if s.reusing {
+		s.promised++
+		s.table.pool.recycle(s.page(id))
+	} else {
+		s.table.pool.put(s.page(id))
+	}
 }
 
 // publishAge lets other shards' writers see how old a log's head is.

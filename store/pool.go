@@ -100,10 +100,15 @@ func (p *pool) grow() {
 }
 
 func (p *pool) put(pg *page) {
+	p.recycle(pg)
+	p.used.Add(-1)
+}
+
+// recycle takes a page back, and leaves it counted as used.
+func (p *pool) recycle(pg *page) {
 	p.mu.Lock()
 	p.free = append(p.free, pg)
 	p.mu.Unlock()
-	p.used.Add(-1)
 }
 
 // trim gives the free pages beyond the limit back to the system.

@@ -23,6 +23,7 @@ type shard struct {
 	mu         sync.Mutex
 	promised   int32         // pages that the pool has promised to the present write
 	grew       bool          // a page was added since the last look for waste
+	reusing    bool          // pages that are freed stay promised to the present write
 	version    atomic.Uint64 // rises after each change of the index
 	lastToken  uint64
 	tokenLimit uint64 // what the clock allowed at now
@@ -85,7 +86,10 @@ func (s *shard) move(h hash, it item, hd *head, q queue, before, after []byte) {
 // replace gives an item a new head and a new value, at the tail of its log.
 func (s *shard) replace(h hash, it item, key []byte, hd *head, value []byte) {
 	q := s.queueOf(it)
+	// The write was admitted for its growth only, so no other may take the old pages.
+	s.reusing = true
 	s.release(it, nil)
+	s.reusing = false
 	d := s.begin(q, key, hd)
 	s.write(d, value)
 	s.repoint(h, it.addr, d.addr)
