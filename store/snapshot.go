@@ -108,8 +108,9 @@ func (w *snapshotWriter) block(b []byte, lastToken uint64) error {
 }
 
 type snapshotReader struct {
-	r   io.Reader
-	sum uint32
+	r        io.Reader
+	sum      uint32
+	maxBlock int64 // follows from the header
 }
 
 // read appends n bytes to b. It allocates only as they arrive, since n may be damaged.
@@ -164,6 +165,11 @@ func (r *snapshotReader) header(pinned bool) (h snapshotHeader, err error) {
 	if min(h.Date, h.Now, h.Limit, h.MaxValue, h.Items, h.Bytes) < 0 || h.MaxValue > maxMaxValue {
 		return h, fmt.Errorf("%w: malformed header", ErrDamaged)
 	}
+	longest := h.MaxValue
+	if pinned {
+		longest = max(longest, min(h.Bytes, maxMaxValue)) // MaxValue may have been lowered
+	}
+	r.maxBlock = 4*scanStep + 2*longest // two keys may share a position, and so a step
 	return h, nil
 }
 
@@ -172,7 +178,11 @@ func (r *snapshotReader) block(buf []byte) (b []byte, lastToken uint64, err erro
 	if b, err = r.read(buf[:0], blockHeaderSize); err != nil {
 		return nil, 0, err
 	}
-	if b, err = r.frame(b, int(le.Uint32(b))); err != nil {
+	length := int64(le.Uint32(b))
+	if length > r.maxBlock {
+		return nil, 0, fmt.Errorf("%w: a block is too long", ErrDamaged)
+	}
+	if b, err = r.frame(b, int(length)); err != nil {
 		return nil, 0, err
 	}
 	if lastToken = le.Uint64(b[4:]); lastToken>>tokenBits != 0 {
