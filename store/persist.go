@@ -121,7 +121,13 @@ func (t *table) loadCache(from io.Reader, pinned func(key []byte) bool) error {
 		}
 		return !t.tooLarge(r.size) && !pinned(r.key)
 	}
-	return l.load(header)
+	// The load may use the spare pages. Later writes free them again.
+	t.resizing.Lock()
+	defer t.resizing.Unlock()
+	defer t.pool.limit.Store(t.pool.limit.Swap(t.limit.Load() / pageCost))
+	err = l.load(header)
+	t.makeRoom(t.now())
+	return err
 }
 
 func (t *table) skipTokens(last uint64) {
@@ -190,7 +196,7 @@ func (t *table) presize(header snapshotHeader) {
 		s := &t.shards[i]
 		s.locked(func() {
 			if s.directory.Load() == nil && leaves > 1 {
-				s.makeIndex(leaves + 1)
+				s.makeIndex(leaves)
 			}
 		})
 	}

@@ -108,8 +108,11 @@ func (t *table) sizes(limit int64) (pages, budget int64) {
 		return (limit + limit/4 + pinnedAllowance) / pageCost, limit
 	}
 	// A write may take its pages first and leave it to the next one to make
-	// room, and moving an item takes a page before it frees one.
-	pages = limit/pageCost - 2*int64(min(len(t.shards), runtime.GOMAXPROCS(0)))
+	// room, and moving an item takes a page before it frees one. The same spare
+	// pages let a full cache be loaded again, when its logs end at other places
+	// in their pages: what that costs varies as the root of their number.
+	spare := max(2*min(len(t.shards), runtime.GOMAXPROCS(0)), int(2.5*math.Sqrt(float64(len(t.shards)))))
+	pages = limit/pageCost - int64(spare)
 	// Without eviction, holes and the ends of logs need room of their own.
 	return pages, (pages - 3*int64(len(t.shards))) * pageSize * 15 / 16
 }
