@@ -177,3 +177,16 @@ func TestPanicLeavesNothingLocked(t *testing.T) {
 	set(t, s, "big", make([]byte, 1<<20), 0)
 	wantWithinLimit(t, s)
 }
+
+func TestPanicReturnsPromisedPages(t *testing.T) {
+	s := open(t, Options{MaxBytes: 2 << 20})
+	set(t, s, "big", valueOf(1, 1<<20), 0)
+	s.Observe(func([]byte) { panic("observer") })
+	defer func() {
+		if recover() != "observer" {
+			t.Error("the write did not panic")
+		}
+		wantWithinLimit(t, s)
+	}()
+	set(t, s, "big", nil, 0)
+}

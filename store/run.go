@@ -44,8 +44,9 @@ func (r *run) now() time.Duration {
 
 // finish must be deferred, so that a panic leaves nothing locked.
 func (r *run) finish() {
-	if r.shard != nil {
-		r.shard.mu.Unlock()
+	if s := r.shard; s != nil {
+		r.promised, s.promised = r.promised+int64(s.promised), 0
+		s.mu.Unlock()
 	}
 	r.settle()
 	runtime.KeepAlive(r.table) // its pages are read without a lock

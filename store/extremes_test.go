@@ -1,0 +1,121 @@
+package store
+
+import (
+	"bytes"
+	"io"
+	"strings"
+	"testing"
+	"time"
+)
+
+// Moving one very large item counts as so much work that the uses asked of the
+// next items must stop rising, or they would wrap around to none.
+func TestEvictionAfterMovingHugeItem(t *testing.T) {
+	skipUnderRace(t)
+	const size = 255*moveLimit*pageSize + 1000
+	tb, err := newTable(tableConfig{limit: 2 * size, maxValue: size, shards: 1, evicts: true})
+	noError(t, err)
+	defer tb.close()
+	s := &tb.shards[0]
+	add := func(key string, size int, uses marks) {
+		h := &head{token: 1, size: size, marks: uses}
+		s.insert(tb.hash([]byte(key)), []byte(key), h, make([]byte, size), protected)
+	}
+	add("huge", size, 1)
+	for i := range 1000 {
+		add(keyOf(i), 100, 0)
+	}
+	tb.pool.limit.Store(tb.pool.used.Load() - 3)
+	tb.makeRoom(0)
+	for item, err := range tb.Scan(false) {
+		if noError(t, err); item.State != 0 {
+			t.Fatalf("key %q has the state %b", item.Key, item.State)
+		}
+	}
+}
+
+// Long keys leave a gap at the end of every page, which no compaction closes.
+func TestTidyGivesUpOnGaps(t *testing.T) {
+	skipUnderRace(t)
+	tb, err := newTable(tableConfig{limit: 128 << 20, maxValue: 100, shards: 1})
+	noError(t, err)
+	key := []byte(strings.Repeat("k", MaxKeyLen))
+	for i := range 250_000 {
+		copy(key, keyOf(i))
+		tb.doOne(&Op{Kind: Set, Key: key, Value: valueOf(i, 23), Flags: 1}, new(Result), nil)
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for range 3 {
+			tb.tidy(0)
+		}
+	}()
+	select {
+	case <-done:
+		tb.close()
+	case <-time.After(20 * time.Second):
+		t.Fatal("tidying does not end")
+	}
+}
+
+func TestCompactionFindsHolesAfterShrinking(t *testing.T) {
+	skipUnderRace(t)
+	s := open(t, Options{MaxBytes: 4 << 20})
+	noError(t, s.SetMaxBytes(128<<20))
+	fill(t, s, 1e6, 1e6+12_000, 10_000, 0)
+	for i := range 12_000 {
+		noError(t, s.Delete(keyOf(1e6+i)))
+	}
+	noError(t, s.SetMaxBytes(4<<20))
+	sizes := churn(t, s, "", 3300, 2000, 30_000)
+	if st := wantWithinLimit(t, s); st.Items != int64(len(sizes)) {
+		t.Fatalf("%d items were set: %+v", len(sizes), st)
+	}
+}
+
+// If the pool could hand the old value's pages to other writers, the new value
+// would go over the limit by as much.
+func TestReplacingKeepsTheOldPages(t *testing.T) {
+	s := open(t, Options{MaxBytes: 8 << 20})
+	stopJanitor(s)
+	set(t, s, "big", valueOf(1, 1<<20), 0)
+	before, pool := s.cache.pool.used.Load(), s.cache.pool
+	var during int64
+	s.Observe(func([]byte) { during = pool.used.Load() })
+	set(t, s, "big", nil, 0)
+	if after := pool.used.Load(); during != before || after > 2 {
+		t.Fatalf("%d pages before the write, %d during it and %d after", before, during, after)
+	}
+	wantWithinLimit(t, s)
+}
+
+func TestFullCacheReloadsWhole(t *testing.T) {
+	skipUnderRace(t)
+	for _, c := range []struct{ limit, size int }{{2 << 20, 10}, {2 << 20, 1000}, {16 << 20, 1000}, {32 << 20, 3000}} {
+		o := Options{MaxBytes: int64(c.limit)}
+		before, after := open(t, o), open(t, o)
+		for i := range c.limit / (c.size + 36) * 5 / 4 {
+			if fill(t, before, i, i+1, c.size, 0); i%4 == 0 {
+				noError(t, errOf(before.Get(keyOf(i))))
+			}
+		}
+		noError(t, after.Load(saved(t, before)))
+		if got, want := wantWithinLimit(t, after).Items, before.Stats().Cache.Items; got != want {
+			t.Errorf("%+v: loaded %d items of %d", c, got, want)
+		}
+	}
+}
+
+func TestDamagedLengthReadsNoFurther(t *testing.T) {
+	s := open(t, Options{})
+	var snapshot bytes.Buffer
+	w := snapshotWriter{w: &snapshot}
+	noError(t, w.header(snapshotHeader{Limit: DefaultMaxBytes, MaxValue: DefaultMaxValue}))
+	snapshot.Write(le.AppendUint64(le.AppendUint32(nil, 1<<30), 1))
+	rest := bytes.NewReader(noise)
+	wantError(t, s.Load(io.MultiReader(&snapshot, rest)), ErrDamaged)
+	if rest.Len() != len(noise) {
+		t.Fatalf("read %d bytes of a block that cannot be", len(noise)-rest.Len())
+	}
+}
