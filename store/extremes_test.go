@@ -119,3 +119,17 @@ func TestDamagedLengthReadsNoFurther(t *testing.T) {
 		t.Fatalf("read %d bytes of a block that cannot be", len(noise)-rest.Len())
 	}
 }
+
+func TestLoadKeepsNoIndexForExpiredItems(t *testing.T) {
+	skipUnderRace(t)
+	var clock fakeClock
+	o := Options{MaxBytes: 4 << 20, Clock: clock.now}
+	before, after := open(t, o), open(t, o)
+	fill(t, before, 0, 60_000, 0, time.Second)
+	snapshot := saved(t, before)
+	clock.advance(time.Minute)
+	noError(t, after.Load(snapshot))
+	if st := wantWithinLimit(t, after); st.IndexBytes > pageSize {
+		t.Fatalf("%+v", st)
+	}
+}

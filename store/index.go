@@ -141,6 +141,10 @@ func (s *shard) unindex(h hash, addr address) {
 	b, slot := l.entry(h, addr)
 	b[slot] = 0
 	l.count--
+	s.mergeIfSparse(l)
+}
+
+func (s *shard) mergeIfSparse(l *leaf) {
 	if l.count < leafMerged/2 && s.leaves > 1 {
 		s.merge(l)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"math"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -142,6 +143,7 @@ func (t *table) skipTokens(last uint64) {
 // shards, so that no lock or page moves between cores.
 func (l *loader) load(header snapshotHeader) error {
 	l.table.presize(header)
+	defer l.table.fitIndex()
 	inserting, failed := errgroup.WithContext(context.Background())
 	inboxes := make([]chan []byte, l.table.workers())
 	for worker := range inboxes {
@@ -199,6 +201,23 @@ func (t *table) presize(header snapshotHeader) {
 				s.makeIndex(leaves)
 			}
 		})
+	}
+}
+
+// fitIndex gives back what presize took for items that expired or never came.
+func (t *table) fitIndex() {
+	for i := range t.shards {
+		s := &t.shards[i]
+		for next, more := uint32(0), true; more; {
+			more = false
+			s.locked(func() {
+				if s.leaves > 1 {
+					l := s.directory.Load().leaf(next)
+					next, more = l.last+1, l.last < math.MaxUint32
+					s.mergeIfSparse(l)
+				}
+			})
+		}
 	}
 }
 
