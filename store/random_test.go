@@ -69,6 +69,7 @@ type trial struct {
 	store   *Store
 	clock   fakeClock
 	changed map[string]bool // by the observer, since the last operation
+	evicted map[string]bool // those of them that were evicted
 	limit   int64
 }
 
@@ -102,14 +103,20 @@ func TestAgainstModel(t *testing.T) {
 }
 
 func runTrial(t *testing.T, c trialConfig, seed uint64) {
-	tr := &trial{T: t, changed: map[string]bool{}}
+	tr := &trial{T: t, changed: map[string]bool{}, evicted: map[string]bool{}}
 	c.options.Clock = tr.clock.now
 	tr.store = open(t, c.options)
 	stopJanitor(tr.store) // so that all changes come from this goroutine
 	tr.model = model{items: map[string]modelItem{}, highest: map[string]uint64{}, maxValue: tr.store.MaxValue(), pinned: c.prefix != ""}
 	tr.workload = newWorkload(seed, c.prefix, c.keys, c.maxSize)
 	tr.tokenOf = func(key string) uint64 { return tr.items[key].token }
-	tr.store.Observe(func(key []byte) { tr.changed[string(key)] = true })
+	evictions := map[*shard]uint64{}
+	tr.store.Observe(func(key []byte) {
+		tr.changed[string(key)] = true
+		if s := tr.store.cache.shard(tr.store.cache.hash(key)); s.counts.evictions > evictions[s] {
+			tr.evicted[string(key)], evictions[s] = true, s.counts.evictions
+		}
+	})
 	tr.limit = tr.stats().Limit
 	for step := range c.steps {
 		tr.step(tr.op())
@@ -143,7 +150,7 @@ func (tr *trial) step(op Op) {
 	old, found := tr.live(key)
 	want, next := tr.predict(op, old, found)
 	got := do(tr.store, op)
-	if !agrees(got, want) && tr.evicts() && tr.changed[key] {
+	if tr.evicted[key] {
 		delete(tr.items, key) // evicted to make room for its own new value
 		want, next = tr.predict(op, modelItem{}, false)
 	}
@@ -191,12 +198,13 @@ func (tr *trial) wantFull(key string, old modelItem, found bool, next *modelItem
 // forgetEvicted takes the observer's word for which keys the store has dropped.
 func (tr *trial) forgetEvicted() {
 	for key := range tr.changed {
-		if _, live := tr.live(key); live && !tr.evicts() {
+		if _, live := tr.live(key); live && !tr.evicted[key] {
 			tr.Fatalf("key %q was dropped", key)
 		}
 		delete(tr.items, key)
 	}
 	clear(tr.changed)
+	clear(tr.evicted)
 }
 
 func (tr *trial) compareAll() {
