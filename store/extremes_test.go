@@ -133,3 +133,15 @@ func TestLoadKeepsNoIndexForExpiredItems(t *testing.T) {
 		t.Fatalf("%+v", st)
 	}
 }
+
+func TestLoadIntoUsedStoreRaisesTokens(t *testing.T) {
+	s := open(t, Options{})
+	set(t, s, "k", []byte("saved"), 0)
+	snapshot := saved(t, s)
+	later := set(t, s, "k", []byte("later"), 0)
+	noError(t, s.Flush(0))
+	noError(t, s.Load(snapshot))
+	if got := wantValue(t, s, "k", "saved").Token; got <= later {
+		t.Fatalf("token %d after %d", got, later)
+	}
+}

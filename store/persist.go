@@ -111,8 +111,11 @@ func (t *table) loadCache(from io.Reader, pinned func(key []byte) bool) error {
 	}
 	// If the wall clock went back, the downtime is unknown, and counts as none.
 	downtime := max(t.clock.date().Sub(time.Unix(0, header.Date)), 0)
-	now := t.now()
+	now, used := t.now(), t.everUsed()
 	l.admit = func(r *record) bool {
+		if used {
+			r.token = 0 // the key may have had a higher one here
+		}
 		if r.deadline != never {
 			left := r.deadline.time() - time.Duration(header.Now)
 			if left <= downtime {
@@ -129,6 +132,16 @@ func (t *table) loadCache(from io.Reader, pinned func(key []byte) bool) error {
 	err = l.load(header)
 	t.makeRoom(t.now())
 	return err
+}
+
+// everUsed reports whether the table may have held an item.
+func (t *table) everUsed() bool {
+	for i := range t.shards {
+		if t.shards[i].version.Load() != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func (t *table) skipTokens(last uint64) {
@@ -249,7 +262,7 @@ func (l *loader) insert(block []byte, worker, workers int) error {
 	return nil
 }
 
-// restore adds a saved item, unless its key is present.
+// restore adds a saved item, with a new token if it has none, unless its key is present.
 func (r *run) restore(rec *record, p *probe) Status {
 	for {
 		s, status := p.shard, OK
@@ -267,6 +280,9 @@ func (r *run) restore(rec *record, p *probe) Status {
 			q := probation
 			if rec.marks&markProtected != 0 {
 				q = protected
+			}
+			if rec.token == 0 {
+				rec.token = s.mint()
 			}
 			s.insert(p.hash, rec.key, &rec.head, rec.value, q)
 			r.table.observers.notify(rec.key)

@@ -262,7 +262,8 @@ func (s *Store) Save(w io.Writer) error { return s.cache.save(w) }
 // Load adds the cache keys that Save wrote, and is meant for a store that is not
 // in use yet. Time since the save counts toward deadlines, and new tokens are
 // above the saved ones. It leaves out keys that are present, pinned here, too
-// large, or beyond the memory limit.
+// large, or beyond the memory limit. In a store that has been used before, the
+// items get new tokens, so that no key's token falls.
 //
 // A snapshot in a newer format gives [ErrVersion] and adds nothing. A damaged one,
 // or other bytes, give [ErrDamaged]; the items before the damage, which their
