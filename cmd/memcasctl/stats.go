@@ -26,7 +26,11 @@ var statsCommand = command{
 }
 
 func stats(ctx context.Context, s *session, args []string) (failures error) {
-	samples := takeSamples(ctx, s, strings.Join(args, ""))
+	group := strings.TrimSpace(strings.Join(args, ""))
+	if group == "reset" {
+		return usageError("reset is not a group of statistics, and stats changes nothing")
+	}
+	samples := takeSamples(ctx, s, group)
 	for _, sample := range samples {
 		if sample.err != nil {
 			failures = errors.Join(failures, sample.err)
