@@ -158,10 +158,14 @@ func (s *service) becomeUser() error {
 	return blame("-u", daemon.BecomeUser(s.user))
 }
 
+// flagOfOption words the store's errors for the command line.
+var flagOfOption = strings.NewReplacer("store: ", "",
+	"MaxBytes", "-m", "MaxValue", "-I", "PinBytes", "--pin-memory", "PinPrefixes", "--pin-prefix")
+
 func (s *service) openStore() (err error) {
 	s.store.Logger = s.log
 	if s.st, err = store.New(s.store); err != nil {
-		return err
+		return errors.New(flagOfOption.Replace(err.Error()))
 	}
 	s.onClose(s.st.Close)
 	return nil

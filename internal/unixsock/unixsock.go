@@ -16,6 +16,9 @@ import (
 // It sets the process's umask for a moment, so that the socket is never more
 // open than perm. Files that are made meanwhile must ask for private modes.
 func Listen(path string, perm fs.FileMode) (net.Listener, error) {
+	if longest := len(syscall.RawSockaddrUnix{}.Path) - 1; len(path) > longest {
+		return nil, fmt.Errorf("the path has %d bytes, and a socket's may have %d", len(path), longest)
+	}
 	if err := removeStale(path); err != nil {
 		return nil, err
 	}
