@@ -155,7 +155,7 @@ func (j *job) start(cmd *exec.Cmd) error {
 func reportChanges(pid int, changes chan<- syscall.WaitStatus) {
 	for {
 		var status syscall.WaitStatus
-		if _, err := syscall.Wait4(pid, &status, syscall.WUNTRACED, nil); err == syscall.EINTR { //nolint:errorlint // a bare Errno
+		if _, err := syscall.Wait4(pid, &status, syscall.WUNTRACED, nil); err == syscall.EINTR {
 			continue
 		}
 		if changes <- status; status.Exited() || status.Signaled() {
