@@ -125,7 +125,7 @@ func (a Admin) connect(ctx context.Context, create bool) (conn net.Conn, done fu
 	if err != nil {
 		return nil, nil, errors.Join(err, node.Close())
 	}
-	g.conns.Go(func() { g.serve(served) })
+	g.conns.Go(func() { g.serve(g.door.enter(served)) })
 	return conn, node.Close, nil
 }
 

@@ -25,9 +25,7 @@ type contents struct {
 }
 
 // alone reports whether the node is its cluster's only member, so that all in its log will commit.
-func (c *contents) alone() bool {
-	return len(c.members.Servers) == 1 && string(c.members.Servers[0].ID) == c.id.node
-}
+func (c *contents) alone() bool { return onlyMember(c.members.Servers, c.id.node) }
 
 func (c *contents) snapshotIndex() uint64 {
 	if c.snapshot == nil {

@@ -29,8 +29,13 @@ func (g *group) member(id raft.ServerID) (raft.Server, bool) {
 	return raft.Server{}, false
 }
 
-// alone reports whether a leader is the only member.
-func (g *group) alone() bool { return len(g.members()) == 1 }
+// alone reports whether this node is the only member.
+func (g *group) alone() bool { return onlyMember(g.members(), g.id.Load().node) }
+
+// onlyMember looks at the ID too, since a leader that removes itself goes on leading for a while.
+func onlyMember(members []raft.Server, id string) bool {
+	return len(members) == 1 && string(members[0].ID) == id
+}
 
 // join ties an empty node to the first cluster that calls it by name, for good.
 func (g *group) join(cluster string) error {

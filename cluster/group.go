@@ -38,7 +38,8 @@ type group struct {
 	raft      *raft.Raft
 	transport *transport
 	queue     queue
-	listeners []net.Listener
+	listener  net.Listener // or nil
+	door      door
 	changed   chan raft.Observation // has a value after the leader has changed
 
 	// Work that waits on Raft ends at stopping, since Raft drops its futures when
@@ -103,8 +104,8 @@ func (g *group) start() error {
 	if g.cfg.Addr != "" {
 		g.work.Go(g.survey)
 	}
-	for _, l := range g.listeners {
-		g.conns.Go(func() { g.accept(l) })
+	if g.listener != nil {
+		g.conns.Go(g.accept)
 	}
 	return nil
 }
@@ -149,6 +150,7 @@ func (g *group) startRaft(loaded bool) error {
 		return err
 	}
 	close(g.transport.started)
+	g.conns.Go(g.transport.screen)
 	g.raft.RegisterObserver(raft.NewObserver(g.changed, false, func(o *raft.Observation) bool {
 		_, ok := o.Data.(raft.LeaderObservation)
 		return ok
@@ -256,8 +258,8 @@ func (g *group) close() error {
 	g.work.Wait()
 	g.disconnect()
 	var errs []error
-	for _, l := range g.listeners {
-		errs = append(errs, l.Close())
+	if g.listener != nil {
+		errs = append(errs, g.listener.Close())
 	}
 	g.conns.Wait()
 	if g.raft != nil {

@@ -217,7 +217,7 @@ func (g *group) handOver() bool {
 // resign ends the node's part as gently as it can.
 func (g *group) resign() {
 	g.dropLink()
-	if g.raft.State() != raft.Leader || g.raft.CurrentTerm() != g.reign.term {
+	if !g.transport.leads(g.reign.term) {
 		return
 	}
 	if _, ok := g.machine.replica.NextDeadline(); ok {

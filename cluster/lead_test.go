@@ -59,5 +59,5 @@ func TestTermWaitsForTheDisk(t *testing.T) {
 	if err := logs.SetUint64(termKey, 5); err != nil || stopping.Err() == nil {
 		t.Errorf("it returned %v, with the node still running: %v", err, stopping.Err() == nil)
 	}
-	wantError(t, logs.SetUint64([]byte("LastVoteTerm"), 5), errClosed.Error())
+	wantError(t, logs.SetUint64(voteTermKey, 5), errClosed.Error())
 }

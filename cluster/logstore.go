@@ -17,8 +17,12 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 )
 
-// termKey is where Raft keeps its term.
-var termKey = []byte("CurrentTerm")
+// Where Raft keeps its term, and its last vote.
+var (
+	termKey      = []byte("CurrentTerm")
+	voteTermKey  = []byte("LastVoteTerm")
+	candidateKey = []byte("LastVoteCand")
+)
 
 // logStore is Raft's log and stable store: BoltDB, with a version and a checksum
 // on every record, which BoltDB has only on its first two pages.
@@ -174,6 +178,13 @@ func (s *logStore) SetUint64(key []byte, n uint64) error {
 	}
 	if old, err := s.GetUint64(key); err == nil && old == n {
 		return nil // as at every start, which thus does not wait
+	}
+	// Raft stores a vote's term and then its candidate. A crash in between would
+	// give the new vote to the last candidate, however short its log.
+	if bytes.Equal(key, voteTermKey) {
+		if err := s.Set(candidateKey, []byte("nobody")); err != nil {
+			return err
+		}
 	}
 	for {
 		err := s.Set(key, binary.BigEndian.AppendUint64(nil, n))

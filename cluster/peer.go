@@ -164,10 +164,7 @@ func (g *group) listen() error {
 	if err != nil {
 		return fmt.Errorf("peer address: %w", err)
 	}
-	if g.cfg.TLS != nil {
-		l = tls.NewListener(l, acceptOnlyPeers(g.cfg.TLS))
-	}
-	g.listeners = append(g.listeners, l)
+	g.listener = l
 	return nil
 }
 
@@ -183,7 +180,7 @@ func (g *group) listenInFolder() error {
 	if err := os.Chmod(path, fileMode); err != nil {
 		return errors.Join(err, l.Close())
 	}
-	g.listeners = append(g.listeners, l)
+	g.listener = l
 	return nil
 }
 
@@ -207,24 +204,31 @@ func acceptOnlyPeers(c *tls.Config) *tls.Config {
 	return c
 }
 
-func (g *group) accept(l net.Listener) {
+func (g *group) accept() {
 	for {
-		conn, err := l.Accept()
+		conn, err := g.listener.Accept()
 		if err == nil {
-			g.conns.Go(func() { g.serve(conn) })
+			v := g.door.enter(conn)
+			g.conns.Go(func() { g.serve(v) })
 		} else if !sleep(g.stopped, 10*retryPause) { // out of descriptors, or closed
 			return
 		}
 	}
 }
 
-func (g *group) serve(conn net.Conn) {
-	conn = bind(g.stopped, conn)
+func (g *group) serve(v *visitor) {
+	var conn net.Conn = bind(g.stopped, v)
+	if g.cfg.TLS != nil {
+		conn = tls.Server(conn, acceptOnlyPeers(g.cfg.TLS))
+	}
 	_ = conn.SetDeadline(time.Now().Add(helloTimeout)) // on a closed connection the read says so
 	h, err := receive[hello](conn)
 	_ = conn.SetDeadline(time.Time{})
+	if err == nil {
+		err = v.admit()
+	}
 	switch {
-	case errors.Is(err, ErrNewerFormat):
+	case errors.Is(err, ErrNewerFormat), errors.Is(err, errTooManyCallers):
 		_ = sendResult(conn, err) // the caller may have gone
 	case err != nil:
 	case h.Purpose == forRaft || h.Purpose == forCommands:

@@ -25,7 +25,7 @@ func (g *group) serveAdmin(conn net.Conn, h hello) error {
 		g.awaitLeader(electionTimeout) // a folder that was just opened has none for a moment
 		return send(conn, answer{Members: g.roster()})
 	case forBackup:
-		return g.sendBackup(conn)
+		return g.sendBackup(impatient{conn})
 	case forAdd, forRemove, forRestore:
 	default:
 		return sendResult(conn, fmt.Errorf("unknown request %q", h.Purpose))
@@ -90,12 +90,22 @@ func (g *group) relay(conn net.Conn, leader raft.ServerAddress, h hello) error {
 	return err
 }
 
-// impatient gives up on a caller that stops sending, and so would block other changes.
+// impatient gives up on a caller that stalls, and so would block other changes or
+// keep a backup's spool on the disk.
 type impatient struct{ conn net.Conn }
 
-func (r impatient) Read(p []byte) (int, error) {
-	if err := r.conn.SetReadDeadline(time.Now().Add(time.Minute)); err != nil {
+const adminPatience = time.Minute
+
+func (c impatient) Write(p []byte) (int, error) {
+	if err := c.conn.SetWriteDeadline(time.Now().Add(adminPatience)); err != nil {
 		return 0, err
 	}
-	return r.conn.Read(p)
+	return c.conn.Write(p)
+}
+
+func (c impatient) Read(p []byte) (int, error) {
+	if err := c.conn.SetReadDeadline(time.Now().Add(adminPatience)); err != nil {
+		return 0, err
+	}
+	return c.conn.Read(p)
 }

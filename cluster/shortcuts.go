@@ -8,7 +8,17 @@ import (
 
 // This file sends two kinds of AppendEntries sooner than Raft would. Each is a
 // message that the leader of its term is entitled to send, so the followers need
-// know nothing of it, and Raft alone still decides what is committed.
+// know nothing of it, and Raft alone still decides what is committed:
+//
+//   - Raft asks to send an entry only once the leader has stored it, and only then
+//     hears a follower's answer, which is a real one, given after its own sync. So
+//     an entry that counts as committed is on a majority of disks.
+//   - An entry that was sent but never stored is like any other that a deposed leader
+//     left on a follower. Its index is not used again in its term, because a crash or a
+//     failed write ends that term. A test holds Raft to this, and clients hear
+//     "outcome unknown".
+//   - An announcement names an index that Raft has committed, to a follower that
+//     has shown that it has that entry. This stays true however late it arrives.
 
 // A follower is what the leader's calls have shown of another node.
 type follower struct {
@@ -58,14 +68,14 @@ func (t *transport) progress(id raft.ServerID) (matched uint64, alive bool) {
 
 // sendEarly starts to send the leader's new entries while it is still writing them
 // (section 10.2.1 of Ongaro's thesis). Raft sends them only afterwards, which
-// makes a commit wait for two disks in turn. If the write fails, the leader's term
-// ends, so no other entries ever get these indexes in it.
+// makes a commit wait for two disks in turn. It runs in Raft's main loop, so the
+// role and the term cannot change under it.
 func (t *transport) sendEarly(entries []*raft.Log) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for id, f := range t.followers {
-		// Entries of a term that this node has led can only be its own.
-		if first := entries[0]; f.next.Term != first.Term || f.next.PrevLogEntry+1 != first.Index {
+		// A former leader also stores entries of its term: those that it sent and failed to store.
+		if first := entries[0]; f.next.Term != first.Term || f.next.PrevLogEntry+1 != first.Index || !t.leads(first.Term) {
 			continue
 		}
 		addr, call := f.addr, &earlyCall{req: f.next, done: make(chan struct{})}

@@ -31,11 +31,12 @@ func nodeID(a raft.ServerAddress) string {
 }
 
 // transport is Raft's own, over the peer port, with less waiting: see
-// AppendEntries, RequestVote and shortcuts.go.
+// AppendEntries, RequestVote and shortcuts.go. It also has the checks of guards.go.
 type transport struct {
 	*raft.NetworkTransport
 	g        *group
 	incoming chan net.Conn
+	screened chan raft.RPC
 	started  chan struct{} // closed once g.raft is set
 
 	mu                      sync.Mutex
@@ -44,7 +45,10 @@ type transport struct {
 }
 
 func newTransport(g *group, logger hclog.Logger) *transport {
-	t := &transport{g: g, incoming: make(chan net.Conn), started: make(chan struct{}), followers: map[raft.ServerID]*follower{}}
+	t := &transport{
+		g: g, incoming: make(chan net.Conn), screened: make(chan raft.RPC), started: make(chan struct{}),
+		followers: map[raft.ServerID]*follower{},
+	}
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: streams{t}, Logger: logger, MaxPool: pooledConns, Timeout: callTimeout,
 		MaxRPCsInFlight:         1, // there is only ever one entry on its way
@@ -57,6 +61,7 @@ func newTransport(g *group, logger hclog.Logger) *transport {
 // for up to ten seconds, in which a node that has come back is of no use.
 func (t *transport) AppendEntries(id raft.ServerID, addr raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	<-t.started
+	capCommit(req)
 	if t.sentEarly(id, addr, req, resp) {
 		return nil
 	}
@@ -74,7 +79,11 @@ func (t *transport) AppendEntries(id raft.ServerID, addr raft.ServerAddress, req
 
 func (t *transport) wanted(id raft.ServerID, addr raft.ServerAddress, term uint64) bool {
 	s, ok := t.g.member(id)
-	return ok && s.Address == addr && t.g.raft.State() == raft.Leader && t.g.raft.CurrentTerm() == term
+	return ok && s.Address == addr && t.leads(term)
+}
+
+func (t *transport) leads(term uint64) bool {
+	return t.g.raft.State() == raft.Leader && t.g.raft.CurrentTerm() == term
 }
 
 // RequestVote does not let a connection from before a peer's restart cost an election.
@@ -102,7 +111,7 @@ type streams struct{ t *transport }
 func (s streams) Accept() (net.Conn, error) {
 	select {
 	case conn := <-s.t.incoming:
-		return conn, nil
+		return &calleeConn{Conn: conn}, nil
 	case <-s.t.g.stopped.Done():
 		return nil, net.ErrClosed
 	}
