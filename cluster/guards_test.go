@@ -71,7 +71,7 @@ func TestHungSenderOfASnapshotDoesNotBlockAnElection(t *testing.T) {
 	}()
 	_, err := sender.Write(make([]byte, 1<<20)) // past the buffers, and then no more
 	must(t, err)
-	defer func() { sender.Close(); <-done }()
+	defer func() { _, _ = sender.Close(), <-done }()
 	must(t, nodes[0].Close())
 	want(t, nodes[2], set("pin:a", ""), store.OK)
 }
