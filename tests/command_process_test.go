@@ -51,12 +51,22 @@ func TestCommandShutdownCommand(t *testing.T) {
 	}
 }
 
+func TestCommandKeepsDescriptorsForPeers(t *testing.T) {
+	peer := testbed.FreeAddr(t)
+	cmd := commandCmd(t, "-t", "1", "--data-dir", t.TempDir(), "--peer-addr", peer, "--peers", peer)
+	commandReady(t, withDescriptors(cmd, 512)).WaitLog(fmt.Sprintf("asked=1024 now=%d", 512-64-8-256))
+}
+
+// withDescriptors returns cmd under a limit on open files.
+func withDescriptors(cmd *exec.Cmd, n int) *exec.Cmd {
+	limited := exec.Command("sh", append([]string{"-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, n), "sh"}, cmd.Args...)...)
+	limited.Env = cmd.Env
+	return limited
+}
+
 func TestCommandLowersTheConnectionLimit(t *testing.T) {
 	for descriptors, want := range map[int]int{128: 128 - 64 - 2*8, 64: 32} {
-		cmd := commandCmd(t, "-t", "2", "-c", "5000")
-		limited := exec.Command("sh", append([]string{"-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, descriptors), "sh"}, cmd.Args...)...)
-		limited.Env = cmd.Env
-		s := commandReady(t, limited)
+		s := commandReady(t, withDescriptors(commandCmd(t, "-t", "2", "-c", "5000"), descriptors))
 		s.WaitLog(fmt.Sprintf("asked=5000 now=%d", want))
 
 		first := testbed.Dial(t, s.Addr)

@@ -6,11 +6,12 @@ import (
 	"syscall"
 )
 
-// Descriptors that are kept for all else than clients: listeners, files, peers,
+// Descriptors that are kept for all else than clients: listeners, files,
 // metrics, and the connections that each loop accepts only to turn them away.
 const (
 	spareDescriptors        = 64
 	spareDescriptorsPerLoop = 8
+	sparePeerDescriptors    = 256 // a full peer port, and the calls that go out
 )
 
 // fitDescriptors lowers -c so that the event loops never run out of
@@ -23,6 +24,9 @@ func (s *service) fitDescriptors() (int, error) {
 	}
 	descriptors := int(min(limit.Cur, math.MaxInt32))
 	room := descriptors - spareDescriptors - spareDescriptorsPerLoop*s.server.Loops
+	if s.pinned.node.Addr != "" {
+		room -= sparePeerDescriptors
+	}
 	if room < 1 {
 		// Without loops, running out only makes a new client wait.
 		s.server.Loops, room = 0, descriptors/2
