@@ -18,7 +18,7 @@ import (
 
 // This file holds all that knows of evio, whose version 1.0.8 is small and fast
 // but no longer maintained. Each comment that starts with "evio" names one of its
-// habits, and has a test.
+// habits.
 
 // evio can miss a stop that comes before it has begun to wait for one, and
 // tells nobody when it has. That takes it microseconds; this leaves a wide margin.
