@@ -51,9 +51,10 @@ func playRole(role, addr string) {
 	case "sleeper":
 		lease, err := c.Mutex("m", roleLease).Lock(ctx)
 		check(err)
+		last := time.Now() // before it says so, since the pause may follow at once
 		fmt.Println("ready")
 		// It looks at its lease as the very first thing after the pause.
-		for last := time.Now(); ctx.Err() == nil; time.Sleep(time.Millisecond) {
+		for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
 			now := time.Now()
 			if now.Sub(last) > roleLease-roleLease/10 {
 				break
