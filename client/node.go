@@ -101,7 +101,8 @@ func (n *node) attempt(ctx context.Context, req request, talk func(*conn) error)
 	watched, stop := n.watch(ctx, cn, req)
 	err := cn.exchange(watched, req, talk)
 	stop()
-	n.release(cn)
+	hungUp := cn.hungUp()
+	n.release(cn) // from here on it may be another call's
 
 	if !interrupted(err) {
 		return err
@@ -113,7 +114,7 @@ func (n *node) attempt(ctx context.Context, req request, talk func(*conn) error)
 	if n.c.life.Err() != nil {
 		return fmt.Errorf("%w: %w", ErrClosed, err)
 	}
-	if cn.hungUp() && !gaveUp {
+	if hungUp && !gaveUp {
 		n.dropIdle() // they have most likely met the same end
 		if reused && errors.Is(err, ErrUnavailable) {
 			return fmt.Errorf("%w: %w", errStale, err)
