@@ -136,12 +136,16 @@ func TestClassicOptionSendsOnlyClassicCommands(t *testing.T) {
 
 func TestConnectionsThatDiedInThePoolCostNothing(t *testing.T) {
 	t.Parallel()
+	// A connection that was used within the last millisecond is not checked.
+	rest := func() { time.Sleep(2 * time.Millisecond) }
 	s := testbed.Memcached(t)
 	c := connect(t, at(s.Addr))
 	put(t, c, "k", "v")
 	s = s.Restart()
+	rest()
 	put(t, c, "k", "v")
 	s.Kill()
+	rest()
 	err := c.Delete(patient(t), "k")
 	if wantError(t, err, client.ErrUnavailable, s.Addr); errors.Is(err, client.ErrOutcomeUnknown) {
 		t.Errorf("nothing was sent, but the error is %v", err)
