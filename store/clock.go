@@ -123,6 +123,9 @@ func (s *shard) tick(now time.Duration) {
 	if now >= s.now {
 		s.now, s.tokenLimit = now, s.table.clock.token(now)
 		s.lastToken = max(s.lastToken+tokenLag, s.tokenLimit) - tokenLag
+		if second := secondOf(now); second != s.second.Load() {
+			s.second.Store(second)
+		}
 	}
 }
 
@@ -138,11 +141,19 @@ func (s *shard) mint() uint64 {
 	return s.lastToken
 }
 
-// A reading records when a key was read. A shard keeps only the latest few, so
-// that access times cost the items nothing.
-type reading struct{ key, second uint32 }
+func secondOf(now time.Duration) uint32 { return uint32(now/time.Second) + 1 }
 
-func (s *shard) reading(h hash) *reading { return &s.readings[int(h.bucket())%len(s.readings)] }
+// reading returns where a read of this key may be on record, as its position and
+// then the second. A shard has only a few, so access times cost the items nothing.
+func (s *shard) reading(h hash) *atomic.Uint64 { return &s.readings[int(h.bucket())%len(s.readings)] }
+
+// noteRead needs no lock. A record lasts for the rest of its second, so that
+// reads seldom write.
+func (s *shard) noteRead(h hash) {
+	if r, second := s.reading(h), s.second.Load(); uint32(r.Load()) != second {
+		r.Store(uint64(h.position())<<32 | uint64(second))
+	}
+}
 
 // idle estimates how long an item has gone unused: since its last read if that
 // is still on record, and otherwise since its last write, which its token dates.
@@ -150,8 +161,8 @@ func (s *shard) idle(h hash, it *head, now time.Duration) time.Duration {
 	latest := s.table.clock.token(now)
 	if r := s.table.replica; r != nil {
 		latest = r.LastToken()
-	} else if r := s.reading(h); r.key == h.position() && it.marks&markFetched != 0 {
-		return max(now.Truncate(time.Second)-time.Duration(r.second)*time.Second, 0)
+	} else if r := s.reading(h).Load(); uint32(r>>32) == h.position() && it.marks&markFetched != 0 {
+		return max(time.Duration(secondOf(now))-time.Duration(uint32(r)), 0) * time.Second
 	}
 	if it.token > latest {
 		return 0

@@ -23,6 +23,7 @@ const (
 	wideSize     = 6
 	deadlineSize = 6
 	flagsSize    = 4
+	maxHeadLen   = headerSize + 255 + wideSize + deadlineSize + flagsSize
 
 	tokenBits  = 53
 	tokenShift = 64 - tokenBits
@@ -46,6 +47,9 @@ const (
 
 	wordMarks  = usesMask | markFetched
 	shapeMarks = markStale | markWon
+
+	// inUse are the marks that reads lead to, and that more reads do not change.
+	inUse = usesMask | markFetched
 )
 
 // used returns m with one more use counted.
@@ -128,7 +132,7 @@ func (it item) decode(h *head) []byte {
 	shape, word := le.Uint16(it.mem[8:]), le.Uint64(it.mem)
 	h.token = word >> tokenShift
 	h.size = int(shape & maxShortValue)
-	h.marks = marks(word>>8)&wordMarks | marks(shape>>marksShift)&shapeMarks
+	h.marks = marksOf(word, shape)
 	h.deadline, h.flags = never, 0
 	rest := it.mem[headerSize+int(uint8(word)):]
 	if shape&optionsMask == 0 {
@@ -172,6 +176,12 @@ func (it item) encode(keyLen int, h *head, options uint16) {
 		le.PutUint32(rest, h.flags)
 	}
 }
+
+func marksOf(word uint64, shape uint16) marks {
+	return marks(word>>8)&wordMarks | marks(shape>>marksShift)&shapeMarks
+}
+
+func (it item) marks() marks { return marksOf(le.Uint64(it.mem), le.Uint16(it.mem[8:])) }
 
 func (it item) setMarks(m marks) {
 	const shift = marksShift - 8

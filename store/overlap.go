@@ -16,12 +16,13 @@ type probe struct {
 	shard   *shard
 	leaf    *page   // of the index, or nil
 	version uint64  // of the shard, from before anything else was read
-	guess   address // where the item probably is, or 0
+	guess   address // where the item probably is
+	page    *page   // the guess's, or nil if there is none
 }
 
 func (t *table) aim(p *probe, key []byte) {
 	p.hash = t.hash(key)
-	p.shard, p.guess = t.shard(p.hash), 0
+	p.shard, p.page = t.shard(p.hash), nil
 }
 
 func (p *probe) findLeaf() {
@@ -41,6 +42,8 @@ func (p *page) prefetch(a, b int) {
 func (p *page) prefetchBuckets(h hash) {
 	p.prefetch(int(h.bucket())*bucketSize, int(h.otherBucket())*bucketSize)
 }
+
+func (p *page) prefetchItem(addr address) { p.prefetch(addr.offset(), addr.offset()+bucketSize-1) }
 
 // overlap starts to load the buckets and items of up to window keys.
 func overlap(probes []probe) {
@@ -65,7 +68,8 @@ func overlap(probes []probe) {
 	}
 }
 
-// findItem guesses that the key's item is the first in a bucket with its tag.
+// findItem guesses that the key's item is the first in a bucket with its tag. It
+// starts to load the others too, since a wrong guess would wait for them alone.
 func (p *probe) findItem(i uint8) bool {
 	b := (*bucket)(p.leaf.from(int(i) * bucketSize))
 	m := b.match(p.hash.tag())
@@ -73,8 +77,19 @@ func (p *probe) findItem(i uint8) bool {
 		return false
 	}
 	p.guess = b.address(m.first())
-	if pages := p.shard.sharedPages.Load(); pages != nil && int(p.guess.page()) < len(*pages) {
-		(*pages)[p.guess.page()].Load().prefetch(p.guess.offset(), p.guess.offset()+bucketSize-1)
+	p.page = p.shard.peekPage(p.guess.page())
+	p.page.prefetchItem(p.guess)
+	for m = m.rest(); m != 0; m = m.rest() {
+		other := b.address(m.first())
+		p.shard.peekPage(other.page()).prefetchItem(other)
 	}
 	return true
+}
+
+// peekPage is page for those without the lock, who may have a wrong id.
+func (s *shard) peekPage(id pageID) *page {
+	if pages := s.sharedPages.Load(); pages != nil && int(id) < len(*pages) {
+		return (*pages)[id].Load()
+	}
+	return nil
 }

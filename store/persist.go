@@ -82,8 +82,8 @@ func (t *table) save(to io.Writer) error {
 func (sc *scanner) gather(block []byte) (_ []byte, err error) {
 	for err == nil && !sc.done() && len(block) < scanStep/2 {
 		err = sc.step(func(s *shard, _ hash, it item, h *head, _ time.Duration) {
-			if s.flushAt.before(h.deadline) {
-				h.deadline = s.flushAt
+			if flush := s.flushTime(); flush.before(h.deadline) {
+				h.deadline = flush
 			}
 			if s.queueOf(it) == protected {
 				h.marks |= markProtected
@@ -266,7 +266,7 @@ func (l *loader) insert(block []byte, worker, workers int) error {
 func (r *run) restore(rec *record, p *probe) Status {
 	for {
 		s, status := p.shard, OK
-		s.mu.Lock()
+		s.latch.lock()
 		r.shard, r.hash = s, p.hash
 		r.lookup(rec.key, p)
 		switch {

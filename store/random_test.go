@@ -33,6 +33,9 @@ func (w *workload) op() Op {
 	if id%37 == 0 {
 		key += strings.Repeat("\x00", MaxKeyLen-len(key))
 	}
+	if w.IntN(3) == 0 {
+		return Op{Kind: Get, Key: []byte(key)} // which may take no lock
+	}
 	ttl := func() time.Duration {
 		return time.Duration(pick[int64](w.Rand, 0, 0, 0, 0, 0, -1, 5, 50, 500, 5000, 1<<42)) * time.Millisecond
 	}

@@ -75,7 +75,7 @@ func (r *run) get(op *Op, res *Result) Status {
 	}
 	s, h := r.shard, &r.head
 	if op.Mode&NoValue == 0 && (op.Mode&IfToken == 0 || op.Token != h.token) {
-		if r.readLimit > 0 && h.size > r.readLimit {
+		if r.overReadLimit(h.size) {
 			r.unread = h.size
 			return TooLarge // not reported
 		}
@@ -91,7 +91,7 @@ func (r *run) get(op *Op, res *Result) Status {
 	m := h.marks
 	if op.Mode&Peek == 0 {
 		m = m.used() | markFetched
-		*s.reading(r.hash) = reading{r.hash.position(), uint32(s.now / time.Second)}
+		s.noteRead(r.hash)
 	}
 	if op.Mode&Revalidate != 0 && m&markWon == 0 &&
 		(m&markStale != 0 || h.deadline != never && h.deadline.left(r.now()) < op.Recache) {

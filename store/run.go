@@ -17,6 +17,9 @@ type run struct {
 
 	readLimit, unread int // see [Batch]
 
+	glanced   tally  // Gets that took no lock, and are not in the statistics yet
+	glancedAt *shard // the last one's
+
 	// The present operation.
 	shard *shard // locked, unless nil
 	hash  hash
@@ -42,13 +45,16 @@ func (r *run) now() time.Duration {
 	return r.time
 }
 
+func (r *run) overReadLimit(size int) bool { return r.readLimit > 0 && size > r.readLimit }
+
 // finish must be deferred, so that a panic leaves nothing locked.
 func (r *run) finish() {
 	if s := r.shard; s != nil {
 		r.promised, s.promised = r.promised+int64(s.promised), 0
-		s.mu.Unlock()
+		s.latch.unlock()
 	}
 	r.settle()
+	r.countGlances()
 	runtime.KeepAlive(r.table) // its pages are read without a lock
 }
 
@@ -131,8 +137,11 @@ func (r *run) do(op *Op, p *probe, res *Result) {
 		*res = Result{Status: BadKey}
 		return
 	}
+	if canGlance && plainGet(op) && r.glance(op, p, res) {
+		return
+	}
 	for again := true; again; again = r.unlock() {
-		p.shard.mu.Lock()
+		p.shard.latch.lock()
 		r.shard, r.hash = p.shard, p.hash
 		*res = Result{}
 		res.Status = r.apply(op, p, res)
@@ -149,7 +158,7 @@ func (r *run) unlock() (again bool) {
 		r.promised, s.promised = r.promised+int64(s.promised), 0
 	}
 	r.shard = nil
-	s.mu.Unlock()
+	s.latch.unlock()
 	if r.short {
 		r.makeRoom()
 		return true
@@ -163,12 +172,12 @@ func (r *run) unlock() (again bool) {
 // lookup finds the key's item, and reports whether it met an expired one.
 func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	s := r.shard
-	if s.flushAt != never {
+	if s.flushTime() != never {
 		s.flushIfDue(r.now())
 	}
 	var it item
-	if p.guess != 0 && p.version == s.version.Load() {
-		it = s.item(p.guess)
+	if p.page != nil && p.version == s.version.Load() {
+		it = item{p.page.from(p.guess.offset()), p.guess}
 	}
 	if !it.found() || !bytes.Equal(it.key(), key) {
 		it = s.find(r.hash, key)

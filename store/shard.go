@@ -1,7 +1,6 @@
 package store
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -9,21 +8,27 @@ import (
 // A shard holds the keys of one part of the hash space: an index, and two logs
 // of items.
 type shard struct {
-	// These rarely change. The atomic ones are also read without the lock, to prefetch.
+	// These rarely change, so every core keeps a copy of their cache lines. The
+	// atomic ones are also read without the lock.
 	table       *table
 	directory   atomic.Pointer[directory] // nil until the first item
 	sharedPages atomic.Pointer[[]atomic.Pointer[page]]
 	pages       []atomic.Pointer[page] // by pageID
-	flushAt     deadline
+	flushAt     atomic.Int64           // a deadline
 	number      int32
-	closed      bool
+	second      atomic.Uint32 // of now, counted from 1
+	readings    [16]atomic.Uint64
 
-	// mu guards all fields. It shares a cache line with those that most
-	// operations write, so that only one line moves between cores.
-	mu         sync.Mutex
-	promised   int32         // pages that the pool has promised to the present write
-	grew       bool          // a page was added since the last look for waste
-	reusing    bool          // pages that are freed stay promised to the present write
+	glancedHits, glancedMisses atomic.Uint64
+	_                          [bucketSize - 16]byte
+
+	// The latch guards all that is not atomic. It shares a cache line with what
+	// most writes change, so that only one line moves between cores.
+	latch      latch
+	promised   int32 // pages that the pool has promised to the present write
+	grew       bool  // a page was added since the last look for waste
+	reusing    bool  // pages that are freed stay promised to the present write
+	closed     bool
 	version    atomic.Uint64 // rises after each change of the index
 	lastToken  uint64
 	tokenLimit uint64 // what the clock allowed at now
@@ -40,21 +45,20 @@ type shard struct {
 	leaves, logPages int64
 	charged          int64 // the shard's part of table.charged
 
-	visited  head          // eachItem's, which would otherwise be allocated
-	now      time.Duration // the latest time that the shard has been told
-	readings [16]reading
-	lastKey  [MaxKeyLen]byte // of the item being removed, for observers
+	visited head            // eachItem's, which would otherwise be allocated
+	now     time.Duration   // the latest time that the shard has been told
+	lastKey [MaxKeyLen]byte // of the item being removed, for observers
 
 	_ [shardPadding]byte
 }
 
 // shardPadding makes a shard a whole number of cache lines.
-const shardPadding = 48
+const shardPadding = 40
 
 // locked runs f under the lock, unless the shard is closed.
 func (s *shard) locked(f func()) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.latch.lock()
+	defer s.latch.unlock()
 	if !s.closed {
 		f()
 	}
@@ -128,12 +132,15 @@ func (s *shard) clear() {
 	}
 	s.version.Add(1)
 	s.charge(-s.charged)
-	s.items, s.bytes, s.leaves, s.flushAt = 0, 0, 0, never
+	s.items, s.bytes, s.leaves = 0, 0, 0
+	s.flushAt.Store(int64(never))
 }
+
+func (s *shard) flushTime() deadline { return deadline(s.flushAt.Load()) }
 
 // flushIfDue carries out a delayed flush whose time has come.
 func (s *shard) flushIfDue(now time.Duration) {
-	if s.flushAt.passed(now) {
+	if s.flushTime().passed(now) {
 		s.clear()
 		s.table.observers.notify(nil)
 	}

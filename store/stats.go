@@ -36,10 +36,10 @@ type TableStats struct {
 // counts are one shard's part of TableStats. The busiest come first, to share
 // the cache line of the shard's lock.
 type counts struct {
-	get          tally
 	sets, stored uint64
-	touch, cas   tally
+	get, cas     tally
 	incr, decr   tally
+	touch        tally
 	deletes      tally
 	casConflicts uint64
 	getExpired   uint64
@@ -120,8 +120,8 @@ func (t *table) Stats() TableStats {
 }
 
 func (s *shard) addStats(st *TableStats) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.latch.lock()
+	defer s.latch.unlock()
 	st.Items += s.items
 	st.Bytes += s.bytes
 	st.IndexBytes += s.leaves * pageSize
@@ -129,6 +129,8 @@ func (s *shard) addStats(st *TableStats) {
 
 	c := &s.counts
 	c.get.addTo(&st.GetHits, &st.GetMisses)
+	st.GetHits += s.glancedHits.Load()
+	st.GetMisses += s.glancedMisses.Load()
 	c.touch.addTo(&st.TouchHits, &st.TouchMisses)
 	c.cas.addTo(&st.CASHits, &st.CASMisses)
 	c.deletes.addTo(&st.DeleteHits, &st.DeleteMisses)

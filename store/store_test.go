@@ -213,8 +213,8 @@ func TestNoAllocation(t *testing.T) {
 
 func TestShardsDoNotShareCacheLines(t *testing.T) {
 	var s shard
-	if unsafe.Sizeof(&s) == 8 && (unsafe.Sizeof(s)%bucketSize != 0 || unsafe.Offsetof(s.mu)%bucketSize != 0) {
-		t.Fatalf("a shard has %d bytes and its lock at %d: adjust shardPadding", unsafe.Sizeof(s), unsafe.Offsetof(s.mu))
+	if unsafe.Sizeof(&s) == 8 && (unsafe.Sizeof(s)%bucketSize != 0 || unsafe.Offsetof(s.latch)%bucketSize != 0) {
+		t.Fatalf("a shard has %d bytes and its lock at %d: adjust shardPadding", unsafe.Sizeof(s), unsafe.Offsetof(s.latch))
 	}
 }
 

@@ -84,6 +84,7 @@ func newTable(c tableConfig) (*table, error) {
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.table, s.number, s.due.shard, s.lastToken = t, int32(i), s, t.clock.token(0)
+		s.second.Store(1)
 		s.publishAge(probation)
 		s.publishAge(protected)
 	}
@@ -161,7 +162,7 @@ func (t *table) flush(delay time.Duration) error {
 		open := s.locked(func() {
 			if delay > 0 {
 				s.flushIfDue(now)
-				s.flushAt = deadlineAfter(now, delay)
+				s.flushAt.Store(int64(deadlineAfter(now, delay)))
 			} else {
 				s.clear()
 			}

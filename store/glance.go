@@ -1,0 +1,66 @@
+package store
+
+import "runtime"
+
+// Most reads change nothing: they miss, or find an item whose marks already say
+// that it is in use. Such a read takes no lock and writes no shared memory, so
+// cores that read the same shard, or the same key, do not slow each other down.
+//
+// It copies the item while a writer may be changing it, and keeps the copy only
+// if the latch shows that none was. Any doubt sends it down the locked path.
+
+// canGlance says that the processor keeps plain loads in order, and plain stores
+// too. Go has no fence with which to ask that of the others.
+const canGlance = runtime.GOARCH == "amd64"
+
+// glance answers a plain Get without the lock, and reports whether it could.
+func (r *run) glance(op *Op, p *probe, res *Result) bool {
+	s := p.shard
+	before, free := s.latch.peek()
+	if !free || s.version.Load() != p.version || s.flushTime() != never {
+		return false
+	}
+	if p.page == nil {
+		if p.leaf == nil {
+			return false
+		}
+		*res = Result{Status: NotFound}
+		r.glanced.misses++
+		r.glancedAt = s
+		return true
+	}
+
+	// A head that is half written can claim any length, so it must have room for any.
+	it := item{mem: p.page.from(p.guess.offset())}
+	if len(it.mem) < maxHeadLen || it.marks() != inUse || string(it.key()) != string(op.Key) {
+		return false
+	}
+	var h head
+	value := it.decode(&h)
+	if h.size > len(value) || r.overReadLimit(h.size) || h.deadline != never && h.deadline.passed(r.now()) {
+		return false
+	}
+	values := append(r.values, value[:h.size]...) //nolint:gocritic // kept only if it proves whole
+	if after, _ := s.latch.peek(); after != before {
+		return false
+	}
+	*res = Result{State: Fetched, Flags: h.flags, Size: h.size, Token: h.token}
+	res.Value, r.values = values[len(r.values):len(values):len(values)], values
+	s.noteRead(p.hash)
+	r.glanced.hits++
+	r.glancedAt = s
+	return true
+}
+
+// plainGet reports whether op is a Get that leaves an item in use as it is.
+func plainGet(op *Op) bool { return op.Kind == Get && op.Mode&^Revalidate == 0 && op.Recache == 0 }
+
+// countGlances adds the run's glances to the statistics, where any shard will do.
+func (r *run) countGlances() {
+	if r.glanced.hits > 0 {
+		r.glancedAt.glancedHits.Add(r.glanced.hits)
+	}
+	if r.glanced.misses > 0 {
+		r.glancedAt.glancedMisses.Add(r.glanced.misses)
+	}
+}

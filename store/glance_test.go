@@ -1,0 +1,99 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// use reads a key until further reads change nothing.
+func use(t *testing.T, s *Store, key string) {
+	t.Helper()
+	for range usesMask {
+		_, err := s.AppendValue(nil, key)
+		noError(t, err)
+	}
+}
+
+func TestRepeatedReadsTakeNoLockAndAreCounted(t *testing.T) {
+	if !canGlance {
+		t.Skip("every read takes the lock on", runtime.GOARCH)
+	}
+	s := open(t, Options{MaxBytes: 2 << 20})
+	stopJanitor(s)
+	set(t, s, "k", []byte("v"), time.Hour)
+	use(t, s, "k")
+	absent := "absent"
+	for s.cache.hash([]byte(absent)).tag() == s.cache.hash([]byte("k")).tag() {
+		absent += "-"
+	}
+	stats := s.Stats().Cache
+	before, _ := s.cache.shards[0].latch.peek()
+	b := Batch{Ops: []Op{{Key: []byte("k")}, {Key: []byte(absent)}, {Key: []byte("k"), Mode: Revalidate}}}
+	s.Do(&b)
+	if after, _ := s.cache.shards[0].latch.peek(); after != before {
+		t.Errorf("the latch went from %d to %d", before, after)
+	}
+	if got := s.Stats().Cache; string(b.Values) != "vv" || got.GetHits != stats.GetHits+2 || got.GetMisses != 1 {
+		t.Errorf("read %q, and counted %d hits and %d misses", b.Values, got.GetHits-stats.GetHits, got.GetMisses)
+	}
+}
+
+func TestItemsInUseEndOnTime(t *testing.T) {
+	var clock fakeClock
+	s := open(t, Options{Clock: clock.now})
+	stopJanitor(s)
+	set(t, s, "expires", nil, time.Second)
+	set(t, s, "flushed", nil, 0)
+	for _, key := range []string{"expires", "flushed"} {
+		use(t, s, key)
+		if key == "flushed" {
+			noError(t, s.Flush(time.Second))
+		}
+		clock.advance(time.Second)
+		if _, err := s.AppendValue(nil, key); !errors.Is(err, ErrNotFound) {
+			t.Errorf("reading %q gave %v", key, err)
+		}
+	}
+}
+
+// The writer changes one key in place and moves it, and makes the index split
+// and merge around it. The key is never absent, and each value is one byte, repeated.
+func TestReadersNeverSeeHalfAWrite(t *testing.T) {
+	s := open(t, Options{MaxBytes: 4 << 20})
+	set(t, s, "k", []byte{0}, 0)
+	var stop atomic.Bool
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	defer stop.Store(true)
+	reader.Go(func() {
+		var b Batch
+		for round, last := 0, uint64(0); !stop.Load(); round++ {
+			b.Reset()
+			for range 1 + round%8 {
+				b.Ops = append(b.Ops, Op{Key: []byte("k")})
+			}
+			s.Do(&b)
+			for _, r := range b.Results {
+				if r.Status != OK || r.Token < last || bytes.Count(r.Value, []byte{byte(r.Flags)}) != r.Size {
+					t.Errorf("%v with token %d after %d, flags %d and the value %x", r.Status, r.Token, last, r.Flags, r.Value)
+					return
+				}
+				last = r.Token
+			}
+		}
+	})
+	const others = 2 * leafSlots
+	for i := range 20 * others {
+		value := bytes.Repeat([]byte{byte(i)}, 1500+i/16%2)
+		s.Do(&Batch{Ops: []Op{
+			{Kind: Set, Key: []byte("k"), Value: value, Flags: uint32(value[0])},
+			{Key: []byte("k")},
+			{Kind: []Kind{Set, Delete}[i/others%2], Key: []byte(keyOf(i % others))},
+		}})
+	}
+}
