@@ -97,3 +97,18 @@ func TestReadersNeverSeeHalfAWrite(t *testing.T) {
 		}})
 	}
 }
+
+func TestReadsSeeEarlierWritesOfTheirBatch(t *testing.T) {
+	s := open(t, Options{})
+	set(t, s, "k", []byte("old"), 0)
+	use(t, s, "k")
+	var b Batch
+	for i := range 1000 {
+		key := []byte(keyOf(i))
+		b.Ops = append(b.Ops, Op{Kind: Set, Key: key, Value: []byte("v")}, Op{Key: key})
+	}
+	b.Ops = append(b.Ops, Op{Kind: Delete, Key: []byte("k")}, Op{Key: []byte("k")})
+	if s.Do(&b); !bytes.Equal(b.Values, bytes.Repeat([]byte("v"), 1000)) {
+		t.Errorf("read %d bytes, ending in %q", len(b.Values), b.Values[len(b.Values)-3:])
+	}
+}
