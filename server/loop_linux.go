@@ -2,12 +2,10 @@ package server
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
 	"reflect"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -26,11 +24,9 @@ const loopSettleTime = 100 * time.Millisecond
 
 // A loopGroup is one run of evio: some event loops that share some listeners.
 type loopGroup struct {
-	srv   *Server
-	loops []loop
-	// spares are second descriptors of evio's listening sockets. They set the
-	// backlog, stop the loops, and keep the port if the loops stop by themselves.
-	spares  []net.Listener
+	srv     *Server
+	loops   []loop
+	spares  []net.Listener // a [spare] for each of evio's listeners
 	decoys  []*os.File
 	settled time.Time
 	done    chan struct{}
@@ -118,7 +114,7 @@ func (g *loopGroup) begin(addrs []net.Addr) (err error) {
 	}()
 	s := g.srv
 	for _, addr := range addrs {
-		spare, err := findListener(addr)
+		spare, err := newSpare(addr)
 		if err != nil {
 			return err
 		}
@@ -144,43 +140,6 @@ func setInherited(fd int) error {
 		syscall.SetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_NODELAY, 1),
 		syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_KEEPALIVE, 1),
 	))
-}
-
-// findListener returns a second handle on this process's socket that listens at addr.
-func findListener(addr net.Addr) (net.Listener, error) {
-	entries, err := os.ReadDir("/proc/self/fd")
-	if err != nil {
-		return nil, fmt.Errorf("the event loop needs /proc: %w", err)
-	}
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name()) // all are numbers
-		if !listensAt(fd, addr) {
-			continue
-		}
-		second, _, errno := syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_DUPFD_CLOEXEC, 0)
-		if errno != 0 {
-			return nil, os.NewSyscallError("fcntl", errno)
-		}
-		f := os.NewFile(second, "listener")
-		defer f.Close()
-		return net.FileListener(f)
-	}
-	return nil, fmt.Errorf("no socket listens at %v", addr)
-}
-
-func listensAt(fd int, addr net.Addr) bool {
-	want, ok := addr.(*net.TCPAddr)
-	if listening, _ := syscall.GetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_ACCEPTCONN); !ok || listening == 0 {
-		return false
-	}
-	name, _ := syscall.Getsockname(fd) // nil on failure, which matches no case
-	switch name := name.(type) {
-	case *syscall.SockaddrInet4:
-		return name.Port == want.Port && want.IP.Equal(name.Addr[:])
-	case *syscall.SockaddrInet6:
-		return name.Port == want.Port && want.IP.Equal(name.Addr[:])
-	}
-	return false
 }
 
 // end runs when evio has returned.

@@ -105,6 +105,28 @@ func TestLoopIsNeverGivenAPath(t *testing.T) {
 	}
 }
 
+func TestOnlyTheLoopsWatchTheListener(t *testing.T) {
+	const loops = 2
+	f := start(t, server.Config{Loops: loops})
+	f.dial().Ask("mn")
+	var socket syscall.Stat_t
+	for _, fd := range descriptors(t) {
+		name, _ := syscall.Getsockname(fd)
+		_, unconnected := syscall.Getpeername(fd)
+		if name, ok := name.(*syscall.SockaddrInet4); ok && unconnected != nil && strings.HasSuffix(f.Addr, ":"+strconv.Itoa(name.Port)) {
+			_ = syscall.Fstat(fd, &socket) // a failure shows below
+		}
+	}
+	watches := 0
+	for _, fd := range descriptors(t) {
+		info, _ := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd)) // it may be closed by now
+		watches += strings.Count(string(info), " ino:"+strconv.FormatUint(socket.Ino, 16)+" ")
+	}
+	if watches != loops {
+		t.Errorf("the listener is watched %d times", watches)
+	}
+}
+
 func TestLoopOutlivesAFailedAccept(t *testing.T) {
 	f := start(t, server.Config{Loops: 2, Logger: slog.New(slog.DiscardHandler)})
 	before := f.dial()
