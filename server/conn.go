@@ -11,35 +11,36 @@ import (
 
 // A conn is one client's connection, whichever driver runs it.
 type conn struct {
-	srv           *Server
-	id            uint64
-	local, remote net.Addr
-
-	// Only the driver touches these.
-	session  protocol.Session
-	in       input
-	window   int  // how many operations to decode at once
-	mayBlock bool // the driver is a goroutine of the connection's own
-	ending   bool // no more input will be read
-	waiter   *waiter
-	listing  *listing
-	held     int // the connection's share of the budget, as far as the driver knows
-	wants    int // the share that it needs, after needRoom
-
-	share share // guarded by the budget
+	// What every request touches comes first, in as few cache lines as it can.
+	srv    *Server
+	killed atomic.Bool
 
 	// The driver writes these, for the watchdog and the statistics. Times are
 	// readings of the server's clock, and zero for none.
+	busy          atomic.Bool // waiting, and so not idle
 	read, written atomic.Uint64
 	active        atomic.Int64 // the last read
 	loginBy       atomic.Int64
 	writeBy       atomic.Int64
-	busy          atomic.Bool // waiting, and so not idle
 
-	killed atomic.Bool
-	cut    chan struct{} // closed when killed is set
-	mu     sync.Mutex    // guards link
-	link   link          // nil once the connection has ended
+	// Only the driver touches these.
+	in       input
+	window   int // how many operations to decode at once
+	held     int // the connection's share of the budget, as far as the driver knows
+	listing  *listing
+	mayBlock bool // the driver is a goroutine of the connection's own
+	ending   bool // no more input will be read
+	session  protocol.Session
+	waiter   *waiter
+	wants    int // the share that it needs, after needRoom
+
+	id            uint64
+	local, remote net.Addr
+	share         share // guarded by the budget
+
+	cut  chan struct{} // closed when killed is set
+	mu   sync.Mutex    // guards link
+	link link          // nil once the connection has ended
 }
 
 // A link is the driver as other goroutines see it.

@@ -188,15 +188,15 @@ func (g *loopGroup) opened(ec evio.Conn) ([]byte, evio.Options, evio.Action) {
 	fd := int(fields.FieldByName("fd").Int())
 	index := fields.FieldByName("loop").Elem().FieldByName("idx").Int()
 
-	c, err := g.srv.admit(loopLink{ec}, ec.LocalAddr(), ec.RemoteAddr(), false)
-	if err != nil {
+	l := &looped{fd: fd, loop: &g.loops[index]}
+	if err := g.srv.admit(&l.conn, loopLink{ec}, ec.LocalAddr(), ec.RemoteAddr(), false); err != nil {
 		if errors.Is(err, errTooManyConns) {
 			_, _ = syscall.Write(fd, []byte(lineTooManyConns))
 		}
 		return nil, evio.Options{}, evio.Close
 	}
 	syscall.CloseOnExec(fd) // evio lets child processes inherit the socket
-	ec.SetContext(&looped{conn: c, fd: fd, loop: &g.loops[index]})
+	ec.SetContext(l)
 	return nil, evio.Options{ReuseInputBuffer: true}, evio.None
 }
 

@@ -35,7 +35,6 @@ type loop struct {
 
 // A looped is a connection that an event loop drives. Nothing here blocks.
 type looped struct {
-	*conn
 	fd   int
 	loop *loop
 
@@ -43,6 +42,8 @@ type looped struct {
 	fate   fate
 	unsent *buffer
 	next   need
+
+	conn // not a pointer, which among many connections would be one more cache miss
 }
 
 // handle serves the bytes that a read brought, or none after an interrupt.
@@ -194,7 +195,7 @@ func (l *looped) becomePlain() {
 	}
 	l.srv.counts.handovers.Add(1)
 	l.setLink(netLink{nc})
-	p := &plain{conn: l.conn, nc: nc}
+	p := &plain{conn: &l.conn, nc: nc}
 	go p.run(func() need {
 		unsent := l.unsent
 		l.writeBy.Store(0)

@@ -36,8 +36,8 @@ func (l netLink) interrupt(cut bool) {
 // servePlain starts a goroutine for nc, or closes it and says why.
 func (s *Server) servePlain(nc net.Conn, trusted bool) error {
 	secure, encrypted := nc.(*tls.Conn)
-	c, err := s.admit(netLink{nc}, nc.LocalAddr(), nc.RemoteAddr(), trusted)
-	if err != nil {
+	p := &plain{conn: new(conn), nc: nc, encrypted: encrypted}
+	if err := s.admit(p.conn, netLink{nc}, nc.LocalAddr(), nc.RemoteAddr(), trusted); err != nil {
 		// A new socket takes a line without blocking, but TLS would start a handshake.
 		if errors.Is(err, errTooManyConns) && !encrypted {
 			_, _ = io.WriteString(nc, lineTooManyConns)
@@ -45,7 +45,6 @@ func (s *Server) servePlain(nc net.Conn, trusted bool) error {
 		_ = nc.Close()
 		return err
 	}
-	p := &plain{conn: c, nc: nc, encrypted: encrypted}
 	go p.run(func() need {
 		if encrypted && !p.handshake(secure) {
 			return needClose

@@ -65,21 +65,21 @@ func New(st *store.Store, cfg Config) *Server {
 // now is the server's monotonic clock. It is never zero.
 func (s *Server) now() time.Duration { return time.Since(s.started) + 1 }
 
-// admit registers a new connection, which must be ended with [conn.finish].
-func (s *Server) admit(l link, local, remote net.Addr, trusted bool) (*conn, error) {
+// admit fills in and registers a new connection, which must be ended with [conn.finish].
+func (s *Server) admit(c *conn, l link, local, remote net.Addr, trusted bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.closing.Load():
-		return nil, ErrServerClosed
+		return ErrServerClosed
 	case len(s.conns) >= s.cfg.MaxConns:
 		s.counts.rejected.Add(1)
-		return nil, errTooManyConns
+		return errTooManyConns
 	case !s.watching:
 		s.watching = true
 		s.tasks.Go(s.watch)
 	}
-	c := &conn{
+	*c = conn{
 		srv: s, id: s.counts.accepted.Add(1), local: local, remote: remote, link: l, window: maxBatch,
 		cut: make(chan struct{}),
 		session: protocol.Session{
@@ -98,7 +98,7 @@ func (s *Server) admit(l link, local, remote net.Addr, trusted bool) (*conn, err
 	}
 	s.conns[c] = struct{}{}
 	s.tasks.Add(1)
-	return c, nil
+	return nil
 }
 
 // forget undoes admit.
