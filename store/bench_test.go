@@ -53,3 +53,28 @@ func BenchmarkDo(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkValueSizes reads and overwrites more values than the processor's caches hold.
+func BenchmarkValueSizes(b *testing.B) {
+	const total = 128 << 20
+	for _, size := range []int{32, 100, 300, 1000, 4096, 32_000} {
+		for name, kind := range map[string]Kind{"get": Get, "set": Set} {
+			b.Run(fmt.Sprintf("%s/size=%d", name, size), func(b *testing.B) {
+				s, items := open(b, Options{MaxBytes: 2 * total}), total/(size+100)
+				fill(b, s, 0, items, size, 0)
+				var keys [][]byte
+				for _, i := range rand.Perm(items) {
+					keys = append(keys, []byte(keyOf(i)))
+				}
+				var batch Batch
+				for i := 0; b.Loop(); i++ {
+					batch.Ops = append(batch.Ops, Op{Kind: kind, Key: keys[i%items], Value: valueOf(0, size)})
+					if len(batch.Ops) == min(window, 128<<10/size) {
+						s.Do(&batch)
+						batch.Reset()
+					}
+				}
+			})
+		}
+	}
+}

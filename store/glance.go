@@ -31,7 +31,7 @@ func (r *run) glance(op *Op, p *probe, res *Result) bool {
 	}
 
 	// A head that is half written can claim any length, so it must have room for any.
-	it := item{mem: p.page.from(p.guess.offset())}
+	it := p.item()
 	if len(it.mem) < maxHeadLen || it.marks() != inUse || string(it.key()) != string(op.Key) {
 		return false
 	}

@@ -250,9 +250,7 @@ func (s *shard) starts(list []address, id pageID) []address {
 	// Each head tells where the next one is, so in a cold page the walk would wait
 	// for memory at every item. Unless items are few, it is cheaper to fetch it all.
 	if s.bytes < s.items*(pageSize/16) {
-		for offset := int(p.first) &^ (2*bucketSize - 1); offset < int(p.end); offset += 2 * bucketSize {
-			prefetch(&pg[offset], &pg[offset+bucketSize])
-		}
+		prefetchSpan(pg[p.first:p.end])
 	}
 	for offset := int(p.first); offset < int(p.end); {
 		it := item{mem: pg[offset:]}

@@ -1,7 +1,8 @@
 package store
 
 // A batch runs in stages, so that its operations wait for memory together and
-// not in turn: load all buckets, load all items, execute.
+// not in turn: load all buckets, load all heads, and execute, with the values
+// loading a few operations ahead.
 //
 // This file runs without any lock. What it reads may be out of date or half
 // written, so it only decides what to prefetch, and makes a guess that counts
@@ -67,6 +68,22 @@ func overlap(probes []probe) {
 		p.findItem(p.hash.otherBucket())
 	}
 }
+
+// valueLead is how many operations ahead a value is loaded, and valueReach how
+// much of it. The processor itself follows a longer one.
+const valueLead, valueReach = 8, maxHeadLen + 4<<10
+
+// prefetchValue starts to load the rest of an item whose head has come.
+func (p *probe) prefetchValue() {
+	if it := p.item(); len(it.mem) >= maxHeadLen {
+		if n := it.length(); n > bucketSize {
+			prefetchSpan(it.mem[bucketSize:min(n, len(it.mem), valueReach)])
+		}
+	}
+}
+
+// item returns the guess, whose mem is empty if there is none.
+func (p *probe) item() item { return item{p.page.from(p.guess.offset()), p.guess} }
 
 // findItem guesses that the key's item is the first in a bucket with its tag. It
 // starts to load the others too, since a wrong guess would wait for them alone.

@@ -6,3 +6,8 @@ package store
 //
 //go:noescape
 func prefetch(a, b *byte)
+
+// prefetchSpan does so for every line of mem.
+//
+//go:noescape
+func prefetchSpan(mem []byte)

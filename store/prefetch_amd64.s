@@ -6,3 +6,16 @@ TEXT ·prefetch(SB), NOSPLIT, $0-16
 	PREFETCHT0 (AX)
 	PREFETCHT0 (BX)
 	RET
+
+TEXT ·prefetchSpan(SB), NOSPLIT, $0-24
+	MOVQ mem_base+0(FP), AX
+	MOVQ mem_len+8(FP), BX
+	ADDQ AX, BX
+	ANDQ $~63, AX
+
+next:
+	PREFETCHT0 (AX)
+	ADDQ       $64, AX
+	CMPQ       AX, BX
+	JB         next
+	RET

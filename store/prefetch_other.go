@@ -3,3 +3,4 @@
 package store
 
 func prefetch(_, _ *byte) {}
+func prefetchSpan([]byte) {}

@@ -103,7 +103,13 @@ func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
 			r.table.aim(&probes[i], group[i].Key)
 		}
 		overlap(probes[:len(group)])
+		for i := range min(valueLead, len(group)) {
+			probes[i].prefetchValue()
+		}
 		for i := range group {
+			if i+valueLead < len(group) {
+				probes[i+valueLead].prefetchValue()
+			}
 			if r.do(&group[i], &probes[i], &results[done]); r.unread > 0 {
 				return done
 			}
@@ -121,6 +127,7 @@ func (r *run) doOne(op *Op, res *Result) {
 	if p.findLeaf(); p.leaf != nil && !p.findItem(p.hash.bucket()) {
 		p.findItem(p.hash.otherBucket())
 	}
+	p.prefetchValue()
 	r.do(op, &p, res)
 }
 
@@ -177,7 +184,7 @@ func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	}
 	var it item
 	if p.page != nil && p.version == s.version.Load() {
-		it = item{p.page.from(p.guess.offset()), p.guess}
+		it = p.item()
 	}
 	if !it.found() || !bytes.Equal(it.key(), key) {
 		it = s.find(r.hash, key)
