@@ -46,6 +46,13 @@ type pageInfo struct {
 	queue      queue
 }
 
+// A pageTable is a shard's pages as those without the lock see them. Of the infos
+// they may take only the addresses.
+type pageTable struct {
+	pages []atomic.Pointer[page]
+	infos []pageInfo
+}
+
 func (s *shard) page(id pageID) *page { return s.pages[id].Load() }
 
 func (s *shard) item(addr address) item {
@@ -77,8 +84,8 @@ func (s *shard) newPageID() pageID {
 			pages[i].Store(s.pages[i].Load())
 		}
 		s.pages = pages
-		s.sharedPages.Store(&pages)
 		s.infos = append(make([]pageInfo, 0, n), s.infos...)
+		s.shared.Store(&pageTable{pages, s.infos[:n]})
 	}
 	s.infos = s.infos[:id+1]
 	return pageID(id)
@@ -173,6 +180,9 @@ func (s *shard) begin(q queue, key []byte, h *head) draft {
 	return d
 }
 
+// tailReach is how far ahead of a log's tail is loaded at most.
+const tailReach = 1 << 10
+
 func (s *shard) write(d draft, data []byte) {
 	l := &s.logs[d.queue]
 	for len(data) > 0 {
@@ -181,7 +191,10 @@ func (s *shard) write(d draft, data []byte) {
 			s.infos[l.tail].spill, s.infos[l.tail].load = d.addr, d.length
 		}
 		p := &s.infos[l.tail]
-		n := copy(s.page(l.tail).from(int(p.end)), data)
+		room := s.page(l.tail).from(int(p.end))
+		n := copy(room, data)
+		// There are too many tails for the processor to follow, so make the next write's place ready.
+		prefetchSpan(room[n:min(len(room), n+min(int(d.length), tailReach)+bucketSize)])
 		p.end += uint16(n)
 		p.live += uint16(n)
 		if p.spill == d.addr {

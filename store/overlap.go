@@ -73,12 +73,17 @@ func overlap(probes []probe) {
 // much of it. The processor itself follows a longer one.
 const valueLead, valueReach = 8, maxHeadLen + 4<<10
 
-// prefetchValue starts to load the rest of an item whose head has come.
-func (p *probe) prefetchValue() {
-	if it := p.item(); len(it.mem) >= maxHeadLen {
-		if n := it.length(); n > bucketSize {
-			prefetchSpan(it.mem[bucketSize:min(n, len(it.mem), valueReach)])
-		}
+// prefetchRest starts to load what op needs besides the item's head, which has come.
+func (p *probe) prefetchRest(op *Op) {
+	it := p.item()
+	if len(it.mem) < maxHeadLen {
+		return
+	}
+	length := it.length()
+	if op.Kind == Delete || op.Kind == Set && len(op.Value) != length-it.headLen() {
+		prefetchSpan(p.shard.shared.Load().infos[it.addr.page()].bytes()) // for the hole that it leaves
+	} else if length > bucketSize {
+		prefetchSpan(it.mem[bucketSize:min(length, len(it.mem), valueReach)])
 	}
 }
 
@@ -105,8 +110,8 @@ func (p *probe) findItem(i uint8) bool {
 
 // peekPage is page for those without the lock, who may have a wrong id.
 func (s *shard) peekPage(id pageID) *page {
-	if pages := s.sharedPages.Load(); pages != nil && int(id) < len(*pages) {
-		return (*pages)[id].Load()
+	if t := s.shared.Load(); t != nil && int(id) < len(t.pages) {
+		return t.pages[id].Load()
 	}
 	return nil
 }

@@ -104,11 +104,11 @@ func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
 		}
 		overlap(probes[:len(group)])
 		for i := range min(valueLead, len(group)) {
-			probes[i].prefetchValue()
+			probes[i].prefetchRest(&group[i])
 		}
 		for i := range group {
-			if i+valueLead < len(group) {
-				probes[i+valueLead].prefetchValue()
+			if next := i + valueLead; next < len(group) {
+				probes[next].prefetchRest(&group[next])
 			}
 			if r.do(&group[i], &probes[i], &results[done]); r.unread > 0 {
 				return done
@@ -127,7 +127,7 @@ func (r *run) doOne(op *Op, res *Result) {
 	if p.findLeaf(); p.leaf != nil && !p.findItem(p.hash.bucket()) {
 		p.findItem(p.hash.otherBucket())
 	}
-	p.prefetchValue()
+	p.prefetchRest(op)
 	r.do(op, &p, res)
 }
 

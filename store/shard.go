@@ -10,14 +10,14 @@ import (
 type shard struct {
 	// These rarely change, so every core keeps a copy of their cache lines. The
 	// atomic ones are also read without the lock.
-	table       *table
-	directory   atomic.Pointer[directory] // nil until the first item
-	sharedPages atomic.Pointer[[]atomic.Pointer[page]]
-	pages       []atomic.Pointer[page] // by pageID
-	flushAt     atomic.Int64           // a deadline
-	number      int32
-	second      atomic.Uint32 // of now, counted from 1
-	readings    [16]atomic.Uint64
+	table     *table
+	directory atomic.Pointer[directory] // nil until the first item
+	shared    atomic.Pointer[pageTable]
+	pages     []atomic.Pointer[page] // by pageID
+	flushAt   atomic.Int64           // a deadline
+	number    int32
+	second    atomic.Uint32 // of now, counted from 1
+	readings  [16]atomic.Uint64
 
 	glancedHits, glancedMisses atomic.Uint64
 	_                          [bucketSize - 16]byte

@@ -7,3 +7,6 @@ import "unsafe"
 func keyBytes(key string) []byte {
 	return unsafe.Slice(unsafe.StringData(key), len(key))
 }
+
+// bytes gives the place of a pageInfo, to be prefetched.
+func (p *pageInfo) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(p)), unsafe.Sizeof(*p)) }
