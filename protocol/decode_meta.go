@@ -40,6 +40,14 @@ type metaFlags struct {
 	wait time.Duration
 }
 
+// lastMeta is a pipeline's latest meta command, if its flags would mean the same
+// for another key. Most pipelines repeat their flags, which are then read once.
+type lastMeta struct {
+	verb byte // zero for none
+	args []byte
+	at   int // the index of its operation
+}
+
 // decodeMeta decodes the command "m" + verb, whose line ends at in[next].
 func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) int {
 	key, args := cutKey(args)
@@ -55,6 +63,13 @@ func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) 
 	}
 
 	op, f := p.add(store.Get, key, styleMetaWrite, 0)
+	if verb == p.meta.verb && string(args) == string(p.meta.args) && len(key) <= store.MaxKeyLen {
+		*op, *f = p.Batch.Ops[p.meta.at], p.forms[p.meta.at]
+		if op.Key, op.Value = key, nil; verb == 's' {
+			return s.readValue(op, length, in, next, 0, p)
+		}
+		return next
+	}
 	m := metaFlags{verb: verb}
 	refusal := m.parse(args, op, f, p)
 	switch {
@@ -85,6 +100,9 @@ func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) 
 	if m.has('W') && len(p.forms) == 1 && op.Mode&store.Oversize == 0 {
 		op.Mode |= store.Details
 		p.Then = Request{Command: Wait, Duration: m.wait}
+	}
+	if len(p.forms) > first && !m.has('b') && !m.has('W') && op.Mode&store.Oversize == 0 {
+		p.meta = lastMeta{verb, args, first}
 	}
 	return next
 }
@@ -155,7 +173,7 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal 
 	case 'R':
 		op.Recache, ok = parseTTL(arg)
 	case 'C':
-		op.Token, ok = unsigned(arg)
+		op.Token, ok = parseToken(arg)
 	case 'E':
 		op.NewToken, ok = unsigned(arg)
 	case 'F':

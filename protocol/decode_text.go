@@ -196,8 +196,8 @@ func (s *Session) decodeStore(kind store.Kind, mode store.Mode, args, in []byte,
 	token, tokenOK, rest := uint64(0), true, args
 	if mode == store.IfToken {
 		var word []byte
-		word, rest = cutWord(args)
-		token, tokenOK = unsigned(word)
+		word, rest = cutKey(args)
+		token, tokenOK = parseToken(word)
 	}
 	if badKey(key) || !flagsOK || !expiryOK || !tokenOK {
 		p.refuse(lineBadFormat, noreply(args))

@@ -67,6 +67,27 @@ func unsigned(word []byte) (n uint64, ok bool) {
 	return n, len(word) > 0
 }
 
+// parseToken is unsigned for a word that is likely to be a token, of about 15
+// digits. It reads the first eight and the last eight, which may overlap.
+func parseToken(word []byte) (uint64, bool) {
+	if len(word) <= 8 || len(word) > 16 {
+		return unsigned(word)
+	}
+	first, last := binary.LittleEndian.Uint64(word)^zeros, binary.LittleEndian.Uint64(word[len(word)-8:])^zeros
+	const overNine, topBits = 0x7676767676767676, 0x8080808080808080
+	if (first|last|(first+overNine)|(last+overNine))&topBits != 0 {
+		return 0, false
+	}
+	return joinDigits(first<<(8*(16-len(word))&63))*1e8 + joinDigits(last), true
+}
+
+// joinDigits undoes eightDigits. Each step joins every two lanes.
+func joinDigits(lanes uint64) uint64 {
+	lanes = (lanes*10 + lanes>>8) & 0x00ff00ff00ff00ff
+	lanes = (lanes*100 + lanes>>16) & 0x0000ffff0000ffff
+	return (lanes*10000 + lanes>>32) & 0xffffffff
+}
+
 // unsigned32 parses a number that must fit 32 bits.
 func unsigned32(word []byte) (uint32, bool) {
 	n, ok := unsigned(word)
@@ -89,13 +110,21 @@ func valueLength(word []byte) (int, bool) {
 	return int(n), ok && n <= uint64(math.MaxInt32-len(crlf))
 }
 
+// zeros is eight times the digit 0.
+const zeros = 0x3030303030303030
+
 // appendNumber appends n in decimal, eight digits at a time. It may scribble on
 // up to seven bytes of b's spare capacity.
 func appendNumber(b []byte, n uint64) []byte {
-	const zeros = 0x3030303030303030
-	switch {
-	case n < 10:
+	if n < 10 {
 		return append(b, byte('0'+n))
+	}
+	return appendDigits(b, n)
+}
+
+// appendDigits is the part of appendNumber that is too long to inline.
+func appendDigits(b []byte, n uint64) []byte {
+	switch {
 	case n < 100:
 		return append(b, byte('0'+n/10), byte('0'+n%10))
 	case n >= 1e8:

@@ -8,16 +8,29 @@ import (
 )
 
 func TestNumbersAgreeWithStrconv(t *testing.T) {
+	read := func(text string) {
+		n, err := strconv.ParseUint(text, 10, 64)
+		for _, parse := range []func([]byte) (uint64, bool){unsigned, parseToken} {
+			if got, ok := parse([]byte(text)); ok != (err == nil) || ok && got != n {
+				t.Fatalf("%q was read as %d, %v", text, got, ok)
+			}
+		}
+	}
+	const digits = "98765432109876543"
+	for length := range len(digits) + 1 { // every byte, in every place
+		for i := range length * 256 {
+			text := []byte(digits[:length])
+			text[i/256] = byte(i)
+			read(string(text))
+		}
+	}
 	check := func(n uint64) {
 		want := strconv.FormatUint(n, 10)
 		if got := appendNumber([]byte("x"), n); string(got) != "x"+want {
 			t.Fatalf("%d was written as %q", n, got)
 		}
 		for _, text := range []string{want, want + "0", want + "9", "000" + want, want + "x"} {
-			n, err := strconv.ParseUint(text, 10, 64)
-			if got, ok := unsigned([]byte(text)); ok != (err == nil) || ok && got != n {
-				t.Fatalf("%s was read as %d, %v", text, got, ok)
-			}
+			read(text)
 		}
 	}
 	for n := range uint64(10000) { // every value of each half of eight digits

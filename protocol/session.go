@@ -48,6 +48,7 @@ type Pipeline struct {
 	forms []form // forms[i] is how to answer Batch.Ops[i]
 	keys  []byte // those that came in base64
 	limit int    // on the number of operations
+	meta  lastMeta
 }
 
 // Clear drops the pipeline's requests, so that they get no reply, and lets go of
@@ -76,6 +77,7 @@ func (p *Pipeline) add(kind store.Kind, key []byte, s style, t traits) (*store.O
 func (p *Pipeline) truncate(n int) {
 	clear(p.Batch.Ops[n:len(p.forms)])
 	clear(p.forms[n:])
+	p.meta = lastMeta{}
 	p.Batch.Ops, p.forms = p.Batch.Ops[:n], p.forms[:n]
 }
 

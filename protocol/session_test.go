@@ -109,6 +109,9 @@ func FuzzMeta(f *testing.F) {
 		[]byte("ms a2V5 2 b k c s MA N5 F1 q\r\nhi\r\nms k 1 C5 I E9\r\nx\r\nms k 1 !\r\nx\r\n"),
 		[]byte("md k x I T1 C2 q O1\r\nma key-of-16-bytes- MD D2 J3 N0 v t c\r\nme key-of-16-bytes-\r\n"),
 		[]byte("mg a\r\nmg k C1 W10 v\r\nms k 1 ME W5\r\nx\r\nms k 21 ME W5\r\n123456789012345678901\r\n"),
+		// Flags that repeat are read once.
+		[]byte("mg a v k\r\nmg key-of-16-bytes- v k\r\nmg "+strings.Repeat("k", 251)+" v k\r\nmg a2V5 b k\r\nmg YQ== b k\r\nma a\r\nmd a\r\nmd b\r\n"),
+		[]byte("ms a 21 T5\r\n123456789012345678901\r\nms b 1 T5\r\nx\r\nms c 2 T5\r\nyy\r\nms d 21 T5\r\n123456789012345678901\r\nms e 1 T5\r\nzzz\r\n"),
 	)
 }
 
