@@ -132,7 +132,7 @@ func (it item) decode(h *head) []byte {
 	shape, word := le.Uint16(it.mem[8:]), le.Uint64(it.mem)
 	h.token = word >> tokenShift
 	h.size = int(shape & maxShortValue)
-	h.marks = marksOf(word, shape)
+	h.marks = it.marks()
 	h.deadline, h.flags = never, 0
 	rest := it.mem[headerSize+int(uint8(word)):]
 	if shape&optionsMask == 0 {
@@ -177,11 +177,9 @@ func (it item) encode(keyLen int, h *head, options uint16) {
 	}
 }
 
-func marksOf(word uint64, shape uint16) marks {
-	return marks(word>>8)&wordMarks | marks(shape>>marksShift)&shapeMarks
+func (it item) marks() marks {
+	return marks(it.mem[1])&wordMarks | marks(it.mem[9]>>(marksShift-8))&shapeMarks
 }
-
-func (it item) marks() marks { return marksOf(le.Uint64(it.mem), le.Uint16(it.mem[8:])) }
 
 func (it item) setMarks(m marks) {
 	const shift = marksShift - 8
