@@ -125,6 +125,7 @@ func (s *shard) tick(now time.Duration) {
 		s.lastToken = max(s.lastToken+tokenLag, s.tokenLimit) - tokenLag
 		if second := secondOf(now); second != s.second.Load() {
 			s.second.Store(second)
+			s.noted.Store(0)
 		}
 	}
 }
@@ -141,17 +142,18 @@ func (s *shard) mint() uint64 {
 	return s.lastToken
 }
 
-func secondOf(now time.Duration) uint32 { return uint32(now/time.Second) + 1 }
+func secondOf(now time.Duration) uint32 { return uint32(now / time.Second) }
 
-// reading returns where a read of this key may be on record, as its position and
-// then the second. A shard has only a few, so access times cost the items nothing.
-func (s *shard) reading(h hash) *atomic.Uint64 { return &s.readings[int(h.bucket())%len(s.readings)] }
+// readings is how many keys a shard has a time of reading for. With so few,
+// access times cost the items nothing.
+const readings = 16
 
-// noteRead needs no lock. A record lasts for the rest of its second, so that
+// noteRead needs no lock. A reading stays for the rest of its second, so that
 // reads seldom write.
 func (s *shard) noteRead(h hash) {
-	if r, second := s.reading(h), s.second.Load(); uint32(r.Load()) != second {
-		r.Store(uint64(h.position())<<32 | uint64(second))
+	if i := h.bucket() % readings; s.noted.Load()&(1<<i) == 0 {
+		s.noted.Or(1 << i)
+		s.readings[i].Store(uint64(h.position())<<32 | uint64(s.second.Load()))
 	}
 }
 
@@ -161,7 +163,7 @@ func (s *shard) idle(h hash, it *head, now time.Duration) time.Duration {
 	latest := s.table.clock.token(now)
 	if r := s.table.replica; r != nil {
 		latest = r.LastToken()
-	} else if r := s.reading(h).Load(); uint32(r>>32) == h.position() && it.marks&markFetched != 0 {
+	} else if r := s.readings[h.bucket()%readings].Load(); uint32(r>>32) == h.position() && it.marks&markFetched != 0 {
 		return max(time.Duration(secondOf(now))-time.Duration(uint32(r)), 0) * time.Second
 	}
 	if it.token > latest {

@@ -16,11 +16,13 @@ type shard struct {
 	pages     []atomic.Pointer[page] // by pageID
 	flushAt   atomic.Int64           // a deadline
 	number    int32
-	second    atomic.Uint32 // of now, counted from 1
-	readings  [16]atomic.Uint64
+	noted     atomic.Uint32 // a bit for each reading that was made in this second
 
+	// Those without the lock use these too.
+	readings                   [readings]atomic.Uint64 // a key's position, and then the second
 	glancedHits, glancedMisses atomic.Uint64
-	_                          [bucketSize - 16]byte
+	second                     atomic.Uint32 // of now
+	_                          [bucketSize - 20]byte
 
 	// The latch guards all that is not atomic. It shares a cache line with what
 	// most writes change, so that only one line moves between cores.

@@ -84,7 +84,6 @@ func newTable(c tableConfig) (*table, error) {
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.table, s.number, s.due.shard, s.lastToken = t, int32(i), s, t.clock.token(0)
-		s.second.Store(1)
 		s.publishAge(probation)
 		s.publishAge(protected)
 	}
