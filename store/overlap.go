@@ -82,8 +82,15 @@ func (p *probe) prefetchRest(op *Op) {
 	length := it.length()
 	if op.Kind == Delete || op.Kind == Set && len(op.Value) != length-it.headLen() {
 		prefetchSpan(p.shard.shared.Load().infos[it.addr.page()].bytes()) // for the hole that it leaves
-	} else if length > bucketSize {
-		prefetchSpan(it.mem[bucketSize:min(length, len(it.mem), valueReach)])
+	} else {
+		it.prefetchValue(length)
+	}
+}
+
+// prefetchValue starts to load an item of this length, past the line that has come.
+func (it item) prefetchValue(length int) {
+	if end := min(length, len(it.mem), valueReach); end > bucketSize {
+		prefetchSpan(it.mem[bucketSize:end])
 	}
 }
 

@@ -32,7 +32,6 @@ func (sc *scanner) done() bool { return sc.shard >= len(sc.table.shards) }
 // step visits the next few live items, under their shard's lock.
 func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time.Duration)) error {
 	s, now := &sc.table.shards[sc.shard], sc.table.now()
-	const ahead = 4 // items whose values are being fetched
 	last := uint64(math.MaxUint32)
 	open := s.locked(func() {
 		if s.flushIfDue(now); s.items == 0 {
@@ -43,9 +42,8 @@ func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time
 			if uint64(e.hash.position()) > last {
 				continue
 			}
-			if i+ahead < len(sc.found) {
-				next := sc.found[i+ahead].addr
-				s.page(next.page()).prefetch(next.offset()+bucketSize, next.offset()+2*bucketSize)
+			if next := i + valueLead; next < len(sc.found) {
+				s.item(sc.found[next].addr).prefetchValue(sc.found[next].cost)
 			}
 			it := s.item(e.addr)
 			if it.decode(&s.visited); !s.visited.deadline.passed(now) {
