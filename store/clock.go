@@ -123,7 +123,7 @@ func (s *shard) tick(now time.Duration) {
 	if now >= s.now {
 		s.now, s.tokenLimit = now, s.table.clock.token(now)
 		s.lastToken = max(s.lastToken+tokenLag, s.tokenLimit) - tokenLag
-		if second := secondOf(now); second != s.second.Load() {
+		if second := uint32(now / time.Second); second != s.second.Load() {
 			s.second.Store(second)
 			s.noted.Store(0)
 		}
@@ -141,8 +141,6 @@ func (s *shard) mint() uint64 {
 	s.lastToken++
 	return s.lastToken
 }
-
-func secondOf(now time.Duration) uint32 { return uint32(now / time.Second) }
 
 // readings is how many keys a shard has a time of reading for. With so few,
 // access times cost the items nothing.
@@ -164,7 +162,7 @@ func (s *shard) idle(h hash, it *head, now time.Duration) time.Duration {
 	if r := s.table.replica; r != nil {
 		latest = r.LastToken()
 	} else if r := s.readings[h.bucket()%readings].Load(); uint32(r>>32) == h.position() && it.marks&markFetched != 0 {
-		return max(time.Duration(secondOf(now))-time.Duration(uint32(r)), 0) * time.Second
+		return max(now.Truncate(time.Second)-time.Duration(uint32(r))*time.Second, 0)
 	}
 	if it.token > latest {
 		return 0
