@@ -142,17 +142,15 @@ func (s *shard) mint() uint64 {
 	return s.lastToken
 }
 
-// readings is how many keys a shard has a time of reading for. With so few,
+// readingSlots is how many keys a shard has a time of reading for. With so few,
 // access times cost the items nothing.
-const readings = 16
+const readingSlots = 16
 
-// noteRead needs no lock. A reading stays for the rest of its second, so that
-// reads seldom write.
+func (h hash) readingSlot() uint8 { return h.bucket() % readingSlots }
+
+// noteRead needs no lock.
 func (s *shard) noteRead(h hash) {
-	if i := h.bucket() % readings; s.noted.Load()&(1<<i) == 0 {
-		s.noted.Or(1 << i)
-		s.readings[i].Store(uint64(h.position())<<32 | uint64(s.second.Load()))
-	}
+	s.readings[h.readingSlot()].Store(uint64(h.position())<<32 | uint64(s.second.Load()))
 }
 
 // idle estimates how long an item has gone unused: since its last read if that
@@ -161,7 +159,7 @@ func (s *shard) idle(h hash, it *head, now time.Duration) time.Duration {
 	latest := s.table.clock.token(now)
 	if r := s.table.replica; r != nil {
 		latest = r.LastToken()
-	} else if r := s.readings[h.bucket()%readings].Load(); uint32(r>>32) == h.position() && it.marks&markFetched != 0 {
+	} else if r := s.readings[h.readingSlot()].Load(); uint32(r>>32) == h.position() && it.marks&markFetched != 0 {
 		return max(now.Truncate(time.Second)-time.Duration(uint32(r))*time.Second, 0)
 	}
 	if it.token > latest {

@@ -188,8 +188,8 @@ func (s *shard) merge(l *leaf) {
 	}
 	s.table.pool.put(l.mem)
 	s.leaves--
-	s.version.Add(1)
 	for _, addr := range homeless {
 		s.index(s.table.hash(s.item(addr).key()), addr)
 	}
+	s.version.Add(1)
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"strings"
 	"testing"
@@ -143,5 +144,20 @@ func TestLoadIntoUsedStoreRaisesTokens(t *testing.T) {
 	noError(t, s.Load(snapshot))
 	if got := wantValue(t, s, "k", "saved").Token; got <= later {
 		t.Fatalf("token %d after %d", got, later)
+	}
+}
+
+func TestFailedLoadLeavesTheStoreUnused(t *testing.T) {
+	from, to := open(t, Options{MaxBytes: 2 << 20}), open(t, Options{MaxBytes: 2 << 20})
+	fill(t, from, 0, 20_000, 1, 0)
+	var snapshot bytes.Buffer
+	noError(t, from.Save(&snapshot))
+	if err := to.Load(bytes.NewReader(snapshot.Bytes()[:200])); !errors.Is(err, ErrDamaged) {
+		t.Fatalf("a snapshot that was cut short gave %v", err)
+	}
+	noError(t, to.Load(&snapshot))
+	get := Op{Key: []byte(keyOf(1))}
+	if got, want := do(to, get).Token, do(from, get).Token; got != want {
+		t.Errorf("the token is %d, and was %d", got, want)
 	}
 }

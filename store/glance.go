@@ -3,8 +3,8 @@ package store
 import "runtime"
 
 // Most reads change nothing: they miss, or find an item whose marks already say
-// that it is in use. Such a read takes no lock and writes no shared memory, so
-// cores that read the same shard, or the same key, do not slow each other down.
+// that it is in use. Such a read takes no lock, and a whole run of them writes
+// shared memory only once, for the statistics. So cores can read side by side.
 //
 // It copies the item while a writer may be changing it, and keeps the copy only
 // if the latch shows that none was. Any doubt sends it down the locked path.
@@ -46,7 +46,10 @@ func (r *run) glance(op *Op, p *probe, res *Result) bool {
 	}
 	*res = Result{State: Fetched, Flags: h.flags, Size: h.size, Token: h.token}
 	res.Value, r.values = values[len(r.values):len(values):len(values)], values
-	s.noteRead(p.hash)
+	if slot := uint32(1) << p.hash.readingSlot(); s.noted.Load()&slot == 0 {
+		s.noted.Or(slot)
+		s.noteRead(p.hash)
+	}
 	r.glanced.hits++
 	r.glancedAt = s
 	return true

@@ -112,3 +112,42 @@ func TestReadsSeeEarlierWritesOfTheirBatch(t *testing.T) {
 		t.Errorf("read %d bytes, ending in %q", len(b.Values), b.Values[len(b.Values)-3:])
 	}
 }
+
+// stale returns a read of key that was aimed before change, and runs after it.
+func stale(s *Store, key []byte, change func(*probe)) (res Result, answered bool) {
+	var p [1]probe
+	s.cache.aim(&p[0], key)
+	overlap(p[:])
+	change(&p[0])
+	r := run{table: s.cache}
+	defer r.finish()
+	answered = r.glance(&Op{Key: key}, &p[0], &res)
+	return res, answered
+}
+
+func TestMergingLeavesSpoilsAGuess(t *testing.T) {
+	s := open(t, Options{MaxBytes: 2 << 20})
+	stopJanitor(s)
+	s.cache.shards[0].locked(func() { s.cache.shards[0].makeIndex(4) })
+	if res, answered := stale(s, []byte("k"), func(*probe) { s.cache.fitIndex() }); answered {
+		t.Errorf("a guess from before the merge gave %v", res.Status)
+	}
+}
+
+func TestHalfWrittenHeadsNeverPanic(t *testing.T) {
+	s := open(t, Options{MaxBytes: 2 << 20})
+	stopJanitor(s)
+	set(t, s, "k", []byte("v"), 0)
+	garbage := (*page)(bytes.Repeat([]byte{0xff}, pageSize))
+	for offset := pageSize - 2*maxHeadLen; offset < pageSize; offset++ {
+		garbage[min(offset+9, pageSize-1)] = optionsMask >> 8 // so that its marks are inUse
+		res, answered := stale(s, []byte("k"), func(p *probe) {
+			p.page, p.guess = garbage, p.guess.page().at(offset)
+			p.prefetchRest(&Op{})
+		})
+		if answered {
+			t.Fatalf("garbage at %d gave %+v", offset, res)
+		}
+		garbage[min(offset+9, pageSize-1)] = 0xff
+	}
+}

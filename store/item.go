@@ -48,8 +48,9 @@ const (
 	wordMarks  = usesMask | markFetched
 	shapeMarks = markStale | markWon
 
-	// inUse are the marks that reads lead to, and that more reads do not change.
-	inUse = usesMask | markFetched
+	// inUse are the marks that reads lead to, and that more reads do not change:
+	// fetched, and with the most uses.
+	inUse = wordMarks
 )
 
 // used returns m with one more use counted.

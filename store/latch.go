@@ -8,18 +8,18 @@ import (
 // A latch is a shard's lock. It counts its turns, so a reader that only looks at
 // it, before and after, knows whether a writer came between.
 //
-// The count is written with plain stores, which cost a tenth of atomic ones. That
-// is sound wherever canGlance is true, and nothing reads it elsewhere. The race
-// detector cannot know that, so it is told to look away.
+// Taking it counts atomically, so that readers see it held before the holder
+// looks at anything, such as whether an observer waits. Letting go counts with a
+// plain store, which is cheaper. That is sound wherever canGlance is true, and
+// nothing reads the count elsewhere.
 type latch struct {
 	mu    sync.Mutex
-	turns uint64 // odd while mu is held
+	turns uint32 // odd while mu is held
 }
 
-//go:norace
 func (l *latch) lock() {
 	l.mu.Lock()
-	l.turns++
+	atomic.AddUint32(&l.turns, 1)
 }
 
 //go:norace
@@ -30,7 +30,7 @@ func (l *latch) unlock() {
 
 // peek returns a stamp of the latch's state, and whether that is free. If a later
 // stamp is the same, nobody has held the latch in between.
-func (l *latch) peek() (stamp uint64, free bool) {
-	stamp = atomic.LoadUint64(&l.turns)
+func (l *latch) peek() (stamp uint32, free bool) {
+	stamp = atomic.LoadUint32(&l.turns)
 	return stamp, stamp%2 == 0
 }

@@ -5,8 +5,9 @@ package store
 // loading a few operations ahead.
 //
 // This file runs without any lock. What it reads may be out of date or half
-// written, so it only decides what to prefetch, and makes a guess that counts
-// only if the shard's version shows that nothing was changing.
+// written, so it only decides what to prefetch, and makes a guess: where the item
+// is, or that there is none. That counts only if the shard's version is the same
+// later, which is why every change of the index must end by raising the version.
 
 // window is how many operations or items are in flight at most.
 const window = 32

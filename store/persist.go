@@ -134,14 +134,13 @@ func (t *table) loadCache(from io.Reader, pinned func(key []byte) bool) error {
 	return err
 }
 
-// everUsed reports whether the table may have held an item.
-func (t *table) everUsed() bool {
+// everUsed reports whether the table has ever held an item.
+func (t *table) everUsed() (used bool) {
 	for i := range t.shards {
-		if t.shards[i].version.Load() != 0 {
-			return true
-		}
+		s := &t.shards[i]
+		s.locked(func() { used = used || s.everHeld })
 	}
-	return false
+	return used
 }
 
 func (t *table) skipTokens(last uint64) {

@@ -16,10 +16,10 @@ type shard struct {
 	pages     []atomic.Pointer[page] // by pageID
 	flushAt   atomic.Int64           // a deadline
 	number    int32
-	noted     atomic.Uint32 // a bit for each reading that was made in this second
+	noted     atomic.Uint32 // a bit for each reading that a glance has made in this second
 
 	// Those without the lock use these too.
-	readings                   [readings]atomic.Uint64 // a key's position, and then the second
+	readings                   [readingSlots]atomic.Uint64 // a key's position, and then the second
 	glancedHits, glancedMisses atomic.Uint64
 	second                     atomic.Uint32 // of now
 	_                          [bucketSize - 20]byte
@@ -31,7 +31,8 @@ type shard struct {
 	grew       bool  // a page was added since the last look for waste
 	reusing    bool  // pages that are freed stay promised to the present write
 	closed     bool
-	version    atomic.Uint64 // rises after each change of the index
+	everHeld   bool          // an item
+	version    atomic.Uint64 // rises as the last step of each change of the index
 	lastToken  uint64
 	tokenLimit uint64 // what the clock allowed at now
 	counts     counts
@@ -75,7 +76,7 @@ func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) {
 	d := s.begin(q, key, hd)
 	s.write(d, value)
 	s.index(h, d.addr)
-	s.items++
+	s.items, s.everHeld = s.items+1, true
 	s.version.Add(1)
 }
 

@@ -148,8 +148,9 @@ func TestBatchStopsAndResumes(t *testing.T) {
 func TestReadLimit(t *testing.T) {
 	s := open(t, Options{})
 	set(t, s, "long", []byte("12345"), 0)
+	use(t, s, "long")
 	touch := Op{Key: []byte("long"), Mode: SetTTL, TTL: -1}
-	for _, ops := range [][]Op{{touch}, {{Key: touch.Key, Mode: NoValue | Uncounted}, touch, touch}} {
+	for _, ops := range [][]Op{{touch}, {{Key: touch.Key}}, {{Key: touch.Key, Mode: NoValue | Uncounted}, touch, touch}} {
 		b := Batch{Ops: ops, ReadLimit: 4}
 		if s.Do(&b); len(b.Results) != len(ops)/2 || b.Unread != 5 || s.Stats().Cache.TouchHits != 0 {
 			t.Fatalf("%+v", b)

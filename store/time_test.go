@@ -66,10 +66,21 @@ func TestIdle(t *testing.T) {
 		s := open(t, Options{})
 		time.Sleep(time.Minute)
 		set(t, s, "k", nil, 0)
-		for _, pause := range []time.Duration{30 * time.Second, 5 * time.Second} {
+		for _, seconds := range []int{30, 5, 9, 20, 3, 12, 7} { // the later reads take no lock
+			pause := time.Duration(seconds) * time.Second
 			time.Sleep(pause)
-			if idle := wantValue(t, s, "k", "").Idle; (idle - pause).Abs() > time.Second {
+			if idle := do(s, Op{Key: []byte("k"), Mode: Peek | Details}).Idle; (idle - pause).Abs() > time.Second {
 				t.Fatalf("idle for %v after a pause of %v", idle, pause)
+			}
+			do(s, Op{Key: []byte("k")})
+		}
+
+		fill(t, s, 0, 1000, 1, 0)
+		time.Sleep(time.Minute)
+		for i := range 1000 {
+			do(s, Op{Key: []byte(keyOf(i))})
+			if idle := do(s, Op{Key: []byte(keyOf(i)), Mode: Peek | Details}).Idle; idle > time.Second {
+				t.Fatalf("key %d is idle for %v right after a read", i, idle)
 			}
 		}
 	})
