@@ -2,7 +2,6 @@ package store
 
 import (
 	"container/heap"
-	"runtime"
 	"time"
 )
 
@@ -110,9 +109,9 @@ func (s *shard) nextDeadline(now time.Duration) deadline {
 }
 
 // sweep drops what has expired by now, locking a shard for one page at a time.
-// It stops after the given number of pages in each shard. If it is to yield, it
-// lets other goroutines run after each.
-func (t *table) sweep(now time.Duration, pages int, yield bool) (finished bool) {
+// It stops after the given number of pages in each shard. It calls pause, unless
+// that is nil, after each.
+func (t *table) sweep(now time.Duration, pages int, pause func()) (finished bool) {
 	finished = true
 	for i := range t.shards {
 		s := &t.shards[i]
@@ -124,8 +123,8 @@ func (t *table) sweep(now time.Duration, pages int, yield bool) (finished bool) 
 				s.flushIfDue(now)
 				more = s.sweepNext(now) != 0
 			})
-			if more && yield {
-				runtime.Gosched()
+			if more && pause != nil {
+				pause()
 			}
 		}
 		finished = finished && !more

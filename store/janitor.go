@@ -8,6 +8,9 @@ const (
 	// janitorPages bounds the pages that a table has swept in one period.
 	janitorPages = 2048
 
+	// janitorStint is how long it works at a stretch.
+	janitorStint = 150 * time.Microsecond
+
 	// The warning about the pinned budget comes at warnPercent, and again only
 	// after use has been below calmPercent.
 	warnPercent = 80
@@ -24,9 +27,10 @@ func (s *Store) keepHouse() {
 			return
 		case <-ticker.C:
 		}
+		pause := pacer()
 		for _, t := range []*table{s.cache, s.local} {
 			if t != nil {
-				t.sweep(t.now(), janitorPages/len(t.shards), true)
+				t.sweep(t.now(), janitorPages/len(t.shards), pause)
 			}
 		}
 		switch st := s.pinned.Stats(); {
@@ -36,6 +40,19 @@ func (s *Store) keepHouse() {
 			warned = true
 			s.logger.Warn("pinned keys are near their budget; writes that grow them beyond it will be refused",
 				"bytes", st.Bytes, "budget", st.Limit)
+		}
+	}
+}
+
+// pacer returns a function that sleeps after each stint. Yielding to other
+// goroutines is not enough: a thread that the kernel has woken for a request
+// would still wait out this thread's time slice, which is milliseconds.
+func pacer() func() {
+	began := time.Now()
+	return func() {
+		if time.Since(began) > janitorStint {
+			time.Sleep(janitorStint)
+			began = time.Now()
 		}
 	}
 }

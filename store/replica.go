@@ -62,7 +62,7 @@ func (r *Replica) Apply(b *Batch, now time.Duration, floor uint64) {
 	r.lastToken.Store(max(r.LastToken(), floor))
 	if now > r.Now() {
 		r.now.Store(int64(now))
-		t.sweep(now, math.MaxInt, false)
+		t.sweep(now, math.MaxInt, nil)
 	}
 	if b != nil {
 		t.Do(b)

@@ -239,7 +239,7 @@ func (r *run) makeRoom() {
 	r.settle()
 	r.short, r.retried = false, true
 	if !t.evicts {
-		r.swept = t.sweep(r.now(), sweepLimit+int(r.wanted), false)
+		r.swept = t.sweep(r.now(), sweepLimit+int(r.wanted), nil)
 	}
 	if r.wanted > 0 {
 		// One at a time, or many large writes would evict everything between them.

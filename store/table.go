@@ -133,7 +133,7 @@ func (t *table) SetLimit(limit int64) error {
 	}
 	pages, budget := t.sizes(limit)
 	if t.charged.Load() > budget {
-		t.sweep(t.now(), math.MaxInt, true)
+		t.sweep(t.now(), math.MaxInt, runtime.Gosched)
 	}
 	if held := t.charged.Load(); held > budget {
 		return fmt.Errorf("%w: %d bytes is too little for items that take %d and may not be evicted", ErrNoMemory, limit, held)
