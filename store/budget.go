@@ -14,6 +14,16 @@ func chargeFor(keyLen, valueLen int) int64 {
 	return int64(itemCharge + keyLen + max(valueLen, minValueCharge))
 }
 
+func (it item) charge() int64 { return chargeFor(len(it.key()), it.length()-it.headLen()) }
+
+// refund gives back n, if that is above zero. It comes after the memory has been
+// freed, since another writer may use the room at once.
+func (s *shard) refund(n int64) {
+	if n > 0 && !s.table.evicts {
+		s.charge(-n)
+	}
+}
+
 // charge adds n to what the table holds, unless that would grow it beyond its budget.
 func (s *shard) charge(n int64) bool {
 	for t := s.table; n != 0; {

@@ -66,7 +66,7 @@ func (s *shard) checkLog(q queue, c *census) error {
 			want.load += uint32(it.length())
 			c.items++
 			c.bytes += int64(it.length())
-			c.charged += chargeFor(len(it.key()), it.length()-it.headLen())
+			c.charged += it.charge()
 		}
 		if c.pages++; p != want || p.live == 0 || c.pages > s.logPages {
 			return fmt.Errorf("page %d is described as %+v, but holds %+v", id, p, want)

@@ -161,3 +161,30 @@ func TestFailedLoadLeavesTheStoreUnused(t *testing.T) {
 		t.Errorf("the token is %d, and was %d", got, want)
 	}
 }
+
+// The budget is over-full here as it would be if another writer had just taken what was freed.
+func TestShrinkingWriteThatMustWaitKeepsItsCharge(t *testing.T) {
+	s := open(t, Options{MaxBytes: 2 << 20, NoEvict: true})
+	stopJanitor(s)
+	set(t, s, "k", make([]byte, 1000), 0)
+	s.cache.budget.Store(0)
+	defer s.cache.pool.limit.Store(s.cache.pool.limit.Swap(0))
+	set(t, s, "k", nil, 0)
+	if got, want := s.cache.charged.Load(), chargeFor(1, 0); got != want {
+		t.Errorf("the budget counts %d bytes, want %d", got, want)
+	}
+}
+
+func TestHolesAreFoundBehindLargeItems(t *testing.T) {
+	const limit, large, small = 6 << 20, 1 << 20, 1000
+	s := open(t, Options{MaxBytes: limit, NoEvict: true})
+	stopJanitor(s)
+	fill(t, s, 0, 2, large, 0)
+	fill(t, s, 2, 3500, small, 0)
+	for i := 2; i < 3500; i += 3 {
+		noError(t, s.Delete(keyOf(i)))
+	}
+	s.cache.shards[0].cursor = 0
+	set(t, s, "last", make([]byte, large), 0)
+	wantWithinLimit(t, s)
+}

@@ -70,12 +70,14 @@ func (t *table) tidy(now time.Duration) (freed bool) {
 	if t.evicts {
 		tries = min(tries, 2)
 	}
-	for range tries {
-		s := &t.shards[int(t.tidyCursor.Load())%len(t.shards)]
+	// The cursor is read once, or other writers would make this one skip shards.
+	for next := t.tidyCursor.Load(); tries > 0; tries-- {
+		s := &t.shards[next%uint32(len(t.shards))]
 		if s.locked(func() { freed = s.tidy(now) }); freed {
 			return true
 		}
-		t.tidyCursor.Add(1)
+		next++
+		t.tidyCursor.Store(next)
 	}
 	return false
 }
@@ -102,15 +104,16 @@ func (s *shard) tidy(now time.Duration) bool {
 	}
 	// Keeping holes this rare costs several moves for each write that makes one.
 	// Small items are allowed a larger share, since a move costs by the item.
-	tolerated, minGain, moves := s.bytes/32+12*s.items, 1.0/16, 2*moveLimit
+	tolerated, minGain, moves, looks := s.bytes/32+12*s.items, 1.0/16, 2*moveLimit, int64(1)
 	if !s.table.evicts {
 		// Even so there is a bound: the gaps that long keys leave at the ends of
 		// pages look like holes, and come back however often they are compacted.
-		tolerated, minGain, moves = s.bytes/64, 1.0/64, 2*64
+		// But one look is too few, as all its samples may lie within large items.
+		tolerated, minGain, moves, looks = s.bytes/64, 1.0/64, 2*64, 1+s.logPages/compactSamples
 	}
-	for n := 0; n < moves && s.heldPages() >= held && s.waste() > tolerated; n++ {
+	for n := 0; n < moves && looks > 0 && s.heldPages() >= held && s.waste() > tolerated; n++ {
 		if !s.compactBest(minGain) {
-			break
+			looks--
 		}
 	}
 	return s.heldPages() < held

@@ -214,7 +214,7 @@ func (r *run) admit(keyLen, size int) bool {
 	if s.logPages+pages > maxShardPages-16 {
 		return false
 	}
-	if !t.evicts && !s.charge(charge) {
+	if charge = max(charge, 0); !t.evicts && !s.charge(charge) { // see refund
 		r.short, r.wanted = !r.swept && t.replica == nil, 0 // something may have expired
 		return false
 	}

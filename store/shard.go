@@ -92,7 +92,7 @@ func (s *shard) move(h hash, it item, hd *head, q queue, before, after []byte) {
 
 // replace gives an item a new head and a new value, at the tail of its log.
 func (s *shard) replace(h hash, it item, key []byte, hd *head, value []byte) {
-	q := s.queueOf(it)
+	q, charge := s.queueOf(it), it.charge()
 	// The write was admitted for its growth only, so no other may take the old pages.
 	s.reusing = true
 	s.release(it, nil)
@@ -100,22 +100,21 @@ func (s *shard) replace(h hash, it item, key []byte, hd *head, value []byte) {
 	d := s.begin(q, key, hd)
 	s.write(d, value)
 	s.repoint(h, it.addr, d.addr)
+	s.refund(charge - chargeFor(len(key), hd.size))
 }
 
 func (s *shard) queueOf(it item) queue { return s.infos[it.addr.page()].queue }
 
 // remove drops an item and tells the observers.
 func (s *shard) remove(h hash, it item) {
-	t, key := s.table, it.key()
-	if !t.evicts {
-		s.charge(-chargeFor(len(key), it.length()-it.headLen()))
-	}
+	t, key, charge := s.table, it.key(), it.charge()
 	observed := t.observers.any()
 	if observed {
 		key = s.lastKey[:copy(s.lastKey[:], key)]
 	}
 	s.unindex(h, it.addr)
 	s.release(it, nil)
+	s.refund(charge)
 	s.items--
 	s.version.Add(1)
 	if observed {
