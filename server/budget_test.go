@@ -47,15 +47,21 @@ func TestStalledClientsMakeRoom(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
 				reply := f.setLarge(1 << 20)
+				// The server keeps only what the socket does not take of a value. Replies of
+				// different lengths before it make sure that this is not a sliver for all.
+				const padding = 60_000
+				c := f.dial()
+				c.Send(fmt.Sprintf("set pad 0 0 %d\r\n%s\r\n", padding, strings.Repeat("x", padding)))
+				c.Expect("STORED\r\n")
 				crowd := 0
 				testbed.Eventually(t, "a stalled client to be closed", func() bool {
 					if crowd < 200 {
-						f.dial().Send(request)
+						f.dial().Send(strings.Repeat("get pad\r\n", crowd%16) + request)
 						crowd++
 					}
 					return f.stat("buffer_kicks") > 0
 				})
-				c := f.dial()
+				c = f.dial()
 				c.Send("get k\r\n")
 				c.Expect(reply)
 				if held := f.stat("buffer_bytes"); held > smallBudget {
