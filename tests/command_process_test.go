@@ -89,7 +89,7 @@ func TestCommandLowersTheConnectionLimit(t *testing.T) {
 // The line is Debian's, with a user that every system has.
 func TestCommandDaemon(t *testing.T) {
 	port, pidFile := testbed.FreePort(t), filepath.Join(commandShortDir(t), "memcached.pid")
-	testbed.Run(t, testbed.MemcasCmd(t, "-d", "-m", "64", "-p", port, "-u", "nobody", "-l", "127.0.0.1", "-P", pidFile))
+	testbed.Run(t, commandCmd(t, "-d", "-m", "64", "-p", port, "-u", "nobody", "-l", "127.0.0.1", "-P", pidFile))
 
 	c := testbed.Dial(t, "127.0.0.1:"+port) // at once, since -d returns only when the server is up
 	pid := int(c.Stat("pid"))

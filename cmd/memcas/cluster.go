@@ -3,10 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -64,12 +60,6 @@ func (s *service) openPinned() error {
 	config := &s.pinned.node
 	config.PinBytes, config.MaxValue, config.PinPrefixes = s.store.PinBytes, s.store.MaxValue, s.store.PinPrefixes
 	config.Logger = s.log
-	if config.Dir == "" {
-		var err error
-		if config.Dir, err = s.defaultDataDir(); err != nil {
-			s.log.Warn("pinned writes will be refused; give --data-dir or --in-memory", "err", err)
-		}
-	}
 	node, err := cluster.Open(*config)
 	switch {
 	case errors.Is(err, cluster.ErrInUse):
@@ -91,33 +81,6 @@ func (s *service) openPinned() error {
 		return nil
 	}
 	return nil
-}
-
-// defaultDataDir names the folder after where the server listens, so that the
-// same command finds the same data again, and no other server does.
-func (o *options) defaultDataDir() (string, error) {
-	if dirs := filepath.SplitList(os.Getenv("STATE_DIRECTORY")); len(dirs) > 0 {
-		return dirs[0], nil
-	}
-	state := os.Getenv("XDG_STATE_HOME")
-	if !filepath.IsAbs(state) { // the specification has a relative one ignored
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", err
-		}
-		state = filepath.Join(home, ".local", "state")
-	}
-	if o.socket != "" {
-		socket, err := filepath.Abs(o.socket)
-		if err != nil {
-			return "", err
-		}
-		return filepath.Join(state, "memcas", url.PathEscape(socket[1:])), nil
-	}
-	if o.endpoints[0].port == 0 {
-		return "", errors.New("port 0 is another at each start, and so names no folder")
-	}
-	return filepath.Join(state, "memcas", strconv.Itoa(o.endpoints[0].port)), nil
 }
 
 func clusterMetrics(node *cluster.Node) prometheus.CollectorFunc {

@@ -37,6 +37,8 @@ type service struct {
 	srv   *server.Server
 	certs *certs.Set
 
+	noDataDir error // why pinned keys have no folder, if they need one
+
 	stop      context.CancelCauseFunc // with context.Canceled if somebody asked for the stop
 	reloaders []reloader              // run on SIGHUP
 	closers   []func() error          // run last to first
@@ -76,7 +78,8 @@ func (s *service) start() error {
 	// The order matters: secrets may be readable only by root, every file that
 	// is made must belong to -u, and no client may come before the cache is loaded.
 	for _, step := range []func() error{
-		s.readSecrets, s.pinned.readSecrets, s.becomeUser, s.openPinned, s.openStore, s.loadCache, s.startServer,
+		s.readSecrets, s.pinned.readSecrets, s.becomeUser, s.chooseDataDir,
+		s.openPinned, s.checkDataDir, s.openStore, s.loadCache, s.startServer,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -151,11 +154,18 @@ func (s *service) readSecrets() (err error) {
 	return nil
 }
 
+// becomeUser acts on -u. Only root can change its user; for anybody else the
+// name need not even exist.
 func (s *service) becomeUser() error {
-	if s.user == "" {
+	if s.user == "" || os.Geteuid() != 0 {
 		return nil
 	}
-	return blame("-u", daemon.BecomeUser(s.user))
+	user, err := daemon.LookupUser(s.user)
+	if err != nil || user.UID == 0 {
+		return blame("-u", err)
+	}
+	s.prepareServiceDataDir(user)
+	return blame("-u", user.Become())
 }
 
 // flagOfOption words the store's errors for the command line.
