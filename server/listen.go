@@ -30,15 +30,13 @@ func (s *Server) Listen(addrs ...string) ([]net.Addr, error) {
 func (s *Server) listenPlain(addrs []string) ([]net.Addr, error) {
 	var listeners []net.Listener
 	for _, addr := range addrs {
-		ln, err := net.Listen(netaddr.Network(addr), addr)
-		if err == nil {
-			listeners = append(listeners, ln)
-			err = SetBacklog(ln, s.cfg.Backlog)
-		}
+		ln, err := netaddr.Listen(addr)
 		if err != nil {
 			closeAll(listeners)
 			return nil, err
 		}
+		listeners = append(listeners, ln)
+		s.applyBacklog(ln)
 	}
 	if !s.track(listeners...) {
 		return nil, ErrServerClosed
@@ -170,6 +168,14 @@ func adopt(fd int) (net.Conn, error) {
 	f := os.NewFile(uintptr(fd), "socket")
 	defer f.Close()
 	return net.FileConn(f)
+}
+
+// applyBacklog sets the configured backlog. The system's default also works, so
+// a refusal is only logged.
+func (s *Server) applyBacklog(ln net.Listener) {
+	if err := SetBacklog(ln, s.cfg.Backlog); err != nil {
+		s.cfg.Logger.Warn("cannot set the listen backlog; keeping the system's", "addr", ln.Addr().String(), "error", err)
+	}
 }
 
 // SetBacklog sets the length of the accept queue of a TCP or unix listener.

@@ -30,6 +30,10 @@ type loopGroup struct {
 	decoys  []*os.File
 	settled time.Time
 	done    chan struct{}
+
+	// optionsPerConn is set if a listener refused the socket options, as a
+	// Multipath TCP socket does on Linux 5.15. Each connection then sets its own.
+	optionsPerConn bool
 }
 
 func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
@@ -61,7 +65,8 @@ func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 		Serving: func(info evio.Server) evio.Action {
 			bound = info.Addrs
 			err := g.begin(bound)
-			if started <- err; err != nil {
+			started <- err
+			if err != nil {
 				return evio.Shutdown
 			}
 			return evio.None
@@ -119,8 +124,9 @@ func (g *loopGroup) begin(addrs []net.Addr) (err error) {
 			return err
 		}
 		g.spares = append(g.spares, spare)
-		if err := errors.Join(SetBacklog(spare, s.cfg.Backlog), control(spare, setInherited)); err != nil {
-			return err
+		s.applyBacklog(spare)
+		if control(spare, setSocketOptions) != nil {
+			g.optionsPerConn = true
 		}
 	}
 	g.settled = time.Now().Add(loopSettleTime)
@@ -133,9 +139,9 @@ func (g *loopGroup) begin(addrs []net.Addr) (err error) {
 	return nil
 }
 
-// setInherited sets the options that a listener passes on to its connections.
+// setSocketOptions sets options that a connection inherits from its listener.
 // evio leaves Nagle's algorithm on, and does not look for dead peers.
-func setInherited(fd int) error {
+func setSocketOptions(fd int) error {
 	return os.NewSyscallError("setsockopt", errors.Join(
 		syscall.SetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_NODELAY, 1),
 		syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_KEEPALIVE, 1),
@@ -196,6 +202,9 @@ func (g *loopGroup) opened(ec evio.Conn) ([]byte, evio.Options, evio.Action) {
 		return nil, evio.Options{}, evio.Close
 	}
 	syscall.CloseOnExec(fd) // evio lets child processes inherit the socket
+	if g.optionsPerConn {
+		_ = setSocketOptions(fd) // the connection also works without them
+	}
 	ec.SetContext(l)
 	return nil, evio.Options{ReuseInputBuffer: true}, evio.None
 }
