@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"net/url"
 	"strings"
 )
 
@@ -70,7 +71,8 @@ func (r *Request) decodeFlush(words [][]byte) {
 		return
 	}
 	delay, ok := signed(words[0])
-	if r.Duration = max(ttl(delay), 0); !ok {
+	r.Duration = max(ttl(delay), 0)
+	if !ok {
 		r.decide(lineBadExpiry)
 	}
 }
@@ -100,7 +102,8 @@ func (r *Request) decodeMemLimit(command Command, words [][]byte) {
 }
 
 func (r *Request) decodeStats(words [][]byte) {
-	if r.Command = Stats; len(words) > 0 {
+	r.Command = Stats
+	if len(words) > 0 {
 		r.Group = string(words[0])
 	}
 	switch r.Group {
@@ -153,9 +156,14 @@ func (r *Request) decodeTuning(verb string, words [][]byte) {
 	}
 }
 
-// decodeDump decodes the classes to list: "all", "hash", or numbers between commas.
+// decodeDump decodes which keys to list: "all", "hash", class numbers between
+// commas, or "prefix" and a percent-encoded prefix.
 func (r *Request) decodeDump(l listing, words [][]byte) {
 	r.Command, r.listing, r.form.traits = ListKeys, l, 0
+	if len(words) == 2 && string(words[0]) == "prefix" {
+		r.decodePrefix(words[1])
+		return
+	}
 	if len(words) != 1 {
 		r.decide(wordError)
 		return
@@ -176,6 +184,16 @@ func (r *Request) decodeDump(l listing, words [][]byte) {
 	if !wanted {
 		r.decide(wordOK + crlf + l.end())
 	}
+}
+
+// decodePrefix reads the encoding in which a metadump gives keys, so "+" is not a space.
+func (r *Request) decodePrefix(encoded []byte) {
+	prefix, err := url.PathUnescape(string(encoded))
+	if err != nil {
+		r.decide(wordClientError + " bad percent-encoding in prefix")
+		return
+	}
+	r.Prefix = prefix
 }
 
 // decodeStranger decodes a text request from a client that has not logged in.

@@ -24,7 +24,7 @@ const (
 	Stats
 	// ResetStats starts the counts in the statistics again.
 	ResetStats
-	// ListKeys asks for the keys: at most Number, unless that is zero.
+	// ListKeys asks for the keys that start with Prefix: at most Number, unless that is zero.
 	ListKeys
 	// Verbosity sets the log's level of detail to Number.
 	Verbosity
@@ -45,6 +45,7 @@ type Request struct {
 	Duration       time.Duration
 	Number         uint64
 	Group          string
+	Prefix         string
 	User, Password []byte // parts of the input
 
 	form    form

@@ -157,6 +157,12 @@ const (
 	// 1970. The binary protocol cannot say -1.
 	PastExpiry = maxRelativeExpiry + 1
 
+	// An expiry from firstNegativeExpiry to lastNegativeExpiry, the top quarter
+	// of the 32-bit range, is a negative number that was sent as unsigned:
+	// libmemcached sends -1 as 4294967295. As dates, these are the years 2072 to 2106.
+	firstNegativeExpiry = 3 << 30
+	lastNegativeExpiry  = 1<<32 - 1
+
 	// maxTTL stands in for dates that are further off. It leaves room to add a
 	// clock reading without overflow.
 	maxTTL = 200 * 365 * 24 * time.Hour
@@ -169,7 +175,7 @@ const (
 // only for a date, so that the usual request costs no clock reading.
 func TTL(expiry int64, now func() time.Time) time.Duration {
 	switch {
-	case expiry < 0:
+	case isNegativeExpiry(expiry):
 		return expiredTTL
 	case expiry <= maxRelativeExpiry:
 		return time.Duration(expiry) * time.Second
@@ -185,9 +191,14 @@ func TTL(expiry int64, now func() time.Time) time.Duration {
 	return time.Duration(seconds)*time.Second - time.Duration(t.Nanosecond())
 }
 
+func isNegativeExpiry(expiry int64) bool {
+	return expiry < 0 || expiry >= firstNegativeExpiry && expiry <= lastNegativeExpiry
+}
+
 // Expiry converts a TTL as in [store.Op] to an expiry on the wire. It rounds up
 // to a whole second, so that nothing expires early and a short TTL never turns
 // into none. It calls now only for a TTL above 30 days, which must go as a date.
+// A date that a server would read as negative moves to the first one after that range.
 func Expiry(ttl time.Duration, now func() time.Time) int64 {
 	switch {
 	case ttl < 0:
@@ -195,7 +206,11 @@ func Expiry(ttl time.Duration, now func() time.Time) int64 {
 	case ttl <= maxRelativeExpiry*time.Second:
 		return wholeSeconds(ttl)
 	}
-	return now().Add(ttl).Add(time.Second - 1).Unix()
+	date := now().Add(ttl).Add(time.Second - 1).Unix()
+	if isNegativeExpiry(date) {
+		return lastNegativeExpiry + 1
+	}
+	return date
 }
 
 // wholeSeconds rounds d, which is not negative, up to seconds.

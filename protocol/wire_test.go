@@ -20,6 +20,9 @@ func TestTTLFromExpiry(t *testing.T) {
 		PastExpiry:        expiredTTL,
 		wireTestUnix:      expiredTTL,
 		wireTestUnix + 1:  750 * time.Millisecond,
+		3<<30 - 1:         (3<<30-1-wireTestUnix)*time.Second - 250*time.Millisecond,
+		3 << 30:           expiredTTL,
+		1<<32 - 1:         expiredTTL,
 		1 << 32:           (1<<32-wireTestUnix)*time.Second - 250*time.Millisecond,
 		math.MaxInt64:     maxTTL,
 	} {
@@ -31,15 +34,16 @@ func TestTTLFromExpiry(t *testing.T) {
 
 func TestExpiryFromTTL(t *testing.T) {
 	for ttl, want := range map[time.Duration]int64{
-		0:                       0,
-		-1:                      PastExpiry,
-		1:                       1,
-		500 * time.Millisecond:  1,
-		time.Second:             1,
-		time.Second + 1:         2,
-		30 * 24 * time.Hour:     maxRelativeExpiry,
-		30*24*time.Hour + 1:     wireTestUnix + maxRelativeExpiry + 1,
-		31*24*time.Hour + 750e6: wireTestUnix + 31*24*60*60 + 1,
+		0:                         0,
+		-1:                        PastExpiry,
+		1:                         1,
+		500 * time.Millisecond:    1,
+		time.Second:               1,
+		time.Second + 1:           2,
+		30 * 24 * time.Hour:       maxRelativeExpiry,
+		30*24*time.Hour + 1:       wireTestUnix + maxRelativeExpiry + 1,
+		31*24*time.Hour + 750e6:   wireTestUnix + 31*24*60*60 + 1,
+		50 * 365 * 24 * time.Hour: 1 << 32,
 	} {
 		if got := Expiry(ttl, wireTestNow); got != want {
 			t.Errorf("Expiry(%v) = %d, want %d", ttl, got, want)

@@ -2,6 +2,7 @@ package server
 
 import (
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/memcas/memcas/protocol"
@@ -115,6 +116,8 @@ func (c *conn) continueListing(out *protocol.Output) bool {
 			out.Failed(&l.request, err)
 		case !ok || l.listed > 0 && l.listed == l.request.Number:
 			out.Done(&l.request)
+		case !strings.HasPrefix(item.Key, l.request.Prefix):
+			continue
 		default:
 			out.Listed(&l.request, item, now)
 			l.listed++
