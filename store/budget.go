@@ -24,17 +24,25 @@ func (s *shard) refund(n int64) {
 	}
 }
 
-// charge adds n to what the table holds, unless that would grow it beyond its budget.
-func (s *shard) charge(n int64) bool {
-	for t := s.table; n != 0; {
+// chargeExtra counts n bytes that are kept outside the table toward its budget,
+// unless they do not fit. A negative n gives bytes back.
+func (t *table) chargeExtra(n int64) bool {
+	for {
 		held := t.charged.Load()
 		if n > 0 && held+n > t.budget.Load() {
 			return false
 		}
 		if t.charged.CompareAndSwap(held, held+n) {
-			s.charged += n
-			break
+			return true
 		}
 	}
+}
+
+// charge adds n to what the table holds, unless that would grow it beyond its budget.
+func (s *shard) charge(n int64) bool {
+	if n != 0 && !s.table.chargeExtra(n) {
+		return false
+	}
+	s.charged += n
 	return true
 }

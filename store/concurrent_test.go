@@ -155,38 +155,28 @@ func TestScanMeetsLastingKeysOnce(t *testing.T) {
 	}
 }
 
-func TestPanicLeavesNothingLocked(t *testing.T) {
-	s := open(t, Options{MaxBytes: 2 << 20})
-	fill(t, s, 0, 3000, 1000, 0)
-	cancel := s.Observe(func([]byte) { panic("observer") })
-	for name, f := range map[string]func(){
-		"write":    func() { set(t, s, keyOf(2999), nil, 0) },
-		"batch":    func() { s.Do(&Batch{Ops: []Op{{Key: []byte("k")}, {Kind: Delete, Key: []byte(keyOf(2998))}}}) },
-		"eviction": func() { set(t, s, "big", make([]byte, 1<<20), 0) },
+func TestPanicStopsTheTable(t *testing.T) {
+	for name, interrupted := range map[string]func(*Store){
+		"write":    func(s *Store) { set(t, s, keyOf(2999), nil, 0) },
+		"batch":    func(s *Store) { s.Do(&Batch{Ops: []Op{{Key: []byte("k")}, {Kind: Delete, Key: []byte(keyOf(2998))}}}) },
+		"eviction": func(s *Store) { set(t, s, "big", make([]byte, 1<<20), 0) },
 	} {
+		s := open(t, Options{MaxBytes: 2 << 20})
+		fill(t, s, 0, 3000, 1000, 0)
+		use(t, s, keyOf(2997))
+		cancel := s.Observe(func([]byte) { panic("observer") })
 		func() {
 			defer func() {
 				if recover() != "observer" {
 					t.Errorf("the %s did not panic", name)
 				}
 			}()
-			f()
+			interrupted(s)
 		}()
+		cancel()
+		wantError(t, s.cache.err(), errPanic)
+		wantError(t, errOf(s.AppendValue(nil, keyOf(2997))), ErrClosed)
+		wantError(t, errOf(s.AppendValue(nil, "absent")), ErrClosed)
+		wantError(t, errOf(s.Set("big", make([]byte, 1<<20), 0)), ErrClosed)
 	}
-	cancel()
-	set(t, s, "big", make([]byte, 1<<20), 0)
-	wantWithinLimit(t, s)
-}
-
-func TestPanicReturnsPromisedPages(t *testing.T) {
-	s := open(t, Options{MaxBytes: 2 << 20})
-	set(t, s, "big", valueOf(1, 1<<20), 0)
-	s.Observe(func([]byte) { panic("observer") })
-	defer func() {
-		if recover() != "observer" {
-			t.Error("the write did not panic")
-		}
-		wantWithinLimit(t, s)
-	}()
-	set(t, s, "big", nil, 0)
 }

@@ -37,6 +37,7 @@ func (h *dueHeap) earliest() (pageID, deadline) {
 func (s *shard) noteDeadline(id pageID, d deadline) {
 	if d != never && d.before(s.infos[id].due) {
 		s.setDue(id, d)
+		s.infos[id].dueIsExact = true
 	}
 }
 
@@ -53,9 +54,12 @@ func (s *shard) setDue(id pageID, d deadline) {
 	if d == never {
 		heap.Remove(&s.due, int(p.dueSlot))
 	}
-	if p.due = d; d != never {
+	p.due = d
+	if d != never {
 		heap.Fix(&s.due, int(p.dueSlot))
 	}
+	_, earliest := s.due.earliest()
+	s.table.due[s.number].Store(int64(earliest))
 }
 
 func (s *shard) expire(h hash, it item, m marks) {
@@ -81,6 +85,7 @@ func (s *shard) sweep(id pageID, now time.Duration) {
 	s.eachItem(expired, func(h hash, it item, hd *head) { s.expire(h, it, hd.marks) })
 	if s.infos[id].live > 0 {
 		s.setDue(id, due)
+		s.infos[id].dueIsExact = true
 	}
 }
 
@@ -98,12 +103,52 @@ func (s *shard) sweepNext(now time.Duration) pageID {
 func (s *shard) nextDeadline(now time.Duration) deadline {
 	for {
 		id, due := s.due.earliest()
-		if id == 0 {
-			return never
+		if id == 0 || s.infos[id].dueIsExact {
+			return due
 		}
 		// The item that made the page due may have been renewed or removed.
-		if s.sweep(id, now); s.infos[id].due == due {
-			return due
+		s.sweep(id, now)
+	}
+}
+
+// earliestShard returns the shard with the earliest page deadline, and that deadline.
+func (t *table) earliestShard() (*shard, deadline) {
+	number, earliest := 0, never
+	for i := range t.due {
+		if d := deadline(t.due[i].Load()); d.before(earliest) {
+			number, earliest = i, d
+		}
+	}
+	return &t.shards[number], earliest
+}
+
+// dueBound returns a deadline before which no item expires. It takes no lock.
+func (t *table) dueBound() deadline {
+	_, bound := t.earliestShard()
+	return bound
+}
+
+// nextDeadline returns the earliest deadline of any item. None may have passed,
+// and no write may be under way.
+func (t *table) nextDeadline() deadline {
+	for {
+		s, bound := t.earliestShard()
+		exact := never
+		if bound == never || !s.locked(func() { exact = s.nextDeadline(t.now()) }) {
+			return never
+		}
+		if exact == bound {
+			return exact
+		}
+	}
+}
+
+// expire drops all that has expired by now. It takes no lock if nothing has.
+func (t *table) expire(now time.Duration) {
+	for i := range t.due {
+		s := &t.shards[i]
+		for open := true; open && deadline(t.due[i].Load()).passed(now); {
+			open = s.locked(func() { s.sweepNext(now) })
 		}
 	}
 }

@@ -17,7 +17,7 @@ const canGlance = runtime.GOARCH == "amd64"
 func (r *run) glance(op *Op, p *probe, res *Result) bool {
 	s := p.shard
 	before, free := s.latch.peek()
-	if !free || s.version.Load() != p.version || s.flushTime() != never {
+	if !free || s.version.Load() != p.version || s.flushTime() != never || r.table.closed.Load() {
 		return false
 	}
 	if p.page == nil {
@@ -32,7 +32,7 @@ func (r *run) glance(op *Op, p *probe, res *Result) bool {
 
 	// A head that is half written can claim any length, so it must have room for any.
 	it := p.item()
-	if len(it.mem) < maxHeadLen || it.marks() != inUse || string(it.key()) != string(op.Key) {
+	if len(it.mem) < maxHeadLen || !r.keepsMarks(it.marks()) || string(it.key()) != string(op.Key) {
 		return false
 	}
 	var h head
@@ -44,9 +44,9 @@ func (r *run) glance(op *Op, p *probe, res *Result) bool {
 	if after, _ := s.latch.peek(); after != before {
 		return false
 	}
-	*res = Result{State: Fetched, Flags: h.flags, Size: h.size, Token: h.token}
+	*res = Result{State: h.marks.state(), Flags: h.flags, Size: h.size, Token: h.token}
 	res.Value, r.values = values[len(r.values):len(values):len(values)], values
-	if slot := uint32(1) << p.hash.readingSlot(); s.noted.Load()&slot == 0 {
+	if slot := uint32(1) << p.hash.readingSlot(); s.noted.Load()&slot == 0 && !r.readOnly {
 		s.noted.Or(slot)
 		s.noteRead(p.hash)
 	}
@@ -58,12 +58,14 @@ func (r *run) glance(op *Op, p *probe, res *Result) bool {
 // plainGet reports whether op is a Get that leaves an item in use as it is.
 func plainGet(op *Op) bool { return op.Kind == Get && op.Mode&^Revalidate == 0 && op.Recache == 0 }
 
+// keepsMarks reports whether a plain Get leaves these marks as they are.
+func (r *run) keepsMarks(m marks) bool { return m == inUse || r.readOnly && m&shapeMarks == 0 }
+
 // countGlances adds the run's glances to the statistics, where any shard will do.
 func (r *run) countGlances() {
-	if r.glanced.hits > 0 {
-		r.glancedAt.glancedHits.Add(r.glanced.hits)
-	}
-	if r.glanced.misses > 0 {
-		r.glancedAt.glancedMisses.Add(r.glanced.misses)
+	if r.readOnly {
+		r.table.reads.add(r.glanced)
+	} else if r.glancedAt != nil {
+		r.glancedAt.glanced.add(r.glanced)
 	}
 }

@@ -27,7 +27,7 @@ func (s *Store) keepHouse() {
 			return
 		case <-ticker.C:
 		}
-		pause := pacer()
+		pause := pacer(janitorStint)
 		for _, t := range []*table{s.cache, s.local} {
 			if t != nil {
 				t.sweep(t.now(), janitorPages/len(t.shards), pause)
@@ -47,10 +47,10 @@ func (s *Store) keepHouse() {
 // pacer returns a function that sleeps after each stint. Yielding to other
 // goroutines is not enough: a thread that the kernel has woken for a request
 // would still wait out this thread's time slice, which is milliseconds.
-func pacer() func() {
+func pacer(stint time.Duration) func() {
 	began := time.Now()
 	return func() {
-		if time.Since(began) > janitorStint {
+		if time.Since(began) > stint {
 			time.Sleep(janitorStint)
 			began = time.Now()
 		}

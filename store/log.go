@@ -44,6 +44,7 @@ type pageInfo struct {
 	live       uint16  // the bytes here that belong to items
 	first, end uint16  // items and holes that start here lie between these offsets
 	queue      queue
+	dueIsExact bool // an item that starts here expires at due; false if unknown
 }
 
 // A pageTable is a shard's pages as those without the lock see them. Of the infos
@@ -210,6 +211,7 @@ func (s *shard) release(it item, into *draft) {
 	length, skip := it.length(), it.headLen()
 	s.bytes -= int64(length)
 	id, offset := it.addr.page(), it.addr.offset()
+	s.infos[id].dueIsExact = false
 	it.makeHole(min(length, pageSize-offset))
 	for left := length; left > 0; offset, skip = 0, 0 {
 		n := min(left, pageSize-offset)

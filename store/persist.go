@@ -26,8 +26,7 @@ func (t *table) lastToken() uint64 {
 	return t.clock.token(t.now())
 }
 
-// save writes a snapshot.
-func (t *table) save(to io.Writer) error {
+func (t *table) snapshotHeader() snapshotHeader {
 	st := t.Stats()
 	header := snapshotHeader{
 		Pinned: t.pinned, Now: int64(t.now()), Limit: st.Limit, MaxValue: t.maxValue.Load(),
@@ -36,8 +35,18 @@ func (t *table) save(to io.Writer) error {
 	if t.replica == nil {
 		header.Date = max(t.clock.date().UnixNano(), 0)
 	}
+	return header
+}
+
+// appendItem appends an item with the head h to a block, as a record.
+func (s *shard) appendItem(block []byte, it item, h *head) []byte {
+	return s.appendValue(appendRecord(block, it.key(), h), it, h.size)
+}
+
+// save writes the items. One that changes meanwhile may be saved in either state.
+func (t *table) save(to io.Writer) error {
 	w := snapshotWriter{w: to}
-	if err := w.header(header); err != nil {
+	if err := w.header(t.snapshotHeader()); err != nil {
 		return err
 	}
 	// Workers gather the blocks of some shards each, and this goroutine writes them.
@@ -88,7 +97,7 @@ func (sc *scanner) gather(block []byte) (_ []byte, err error) {
 			if s.queueOf(it) == protected {
 				h.marks |= markProtected
 			}
-			block = s.appendValue(appendRecord(block, it.key(), h), it, h.size)
+			block = s.appendItem(block, it, h)
 		})
 	}
 	return block, err
@@ -156,6 +165,9 @@ func (t *table) skipTokens(last uint64) {
 func (l *loader) load(header snapshotHeader) error {
 	l.table.presize(header)
 	defer l.table.fitIndex()
+	if header.Bytes < scanStep {
+		return l.loadSmall()
+	}
 	inserting, failed := errgroup.WithContext(context.Background())
 	inboxes := make([]chan []byte, l.table.workers())
 	for worker := range inboxes {
@@ -174,6 +186,25 @@ func (l *loader) load(header snapshotHeader) error {
 		close(inbox)
 	}
 	return cmp.Or(inserting.Wait(), err)
+}
+
+// loadSmall is load without the goroutines, which would cost more than they save.
+func (l *loader) loadSmall() error {
+	var buf []byte
+	for {
+		block, last, err := l.reader.block(buf)
+		if err != nil {
+			return err
+		}
+		l.tokens(last)
+		if len(block) == blockHeaderSize {
+			return nil
+		}
+		if err := l.insert(block[blockHeaderSize:], 0, 1); err != nil {
+			return err
+		}
+		buf = block
+	}
 }
 
 // deal sends the blocks' records to all inboxes.
@@ -263,31 +294,23 @@ func (l *loader) insert(block []byte, worker, workers int) error {
 
 // restore adds a saved item, with a new token if it has none, unless its key is present.
 func (r *run) restore(rec *record, p *probe) Status {
-	for {
-		s, status := p.shard, OK
-		s.latch.lock()
-		r.shard, r.hash = s, p.hash
-		r.lookup(rec.key, p)
-		switch {
-		case s.closed:
-			status = Closed
-		case r.item.found():
-			status = NotStored
-		case !r.admit(len(rec.key), rec.size):
-			status = NoMemory
-		default:
-			q := probation
-			if rec.marks&markProtected != 0 {
-				q = protected
-			}
-			if rec.token == 0 {
-				rec.token = s.mint()
-			}
-			s.insert(p.hash, rec.key, &rec.head, rec.value, q)
-			r.table.observers.notify(rec.key)
+	return r.withKey(rec.key, p, func() Status {
+		if r.item.found() {
+			return NotStored
 		}
-		if !r.unlock() {
-			return status
+		if !r.admit(len(rec.key), rec.size) {
+			return NoMemory
 		}
-	}
+		q := probation
+		if rec.marks&markProtected != 0 {
+			q = protected
+		}
+		if rec.token == 0 {
+			rec.token = r.shard.mint()
+		}
+		r.shard.preserve(r.hash, rec.key, r.item)
+		r.shard.insert(r.hash, rec.key, &rec.head, rec.value, q)
+		r.table.observers.notify(rec.key)
+		return OK
+	})
 }

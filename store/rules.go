@@ -8,13 +8,19 @@ import (
 // apply runs an operation under its shard's lock. This file holds every rule of
 // what operations do.
 func (r *run) apply(op *Op, p *probe, res *Result) Status {
-	if r.shard.closed {
+	if r.table.closed.Load() {
 		return Closed
+	}
+	if r.readOnly && (op.Kind != Get || op.Mode&SetTTL != 0) {
+		return r.stop()
 	}
 	if op.Mode&SetToken != 0 && r.table.pinned {
 		return Forbidden
 	}
 	expired := r.lookup(op.Key, p)
+	if r.stopped {
+		return r.stop()
+	}
 	found := r.item.found()
 	if found && op.Mode&Details != 0 {
 		r.describePrior(res)
@@ -32,7 +38,7 @@ func (r *run) apply(op *Op, p *probe, res *Result) Status {
 	default:
 		return Forbidden
 	}
-	if r.short || r.unread > 0 {
+	if r.short || r.stopped {
 		return status
 	}
 	if status == OK {
@@ -41,16 +47,28 @@ func (r *run) apply(op *Op, p *probe, res *Result) Status {
 			res.TTL = r.head.deadline.left(r.now())
 		}
 	}
-	if op.Mode&Uncounted == 0 {
+	switch {
+	case op.Mode&Uncounted != 0:
+	case r.readOnly:
+		r.glanced.add(found)
+	default:
 		r.shard.counts.add(op, status, found, expired)
 	}
 	return status
 }
 
+// stop ends the run before the present operation. Nobody sees the status that it returns.
+func (r *run) stop() Status {
+	r.stopped = true
+	return Unavailable
+}
+
 func (r *run) describePrior(res *Result) {
 	res.PriorTTL = r.head.deadline.left(r.now())
 	res.Idle = r.shard.idle(r.hash, &r.head, r.now())
-	r.shard.tick(r.now())
+	if !r.readOnly {
+		r.shard.tick(r.now())
+	}
 }
 
 func (r *run) deadline(ttl time.Duration) deadline {
@@ -71,14 +89,21 @@ func (r *run) get(op *Op, res *Result) Status {
 		if op.Mode&Create == 0 {
 			return NotFound
 		}
+		if r.readOnly {
+			return r.stop()
+		}
 		res.State = Won
 		return r.create(op, res, &head{marks: markWon | markFetched}, nil)
 	}
 	s, h := r.shard, &r.head
+	wins := r.wins(op)
+	if wins && r.readOnly {
+		return r.stop()
+	}
 	if op.Mode&NoValue == 0 && (op.Mode&IfToken == 0 || op.Token != h.token) {
 		if r.overReadLimit(h.size) {
 			r.unread = h.size
-			return TooLarge // not reported
+			return r.stop()
 		}
 		start := len(r.values)
 		if h.size <= len(r.value) {
@@ -90,12 +115,11 @@ func (r *run) get(op *Op, res *Result) Status {
 	}
 	res.State = h.marks.state()
 	m := h.marks
-	if op.Mode&Peek == 0 {
+	if op.Mode&Peek == 0 && !r.readOnly {
 		m = m.used() | markFetched
 		s.noteRead(r.hash)
 	}
-	if op.Mode&Revalidate != 0 && m&markWon == 0 &&
-		(m&markStale != 0 || h.deadline != never && h.deadline.left(r.now()) < op.Recache) {
+	if wins {
 		m |= markWon
 		res.State |= Won
 	}
@@ -109,9 +133,19 @@ func (r *run) get(op *Op, res *Result) Status {
 		return status
 	}
 	if m != h.marks {
+		s.preserve(r.hash, op.Key, r.item)
 		r.item.setMarks(m)
 	}
 	return OK
+}
+
+// wins reports whether a Get wins the right to refresh the present item.
+func (r *run) wins(op *Op) bool {
+	h := &r.head
+	if op.Mode&Revalidate == 0 || h.marks&markWon != 0 {
+		return false
+	}
+	return h.marks&markStale != 0 || h.deadline != never && h.deadline.left(r.now()) < op.Recache
 }
 
 // create makes an absent item under [Create].
@@ -264,13 +298,19 @@ func (r *run) write(op *Op, h *head, how edit, data []byte) Status {
 // commit gives the key the head h, with a new token if it has none, and edits
 // its value. It changes nothing unless it returns OK.
 func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
-	s, it, keyLen := r.shard, r.item, len(op.Key)
-	if h.size = len(data); how != setValue {
+	h.size = len(data)
+	if how != setValue {
 		h.size += r.head.size
 	}
 	if r.table.tooLarge(h.size) && how != keepValue {
 		return TooLarge
 	}
+	return r.place(op.Key, h, how, data)
+}
+
+// place is the part of commit that follows once h has its size.
+func (r *run) place(key []byte, h *head, how edit, data []byte) Status {
+	s, it, keyLen := r.shard, r.item, len(key)
 	inPlace := it.found() && h.size == r.head.size && h.options()&^it.options() == 0
 	if !inPlace && h.deadline != past && !r.admit(keyLen, h.size) {
 		return NoMemory
@@ -278,6 +318,8 @@ func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
 	if h.token == 0 {
 		h.token = s.mint()
 	}
+	s.preserve(r.hash, key, it)
+	oldDeadline := r.head.deadline
 	r.head.token, r.head.deadline, r.head.size, r.head.flags = h.token, h.deadline, h.size, h.flags
 	switch {
 	case h.deadline == past:
@@ -292,16 +334,19 @@ func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
 				s.overwriteSpill(it.addr.page(), data[n:])
 			}
 		}
-		s.noteDeadline(it.addr.page(), h.deadline)
+		if h.deadline != oldDeadline {
+			s.infos[it.addr.page()].dueIsExact = false
+			s.noteDeadline(it.addr.page(), h.deadline)
+		}
 	case !it.found():
-		s.insert(r.hash, op.Key, h, data, probation)
+		s.insert(r.hash, key, h, data, probation)
 	case how == setValue:
-		s.replace(r.hash, it, op.Key, h, data)
+		s.replace(r.hash, it, key, h, data)
 	case how == prependValue:
 		s.move(r.hash, it, h, s.queueOf(it), data, nil)
 	default:
 		s.move(r.hash, it, h, s.queueOf(it), nil, data)
 	}
-	r.table.observers.notify(op.Key)
+	r.table.observers.notify(key)
 	return OK
 }

@@ -15,7 +15,9 @@ type run struct {
 	time   time.Duration // valid if timed
 	timed  bool
 
-	readLimit, unread int // see [Batch]
+	readLimit, unread int  // see [Batch]
+	readOnly          bool // see table.read
+	stopped           bool // the present operation has not run, and ends the run
 
 	glanced   tally  // Gets that took no lock, and are not in the statistics yet
 	glancedAt *shard // the last one's
@@ -47,10 +49,10 @@ func (r *run) now() time.Duration {
 
 func (r *run) overReadLimit(size int) bool { return r.readLimit > 0 && size > r.readLimit }
 
-// finish must be deferred, so that a panic leaves nothing locked.
+// finish must be deferred. After a panic it stops the table and leaves nothing locked.
 func (r *run) finish() {
 	if s := r.shard; s != nil {
-		r.promised, s.promised = r.promised+int64(s.promised), 0
+		r.table.fail(errPanic)
 		s.latch.unlock()
 	}
 	r.settle()
@@ -73,6 +75,19 @@ func (t *table) Do(b *Batch) { t.do(b, len(b.Ops)) }
 
 // do is Do for the operations before end.
 func (t *table) do(b *Batch, end int) {
+	r := run{table: t}
+	r.doBatch(b, end)
+}
+
+// read is like do, but it changes no item, not even its marks, and it takes the
+// time to be now. It stops before an operation that it cannot answer in that way:
+// a write, a Get that would win, or a Get of an item that has expired by now.
+func (t *table) read(b *Batch, end int, now time.Duration) {
+	r := run{table: t, readOnly: true, time: now, timed: true}
+	r.doBatch(b, end)
+}
+
+func (r *run) doBatch(b *Batch, end int) {
 	done, valueLimit := len(b.Results), b.ValueLimit
 	if valueLimit <= 0 {
 		valueLimit = math.MaxInt
@@ -84,11 +99,11 @@ func (t *table) do(b *Batch, end int) {
 		b.Results = slices.Grow(b.Results, end-done)
 	}
 	results := b.Results[:end]
-	r := run{table: t, values: b.Values, readLimit: b.ReadLimit}
+	r.values, r.readLimit = b.Values, b.ReadLimit
 	defer r.finish()
 	if end > done+1 {
 		done += r.doMany(b.Ops[done:end], results[done:], valueLimit)
-	} else if r.doOne(&b.Ops[done], &results[done]); r.unread == 0 {
+	} else if r.doOne(&b.Ops[done], &results[done]); !r.stopped {
 		done++
 	}
 	b.Values, b.Results, b.Unread = r.values, results[:done], r.unread
@@ -110,7 +125,7 @@ func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
 			if next := i + valueLead; next < len(group) {
 				probes[next].prefetchRest(&group[next])
 			}
-			if r.do(&group[i], &probes[i], &results[done]); r.unread > 0 {
+			if r.do(&group[i], &probes[i], &results[done]); r.stopped {
 				return done
 			}
 			if done++; len(r.values) >= valueLimit {
@@ -195,6 +210,10 @@ func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	r.value = it.decode(&r.head)
 	if r.head.deadline == never || !r.head.deadline.passed(r.now()) {
 		return false
+	}
+	if r.readOnly {
+		r.stopped = true
+		return true
 	}
 	s.expire(r.hash, r.item, r.head.marks)
 	r.item = item{}

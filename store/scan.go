@@ -9,6 +9,9 @@ import (
 // scanStep is about the most bytes that are copied under a lock at once.
 const scanStep = 1 << 20
 
+// endPosition follows the last position of a shard.
+const endPosition = math.MaxUint32 + 1
+
 // A scanner walks a table in the order of its keys' hashes, which no write
 // changes. So it can let go of the lock between steps and still meet each
 // lasting key exactly once.
@@ -32,41 +35,49 @@ func (sc *scanner) done() bool { return sc.shard >= len(sc.table.shards) }
 // step visits the next few live items, under their shard's lock.
 func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time.Duration)) error {
 	s, now := &sc.table.shards[sc.shard], sc.table.now()
-	last := uint64(math.MaxUint32)
 	open := s.locked(func() {
-		if s.flushIfDue(now); s.items == 0 {
-			return
-		}
-		last = sc.collect(s)
-		for i, e := range sc.found {
-			if uint64(e.hash.position()) > last {
-				continue
-			}
-			if next := i + valueLead; next < len(sc.found) {
-				s.item(sc.found[next].addr).prefetchValue(sc.found[next].cost)
-			}
-			it := s.item(e.addr)
-			if it.decode(&s.visited); !s.visited.deadline.passed(now) {
-				visit(s, e.hash, it, &s.visited, now)
-			}
-		}
+		s.flushIfDue(now)
+		sc.next = sc.visitFrom(s, sc.next, now, func(h hash, it item, hd *head) { visit(s, h, it, hd, now) })
 	})
 	if !open {
 		return ErrClosed
 	}
-	if sc.next = last + 1; sc.next > math.MaxUint32 {
+	if sc.next == endPosition {
 		sc.shard, sc.next = sc.shard+sc.stride, 0
 	}
 	return nil
 }
 
+// visitFrom visits a few live items of a locked shard, from a position on. It
+// returns the first position that it has not covered.
+func (sc *scanner) visitFrom(s *shard, from uint64, now time.Duration, visit func(hash, item, *head)) uint64 {
+	if s.items == 0 {
+		return endPosition
+	}
+	last := sc.collect(s, from)
+	for i, e := range sc.found {
+		if uint64(e.hash.position()) > last {
+			continue
+		}
+		if next := i + valueLead; next < len(sc.found) {
+			s.item(sc.found[next].addr).prefetchValue(sc.found[next].cost)
+		}
+		it := s.item(e.addr)
+		it.decode(&s.visited)
+		if !s.visited.deadline.passed(now) {
+			visit(e.hash, it, &s.visited)
+		}
+	}
+	return last + 1
+}
+
 // collect finds the rest of the next leaf, and returns the last position that
 // this step can afford.
-func (sc *scanner) collect(s *shard) (last uint64) {
-	l := s.directory.Load().leaf(uint32(sc.next))
+func (sc *scanner) collect(s *shard, from uint64) (last uint64) {
+	l := s.directory.Load().leaf(uint32(from))
 	sc.found = sc.found[:0]
 	s.eachEntry(l, func(_ *bucket, _ int, it item) {
-		if h := sc.table.hash(it.key()); uint64(h.position()) >= sc.next {
+		if h := sc.table.hash(it.key()); uint64(h.position()) >= from {
 			cost := it.headLen()
 			if sc.values {
 				cost = it.length()
@@ -74,14 +85,14 @@ func (sc *scanner) collect(s *shard) (last uint64) {
 			sc.found = append(sc.found, scanned{h, it.addr, cost})
 		}
 	})
-	for last = uint64(l.last); ; last = sc.next + (last-sc.next)/2 {
+	for last = uint64(l.last); ; last = from + (last-from)/2 {
 		count, cost := 0, 0
 		for _, e := range sc.found {
 			if uint64(e.hash.position()) <= last {
 				count, cost = count+1, cost+e.cost
 			}
 		}
-		if cost <= scanStep || count == 1 || last == sc.next {
+		if cost <= scanStep || count == 1 || last == from {
 			return last
 		}
 	}

@@ -19,18 +19,17 @@ type shard struct {
 	noted     atomic.Uint32 // a bit for each reading that a glance has made in this second
 
 	// Those without the lock use these too.
-	readings                   [readingSlots]atomic.Uint64 // a key's position, and then the second
-	glancedHits, glancedMisses atomic.Uint64
-	second                     atomic.Uint32 // of now
-	_                          [bucketSize - 20]byte
+	readings [readingSlots]atomic.Uint64 // a key's position, and then the second
+	glanced  sharedTally
+	second   atomic.Uint32 // of now
+	_        [bucketSize - 20]byte
 
 	// The latch guards all that is not atomic. It shares a cache line with what
 	// most writes change, so that only one line moves between cores.
 	latch      latch
-	promised   int32 // pages that the pool has promised to the present write
-	grew       bool  // a page was added since the last look for waste
-	reusing    bool  // pages that are freed stay promised to the present write
-	closed     bool
+	promised   int32         // pages that the pool has promised to the present write
+	grew       bool          // a page was added since the last look for waste
+	reusing    bool          // pages that are freed stay promised to the present write
 	everHeld   bool          // an item
 	version    atomic.Uint64 // rises as the last step of each change of the index
 	lastToken  uint64
@@ -44,6 +43,8 @@ type shard struct {
 	vacating pageID // a page being emptied, which must not be written to
 	cursor   pageID // where the search for a page to compact goes on
 
+	snapshots []*shardSnapshot // those that are open
+
 	items, bytes     int64
 	leaves, logPages int64
 	charged          int64 // the shard's part of table.charged
@@ -56,16 +57,23 @@ type shard struct {
 }
 
 // shardPadding makes a shard a whole number of cache lines.
-const shardPadding = 40
+const shardPadding = 16
 
-// locked runs f under the lock, unless the shard is closed.
-func (s *shard) locked(f func()) bool {
+// locked runs f under the lock, and reports whether it did. It does not if the
+// table is closed. If f panics, the table fails.
+func (s *shard) locked(f func()) (ran bool) {
 	s.latch.lock()
 	defer s.latch.unlock()
-	if !s.closed {
-		f()
+	if s.table.closed.Load() {
+		return false
 	}
-	return !s.closed
+	defer func() {
+		if !ran {
+			s.table.fail(errPanic)
+		}
+	}()
+	f()
+	return true
 }
 
 // insert adds an item whose key is absent.
@@ -112,6 +120,7 @@ func (s *shard) remove(h hash, it item) {
 	if observed {
 		key = s.lastKey[:copy(s.lastKey[:], key)]
 	}
+	s.preserve(h, key, it)
 	s.unindex(h, it.addr)
 	s.release(it, nil)
 	s.refund(charge)
@@ -132,9 +141,16 @@ func (s *shard) clear() {
 			s.freePage(s.logs[q].tail)
 		}
 	}
+	s.resetTotals()
+}
+
+// resetTotals makes the shard count as empty. It does not free the pages.
+func (s *shard) resetTotals() {
+	s.directory.Store(nil)
 	s.version.Add(1)
 	s.charge(-s.charged)
-	s.items, s.bytes, s.leaves = 0, 0, 0
+	s.items, s.bytes, s.leaves, s.logPages = 0, 0, 0, 0
+	s.table.due[s.number].Store(int64(never))
 	s.flushAt.Store(int64(never))
 }
 

@@ -81,13 +81,15 @@ func (r *record) parse(b []byte) ([]byte, error) {
 // A snapshotWriter writes frames: some bytes, and the checksum of all frames so
 // far, so that a frame that is lost or out of order shows too.
 type snapshotWriter struct {
-	w   io.Writer
-	sum uint32
+	w       io.Writer
+	sum     uint32
+	written int64
 }
 
 func (w *snapshotWriter) frame(b []byte) error {
 	w.sum = crc32.Update(w.sum, castagnoli, b)
-	_, err := w.w.Write(le.AppendUint32(b, w.sum))
+	n, err := w.w.Write(le.AppendUint32(b, w.sum))
+	w.written += int64(n)
 	return err
 }
 

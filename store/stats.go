@@ -1,5 +1,7 @@
 package store
 
+import "sync/atomic"
+
 // Stats describes both sides of a [Store].
 type Stats struct{ Cache, Pinned TableStats }
 
@@ -52,6 +54,20 @@ type counts struct {
 }
 
 type tally struct{ hits, misses uint64 }
+
+// A sharedTally is a tally that needs no lock.
+type sharedTally struct{ hits, misses atomic.Uint64 }
+
+func (s *sharedTally) add(t tally) {
+	if t.hits > 0 {
+		s.hits.Add(t.hits)
+	}
+	if t.misses > 0 {
+		s.misses.Add(t.misses)
+	}
+}
+
+func (s *sharedTally) load() tally { return tally{s.hits.Load(), s.misses.Load()} }
 
 func (t *tally) add(hit bool) {
 	if hit {
@@ -113,10 +129,24 @@ func (t *table) Stats() TableStats {
 	for i := range t.shards {
 		t.shards[i].addStats(&st)
 	}
+	t.reads.load().addTo(&st.GetHits, &st.GetMisses)
 	if t.pinned {
 		st.Bytes = t.charged.Load()
 	}
 	return st
+}
+
+// inheritCounts makes a replica's new table, which is not in use yet, go on from
+// the counts of the table that it replaces. Only read may run on old meanwhile.
+func (t *table) inheritCounts(old *table) {
+	t.reads = old.reads
+	for i := range t.shards {
+		from, to := &old.shards[i], &t.shards[i]
+		from.latch.lock()
+		to.counts = from.counts
+		to.glanced.add(from.glanced.load())
+		from.latch.unlock()
+	}
 }
 
 func (s *shard) addStats(st *TableStats) {
@@ -129,8 +159,7 @@ func (s *shard) addStats(st *TableStats) {
 
 	c := &s.counts
 	c.get.addTo(&st.GetHits, &st.GetMisses)
-	st.GetHits += s.glancedHits.Load()
-	st.GetMisses += s.glancedMisses.Load()
+	s.glanced.load().addTo(&st.GetHits, &st.GetMisses)
 	c.touch.addTo(&st.TouchHits, &st.TouchMisses)
 	c.cas.addTo(&st.CASHits, &st.CASMisses)
 	c.deletes.addTo(&st.DeleteHits, &st.DeleteMisses)
@@ -148,7 +177,7 @@ func (s *shard) addStats(st *TableStats) {
 	st.ExpiredUnfetched += c.expiredUnfetched
 }
 
-func (t *tally) addTo(hits, misses *uint64) {
+func (t tally) addTo(hits, misses *uint64) {
 	*hits += t.hits
 	*misses += t.misses
 }

@@ -36,6 +36,15 @@ type table struct {
 	options   uint16 // optional fields that every item gets
 	pinned    bool
 	evicts    bool
+	closed    atomic.Bool  // also set by a failure; operations test it under their shard's lock
+	reads     *sharedTally // counts the Gets of read, also for the tables that this one replaced
+
+	// due has each shard's earliest page deadline, for those without its lock.
+	due []atomic.Int64
+
+	failure    atomic.Pointer[error]
+	closing    sync.Once
+	references atomic.Int32 // one until the table closes, and one for each call of retain
 
 	maxValue atomic.Int64
 	limit    atomic.Int64 // as the user gave it
@@ -71,8 +80,9 @@ func newTable(c tableConfig) (*table, error) {
 	}
 	t := &table{
 		shards: make([]shard, c.shards), seed: maphash.MakeSeed(), pool: new(pool), observers: new(observers),
-		pinned: c.pinned, evicts: c.evicts,
+		pinned: c.pinned, evicts: c.evicts, reads: new(sharedTally), due: make([]atomic.Int64, c.shards),
 	}
+	t.references.Store(1)
 	if !t.evicts {
 		t.options = hasDeadline // so that a touch never needs memory
 	}
@@ -128,7 +138,7 @@ func (t *table) SetLimit(limit int64) error {
 	if limit < least || limit > most {
 		return fmt.Errorf("%w: %d bytes is not between %d and %d", ErrBadOption, limit, least, most)
 	}
-	if !t.shards[0].locked(func() {}) {
+	if t.closed.Load() {
 		return ErrClosed
 	}
 	pages, budget := t.sizes(limit)
@@ -178,14 +188,3 @@ func (t *table) flush(delay time.Duration) error {
 
 // Observe is [Store.Observe] for one table.
 func (t *table) Observe(f func(key []byte)) (cancel func()) { return t.observers.add(f) }
-
-func (t *table) close() {
-	for i := range t.shards {
-		s := &t.shards[i]
-		s.locked(func() {
-			s.clear()
-			s.closed = true
-		})
-	}
-	t.pool.close()
-}

@@ -1,0 +1,61 @@
+package store
+
+// These functions read and write an item exactly as it is, with its token, marks
+// and deadline. They let a transaction undo its steps. They change no command count.
+
+// withKey runs f as one attempt at an operation: with the key's shard locked and
+// its item looked up. It runs f again if f needs room first.
+func (r *run) withKey(key []byte, p *probe, f func() Status) Status {
+	for {
+		p.shard.latch.lock()
+		r.shard, r.hash = p.shard, p.hash
+		status := Closed
+		if !r.table.closed.Load() {
+			r.lookup(key, p)
+			status = f()
+		}
+		if !r.unlock() {
+			return status
+		}
+	}
+}
+
+// doKey is withKey in a run of its own.
+func (t *table) doKey(key []byte, f func(*run) Status) Status {
+	var p probe
+	t.aim(&p, key)
+	r := run{table: t}
+	defer r.finish()
+	return r.withKey(key, &p, func() Status { return f(&r) })
+}
+
+// getRecord returns a key's item, if it has one. The record shares key, and its
+// value is appended to buf[:0].
+func (t *table) getRecord(key, buf []byte) (rec record, found bool) {
+	status := t.doKey(key, func(r *run) Status {
+		if !r.item.found() {
+			return NotFound
+		}
+		rec = record{head: r.head, key: key, value: r.shard.appendValue(buf[:0], r.item, r.head.size)}
+		return OK
+	})
+	return rec, status == OK
+}
+
+// putRecord makes rec the item of its key, with a new token if rec has none, and
+// sets rec's token and size. It obeys the budget, but not the limit on one value.
+func (t *table) putRecord(rec *record) Status {
+	rec.size = len(rec.value)
+	return t.doKey(rec.key, func(r *run) Status { return r.place(rec.key, &rec.head, setValue, rec.value) })
+}
+
+// removeKey drops a key's item, and gives [NotFound] if it has none.
+func (t *table) removeKey(key []byte) Status {
+	return t.doKey(key, func(r *run) Status {
+		if !r.item.found() {
+			return NotFound
+		}
+		r.shard.remove(r.hash, r.item)
+		return OK
+	})
+}
