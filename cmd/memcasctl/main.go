@@ -20,6 +20,7 @@ import (
 	"github.com/memcas/memcas/internal/cli"
 	"github.com/memcas/memcas/internal/clientflags"
 	"github.com/memcas/memcas/internal/version"
+	"github.com/memcas/memcas/store"
 )
 
 var commands = []command{
@@ -179,7 +180,7 @@ func exitCodeOf(err error) int {
 		return 0
 	case chosen:
 		return exit.code
-	case is(client.ErrOutcomeUnknown):
+	case is(client.ErrOutcomeUnknown, store.ErrUnknown):
 		return exitUnknown
 	case is(client.ErrInvalid):
 		return exitUsage

@@ -48,6 +48,18 @@ func (o output) print(record any, text string) error {
 	return o.printf("%s\n", &b)
 }
 
+// printWriteResult is print for a write that has taken effect. If the result
+// cannot be printed, the exit code must not say that the write was refused.
+func (o output) printWriteResult(record any, text string) error {
+	if !o.json && text == "" {
+		return nil
+	}
+	if err := o.print(record, text); err != nil {
+		return exitError{exitUnknown, "the write took effect, but its result could not be printed: " + err.Error()}
+	}
+	return nil
+}
+
 // A keyField is a key in JSON, which has no strings but UTF-8.
 type keyField struct {
 	Key       string `json:"key,omitempty"`

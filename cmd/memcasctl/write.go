@@ -91,7 +91,7 @@ func (w *write) store(ctx context.Context, s *session, key, value string,
 	if err := send(ctx, w.item, cmp.Or(w.ttl, client.Forever)); err != nil {
 		return err
 	}
-	return s.print(struct {
+	return s.printWriteResult(struct {
 		keyField
 		Stored bool `json:"stored"`
 	}{newKeyField(key), true}, "")
@@ -153,7 +153,7 @@ func count(change func(*client.Client, context.Context, string, uint64) (uint64,
 		if err != nil {
 			return err
 		}
-		return s.print(struct {
+		return s.printWriteResult(struct {
 			keyField
 			Value uint64 `json:"value"`
 		}{newKeyField(args[0]), n}, fmt.Sprintln(n))
@@ -196,7 +196,7 @@ func deleteKeys(ctx context.Context, s *session, keys []string) error {
 			return err
 		}
 	}
-	return errors.Join(s.print(r, ""), absent)
+	return errors.Join(s.printWriteResult(r, ""), absent)
 }
 
 // deletePrefix takes the servers one at a time, since other clients may spread keys by another hash.
@@ -207,7 +207,7 @@ func deletePrefix(ctx context.Context, s *session, prefix string) (err error) {
 		options.Servers = []string{server}
 		err = errors.Join(err, deleteFromServer(ctx, options, prefix, &deleted))
 	}
-	return errors.Join(s.print(deletedRecord{deleted.Load()}, fmt.Sprintln(deleted.Load())), err)
+	return errors.Join(s.printWriteResult(deletedRecord{deleted.Load()}, fmt.Sprintln(deleted.Load())), err)
 }
 
 func deleteFromServer(ctx context.Context, options client.Options, prefix string, deleted *atomic.Int64) error {
@@ -220,19 +220,29 @@ func deleteFromServer(ctx context.Context, options client.Options, prefix string
 	// One that fails does not cancel the others, whose outcome would be unknown.
 	var deletes errgroup.Group
 	deletes.SetLimit(32)
+	// Wait gives only the first error, which must not hide an unknown outcome.
+	var unknown atomic.Pointer[error]
+	var listErr error
 	for k, err := range c.Keys(ctx, prefix) {
 		if err != nil {
-			return errors.Join(err, deletes.Wait())
+			listErr = err
+			break
 		}
 		deletes.Go(func() error {
-			err := c.Delete(ctx, k.Key)
-			if err == nil {
+			switch err := c.Delete(ctx, k.Key); {
+			case err == nil:
 				deleted.Add(1)
-			} else if !errors.Is(err, client.ErrCacheMiss) {
+			case errors.Is(err, client.ErrOutcomeUnknown):
+				unknown.Store(&err)
+			case !errors.Is(err, client.ErrCacheMiss):
 				return err
 			}
 			return nil
 		})
 	}
-	return deletes.Wait()
+	err = errors.Join(listErr, deletes.Wait())
+	if unknownErr := unknown.Load(); unknownErr != nil {
+		return errors.Join(*unknownErr, err)
+	}
+	return err
 }
