@@ -219,7 +219,7 @@ func TestCommandRefusesBadFlags(t *testing.T) {
 		"-m 4000000g":                    "memcas: -m: ",
 		"-s " + strings.Repeat("x", 200): "-s: the path has 200 bytes",
 		"--pprof":                        "--metrics-addr",
-		"11211":                          `unexpected argument "11211"`,
+		"--in-memory false":              `unexpected argument "false"`,
 		"-Z -o ssl_chain_cert=x,ssl_verify_mode=2": "ssl_ca_cert",
 	} {
 		commandRefuses(t, want, strings.Fields(flags)...)

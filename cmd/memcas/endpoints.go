@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/memcas/memcas/internal/netaddr"
 )
 
 // An endpoint is one TCP address to listen on.
@@ -46,6 +48,24 @@ func (o *options) parseEndpoints() ([]endpoint, error) {
 		return nil, fmt.Errorf("-l %q names no address", list)
 	}
 	return endpoints, nil
+}
+
+// resolveEndpoints replaces each host name by all of its addresses.
+func resolveEndpoints(endpoints []endpoint) ([]endpoint, error) {
+	var resolved []endpoint
+	for _, e := range endpoints {
+		ips, err := netaddr.LocalAddrs(e.host)
+		if err != nil {
+			return nil, err
+		}
+		for _, ip := range ips {
+			e.host = ip
+			if !slices.Contains(resolved, e) {
+				resolved = append(resolved, e)
+			}
+		}
+	}
+	return resolved, nil
 }
 
 // parseEndpoint reads [notls:|btls:|mtls:][proto[NAME]:][tag[NAME]:]HOST[:PORT].

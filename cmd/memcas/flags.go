@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -40,6 +41,7 @@ type options struct {
 
 	sasl           bool
 	usersFile      string
+	login          credentials // from the environment, if there is no usersFile
 	cacheFile      string
 	enableShutdown bool
 	metricsAddr    string
@@ -52,14 +54,15 @@ type options struct {
 
 	help, version, license bool
 
-	ignored []string // the flags given that only tune memcached's insides
+	ignored    []string // the flags given that only tune memcached's insides
+	strayWords []string // the arguments that are not flags
 }
 
 // parseFlags reads a command line. Its errors name the flag at fault.
 func parseFlags(args []string) (*options, error) {
 	o := new(options)
 	flags := o.flags()
-	err := cli.Parse(flags, args, func(flag *pflag.Flag, value string) string {
+	err := cli.Parse(flags, append(extraFlags(), args...), func(flag *pflag.Flag, value string) string {
 		if flag.Usage == tuningOnly {
 			o.ignored = append(o.ignored, "-"+flag.Shorthand)
 		}
@@ -72,13 +75,25 @@ func parseFlags(args []string) (*options, error) {
 	if err != nil || o.help || o.version || o.license {
 		return o, err
 	}
-	for i, arg := range flags.Args() {
-		// The arguments of a container often start with the program's name.
-		if i > 0 || arg != "memcas" && arg != "memcached" {
-			return nil, fmt.Errorf("unexpected argument %q", arg)
-		}
+	if err := cmp.Or(setFlagsFromEnvironment(flags), o.setStrayWords(flags.Args())); err != nil {
+		return nil, err
 	}
 	return o, o.resolve()
+}
+
+// setStrayWords keeps the arguments that are not flags, for one line in the log.
+// memcached ignores them, and so set-ups pass such words as ">> FILE 2>&1".
+func (o *options) setStrayWords(words []string) error {
+	// The arguments of a container often start with the program's name.
+	if len(words) > 0 && (words[0] == "memcas" || words[0] == "memcached") {
+		words = words[1:]
+	}
+	// To ignore the second word of "--in-memory false" would lose data.
+	if slices.Contains(words, "false") {
+		return errors.New(`unexpected argument "false": to turn a flag off, leave it out`)
+	}
+	o.strayWords = words
+	return nil
 }
 
 // tuningOnly is the usage text of a flag that is accepted and has no effect.
@@ -164,10 +179,15 @@ func (o *options) resolve() (err error) {
 	if o.sasl {
 		o.usersFile = cmp.Or(o.usersFile, os.Getenv("MEMCACHED_SASL_PWDB"))
 	}
+	if o.usersFile == "" {
+		if o.login, err = credentialsFromEnvironment(); err != nil {
+			return err
+		}
+	}
 	o.store.MaxValue = cmp.Or(o.store.MaxValue, mib)
 	switch {
-	case o.sasl && o.usersFile == "":
-		return errors.New("-S needs a file of user:password lines: name it with -Y or in MEMCACHED_SASL_PWDB")
+	case o.sasl && o.usersFile == "" && o.login == credentials{}:
+		return errors.New("-S needs MEMCACHED_PASSWORD, or a file of user:password lines named by -Y or MEMCACHED_SASL_PWDB")
 	case o.store.MaxValue < kib || o.store.MaxValue > gib:
 		return errors.New("-I must be from 1k to 1024m")
 	case int64(o.store.MaxValue) > o.store.MaxBytes/2:

@@ -15,14 +15,18 @@ import (
 // listenAll binds every address. It logs them only once all are bound, so that a
 // busy port gives one line.
 func (s *service) listenAll() error {
+	endpoints, err := resolveEndpoints(s.endpoints)
+	if err != nil {
+		return blame("-l", err)
+	}
 	var bound []binding
 	var plain []string
-	for _, e := range s.endpoints {
+	for _, e := range endpoints {
 		if !e.tls {
 			plain = append(plain, e.addr())
 			continue
 		}
-		l, err := net.Listen(netaddr.Network(e.addr()), e.addr())
+		l, err := netaddr.Listen(e.addr())
 		if err != nil {
 			return err
 		}
@@ -71,7 +75,7 @@ func (s *service) serveListener(l net.Listener, config *tls.Config) error {
 		return nil
 	})
 	if err := server.SetBacklog(l, s.server.Backlog); err != nil {
-		return blame("-b", err)
+		s.log.Warn("cannot set -b; keeping the system's backlog", "addr", l.Addr().String(), "err", err)
 	}
 	served := l
 	if config != nil {
@@ -89,12 +93,22 @@ func (s *service) serveMetrics() error {
 	if s.metricsAddr == "" {
 		return nil
 	}
-	l, err := net.Listen("tcp", s.metricsAddr)
+	host, port, err := net.SplitHostPort(s.metricsAddr)
+	if err != nil {
+		return err
+	}
+	ips, err := netaddr.LocalAddrs(host)
 	if err != nil {
 		return err
 	}
 	s.metrics.Server, s.metrics.Pprof, s.metrics.Logger = s.srv, s.pprof, s.log
-	s.onClose(metrics.Start(l, s.metrics).Close)
-	s.log.Info("serving metrics", "addr", l.Addr().String())
+	for _, ip := range ips {
+		l, err := net.Listen("tcp", net.JoinHostPort(ip, port))
+		if err != nil {
+			return err
+		}
+		s.onClose(metrics.Start(l, s.metrics).Close)
+		s.log.Info("serving metrics", "addr", l.Addr().String())
+	}
 	return nil
 }

@@ -1,3 +1,6 @@
+// The event loops open their own listeners. This keeps those on plain TCP too.
+//go:debug multipathtcp=0
+
 // Memcas is a memcached-compatible key-value server built around compare-and-swap.
 //
 // It takes memcached's flags. Run "memcas --help" for them, and see
@@ -13,6 +16,7 @@ import (
 	"github.com/memcas/memcas/internal/cli"
 	"github.com/memcas/memcas/internal/daemon"
 	"github.com/memcas/memcas/internal/version"
+	"github.com/memcas/memcas/protocol"
 )
 
 const (
@@ -20,7 +24,8 @@ const (
 	exitUsage   = 64 // EX_USAGE, as from memcached
 )
 
-const help = `memcas is a memcached-compatible server built around compare-and-swap.
+// Dalli's tests look for memcached's version in the first line of the help.
+const help = `memcas is a server built around compare-and-swap, compatible with memcached ` + protocol.Version + `
 Keys that start with pin: are never evicted, and are on disk before the reply.
 
 Usage:
@@ -45,6 +50,7 @@ Options of -o:
   ssl_ciphers=LIST       the TLS 1.2 suites, by OpenSSL's names
   ssl_session_cache      let clients resume TLS sessions
 
+MEMCACHED_USERNAME and MEMCACHED_PASSWORD in the environment require that login.
 Flags that only tune memcached's insides are accepted and have no effect.
 SIGTERM, SIGINT and SIGUSR1 stop the server. SIGHUP reloads users and certificates.
 `

@@ -88,6 +88,9 @@ func (s *service) start() error {
 	if len(s.ignored) > 0 {
 		s.log.Info("ignoring flags that only tune memcached", "flags", strings.Join(s.ignored, ","))
 	}
+	if len(s.strayWords) > 0 {
+		s.log.Warn("ignoring arguments that are not flags", "words", strings.Join(s.strayWords, " "))
+	}
 	s.writePID()
 	s.log.Info("ready", "version", version.String(), "pid", os.Getpid(),
 		"memory_mib", s.store.MaxBytes/mib, "loops", s.server.Loops, "data_dir", s.pinned.node.Dir)
@@ -143,6 +146,10 @@ func (s *service) readSecrets() (err error) {
 		}
 		s.server.Authenticate = file.Check
 		s.reloaders = append(s.reloaders, reloader{"users", file.Reload})
+	}
+	if s.login != (credentials{}) {
+		s.server.Authenticate = users.Single(s.login.user, s.login.password).Check
+		s.log.Info("requiring the login of MEMCACHED_USERNAME and MEMCACHED_PASSWORD")
 	}
 	if s.tls.enabled {
 		if s.certs, err = certs.Open(s.tls.files); err != nil {

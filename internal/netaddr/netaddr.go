@@ -29,7 +29,8 @@ func LocalAddrs(host string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	ips = slices.DeleteFunc(ips, isForeign)
+	slices.Sort(ips) // a hosts file may repeat an address
+	ips = slices.DeleteFunc(slices.Compact(ips), isForeign)
 	if len(ips) == 0 {
 		return nil, errors.New(host + " has no address that belongs to this machine")
 	}

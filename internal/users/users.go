@@ -4,6 +4,10 @@
 // The file has one "user:password" on each line. Blank lines and lines that
 // start with '#' are skipped. A user may have several lines, so that a password
 // can be changed without locking anybody out.
+//
+// A user "app@HOST", where HOST is this machine's name, may also log in as "app".
+// memcached's SASL library adds the host name to the name that a client sends,
+// so files that were written for it have that form.
 package users
 
 import (
@@ -11,6 +15,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync/atomic"
 
@@ -20,7 +25,31 @@ import (
 // A File is the users in one file, as last read. It is safe for concurrent use.
 type File struct {
 	path   string
-	logins atomic.Pointer[[]login]
+	logins atomic.Pointer[Set]
+}
+
+// A Set is the logins that are accepted.
+type Set []login
+
+// Single returns the set for one user.
+func Single(user, password string) Set {
+	logins := Set{newLogin([]byte(user), []byte(password))}
+	host, err := os.Hostname()
+	at := strings.LastIndexByte(user, '@')
+	if err == nil && at > 0 && strings.EqualFold(user[at+1:], host) {
+		logins = append(logins, newLogin([]byte(user[:at]), []byte(password)))
+	}
+	return logins
+}
+
+// Check reports whether the set holds this user with this password.
+func (s Set) Check(user, password []byte) bool {
+	given, found := newLogin(user, password), 0
+	for _, l := range s {
+		found |= subtle.ConstantTimeCompare(l.user[:], given.user[:]) &
+			subtle.ConstantTimeCompare(l.password[:], given.password[:])
+	}
+	return found == 1
 }
 
 // A login is the digests of a name and a password. Digests all have one length,
@@ -56,17 +85,10 @@ func (f *File) Reload() error {
 }
 
 // Check reports whether the file holds this user with this password.
-func (f *File) Check(user, password []byte) bool {
-	given, found := newLogin(user, password), 0
-	for _, l := range *f.logins.Load() {
-		found |= subtle.ConstantTimeCompare(l.user[:], given.user[:]) &
-			subtle.ConstantTimeCompare(l.password[:], given.password[:])
-	}
-	return found == 1
-}
+func (f *File) Check(user, password []byte) bool { return f.logins.Load().Check(user, password) }
 
-func parse(data []byte) ([]login, error) {
-	var logins []login
+func parse(data []byte) (Set, error) {
+	var logins Set
 	for i, line := range strings.Split(string(data), "\n") {
 		line = strings.TrimSuffix(line, "\r")
 		if text := strings.TrimSpace(line); text == "" || text[0] == '#' {
@@ -84,7 +106,7 @@ func parse(data []byte) ([]login, error) {
 		case user != strings.TrimSpace(user) || password != strings.TrimSpace(password):
 			fault = "the user or the password starts or ends with a space"
 		default:
-			logins = append(logins, newLogin([]byte(user), []byte(password)))
+			logins = append(logins, Single(user, password)...)
 			continue
 		}
 		return nil, fmt.Errorf("line %d: %s", i+1, fault)
