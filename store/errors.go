@@ -19,6 +19,9 @@ var (
 	ErrClosed      = errors.New("store is closed")
 	ErrUnavailable = errors.New("not applied")
 	ErrUnknown     = errors.New("outcome unknown")
+	ErrWrongType   = errors.New("key is a hold, a queue or a limit")
+	ErrReused      = errors.New("transaction id is known with another body")
+	ErrSuperseded  = errors.New("session has a later request")
 
 	// ErrBadOption means that an option or a limit is out of range.
 	ErrBadOption = errors.New("invalid setting")
@@ -32,6 +35,7 @@ var statusErrors = [...]error{
 	NotFound: ErrNotFound, NotStored: ErrNotStored, Conflict: ErrConflict, NotNumber: ErrNotNumber,
 	OutOfRange: ErrOutOfRange, TooLarge: ErrTooLarge, NoMemory: ErrNoMemory, BadKey: ErrBadKey,
 	Forbidden: ErrForbidden, Closed: ErrClosed, Unavailable: ErrUnavailable, Unknown: ErrUnknown,
+	WrongType: ErrWrongType, Reused: ErrReused, Superseded: ErrSuperseded, Pending: errors.New("transaction is waiting"),
 }
 
 // Err returns the error that stands for s, or nil for [OK].

@@ -33,7 +33,19 @@ const (
 	// Decr is like Incr, but subtracts. Below zero a cache key stops at zero,
 	// and a pinned key gives [OutOfRange].
 	Decr
+
+	// Txn runs a transaction, whose Value is in the binary form of the log. Only a
+	// [Backend] meets this kind: a [Store] makes it from a Set of a key that starts
+	// with [TxnPrefix], and gives [Forbidden] to a caller that uses it directly.
+	Txn
+	// Detach says that the client of a waiting Txn has gone. It has the same Key
+	// and Request. Like Txn, it is only for a Backend.
+	Detach
 )
+
+// TxnPrefix starts the key of a transaction. A Set of such a key runs the JSON in
+// its value, and a Get reads the receipt.
+const TxnPrefix = "memcas:txn:"
 
 // A Mode is a set of options for an [Op]. The bits are written to disk, so new
 // ones go at the end.
@@ -97,6 +109,28 @@ type Op struct {
 	CreateTTL time.Duration // see Create
 	NewToken  uint64        // see SetToken
 	Recache   time.Duration // see Revalidate
+
+	Request RequestID // makes an operation on a pinned key safe to repeat
+}
+
+// IsRead reports whether op is a Get that changes no value, token or deadline, so
+// that it is safe to repeat. It may still win a stale item under [Revalidate].
+func (op *Op) IsRead() bool {
+	return op.Kind == Get && op.Mode&(SetTTL|Create) == 0 && op.Recache <= 0
+}
+
+// A RequestID names one request of a client. The zero value names none.
+//
+// A session has one request at a time, so a client needs one session for each of
+// its concurrent calls. The store keeps the last Seq and result of a session for
+// 20 minutes. A request with the same Seq gets that result and runs nothing. A
+// request with a lower Seq gives [Superseded].
+//
+// A transaction with a RequestID stores no receipt under its key. The receipt is
+// the Value of its [Result].
+type RequestID struct {
+	Session uint64 // random, and not zero
+	Seq     uint64 // rises with each new request
 }
 
 // A Status is the outcome of an [Op]. Only OK and Unknown change anything, with
@@ -132,6 +166,16 @@ const (
 	Unavailable
 	// Unknown means that a write to a pinned key may or may not take effect.
 	Unknown
+	// WrongType means that the key is a hold, a queue or a limit, which this
+	// operation may not change.
+	WrongType
+	// Reused means that a transaction's ID is known with a different body.
+	Reused
+	// Superseded means that the session has a later request. Nothing ran.
+	Superseded
+	// Pending means that a Txn waits. A [Backend] gives it to the [Store], which
+	// then waits for the decision, so a caller of the Store never sees it.
+	Pending
 )
 
 // A State is a set of facts about an item.
@@ -200,6 +244,20 @@ type Batch struct {
 	// NoWait stops the run before an operation that would wait for a disk or
 	// for other machines.
 	NoWait bool
+
+	// OnWait, if set, is called when a transaction begins to wait, on any goroutine.
+	// It must not block. If it returns an error, the transaction stops waiting and
+	// gives [Unavailable] with that error as the reason.
+	OnWait func() error
+
+	// User keeps receipts and sessions apart: a batch sees only those of its own user.
+	User string
+
+	// Origin is set by a [Backend]. It names the node at which the clients of the
+	// batch's waiting transactions are connected.
+	Origin uint64
+
+	submission *submission // made when the batch first has to wait, and then reused
 }
 
 // Reset empties the batch and keeps its memory and settings.

@@ -1,0 +1,33 @@
+package prefix
+
+import (
+	"slices"
+	"testing"
+)
+
+func TestSet(t *testing.T) {
+	set := Union([]string{"pin:", "lock/"}, []string{"pin:"})
+	if want := (Set{"lock/", "pin:"}); !slices.Equal(set, want) {
+		t.Fatalf("the union is %q, want %q", set, want)
+	}
+	for _, c := range []struct {
+		key               string
+		matches, overlaps bool
+	}{
+		{"pin:a", true, true},
+		{"lock/", true, true},
+		{"lock", false, true},
+		{"", false, true},
+		{"pint", false, false},
+	} {
+		if got := Match(set, []byte(c.key)); got != c.matches {
+			t.Errorf("Match(%q) = %v", c.key, got)
+		}
+		if got := set.Covers(Set{"pin:", c.key}); got != c.matches {
+			t.Errorf("Covers(%q) = %v", c.key, got)
+		}
+		if got := set.Overlaps(c.key); got != c.overlaps {
+			t.Errorf("Overlaps(%q) = %v", c.key, got)
+		}
+	}
+}
