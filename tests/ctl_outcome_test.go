@@ -46,10 +46,12 @@ func TestCtlExitsWith4ForEveryWriteWithoutAReply(t *testing.T) {
 	newCtl(t, s.Addr).prints("", "set", "n", "5")
 	c := newCtl(t, ctlLosingRelay(t, s.Addr))
 	for _, command := range []string{
-		"set n 1", "add m 1", "cas n 1 1", "incr n", "decr n", "delete n", "delete --prefix n", "lock -n l -- true",
+		"set n 1", "add m 1", "cas n 1 1", "incr n", "decr n", "delete n", "delete --prefix n",
 	} {
 		c.fails(4, "outcome unknown", strings.Fields(command)...)
 	}
+	// The outcome of lock is known: its command did not run, so it is safe to repeat.
+	c.fails(3, "not applied", "lock", "-n", "l", "--", "true")
 }
 
 func TestCtlExitsWith4IfAWritesResultIsLost(t *testing.T) {
