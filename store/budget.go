@@ -24,9 +24,13 @@ func (s *shard) refund(n int64) {
 	}
 }
 
-// chargeExtra counts n bytes that are kept outside the table toward its budget,
-// unless they do not fit. A negative n gives bytes back.
-func (t *table) chargeExtra(n int64) bool {
+// setExtra says how many bytes that are kept outside the table count toward its
+// budget. It does not test whether they fit.
+func (t *table) setExtra(n int64) { t.charged.Add(n - t.extra.Swap(n)) }
+
+// tryCharge counts n bytes toward the budget, unless they do not fit. A negative n
+// gives bytes back.
+func (t *table) tryCharge(n int64) bool {
 	for {
 		held := t.charged.Load()
 		if n > 0 && held+n > t.budget.Load() {
@@ -40,7 +44,7 @@ func (t *table) chargeExtra(n int64) bool {
 
 // charge adds n to what the table holds, unless that would grow it beyond its budget.
 func (s *shard) charge(n int64) bool {
-	if n != 0 && !s.table.chargeExtra(n) {
+	if n != 0 && !s.table.tryCharge(n) {
 		return false
 	}
 	s.charged += n

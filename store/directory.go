@@ -104,7 +104,7 @@ func (s *shard) relieve(l *leaf, mayShare bool) {
 
 	// Splitting costs less time and more memory, so it is the choice while memory is plenty.
 	pool := s.table.pool
-	if !mayShare || pool.used.Load() < pool.limit.Load()/4 || !d.share(l, entries) {
+	if !mayShare || pool.Used() < pool.Limit()/4 || !d.share(l, entries) {
 		to := s.newLeaf()
 		for i := range leafBuckets {
 			copy(to.bucket(uint8(i))[ghostsAt:addressesAt], l.bucket(uint8(i))[ghostsAt:])
@@ -186,7 +186,7 @@ func (s *shard) merge(l *leaf) {
 			}
 		}
 	}
-	s.table.pool.put(l.mem)
+	s.table.pool.Put(l.mem)
 	s.leaves--
 	for _, addr := range homeless {
 		s.index(s.table.hash(s.item(addr).key()), addr)

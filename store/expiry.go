@@ -2,6 +2,7 @@ package store
 
 import (
 	"container/heap"
+	"math"
 	"time"
 )
 
@@ -99,11 +100,11 @@ func (s *shard) sweepNext(now time.Duration) pageID {
 	return id
 }
 
-// nextDeadline returns the earliest deadline of any item. None may have passed.
+// nextDeadline returns the earliest deadline of any item, or one that has passed.
 func (s *shard) nextDeadline(now time.Duration) deadline {
 	for {
 		id, due := s.due.earliest()
-		if id == 0 || s.infos[id].dueIsExact {
+		if id == 0 || s.infos[id].dueIsExact || due.passed(now) {
 			return due
 		}
 		// The item that made the page due may have been renewed or removed.
@@ -128,8 +129,8 @@ func (t *table) dueBound() deadline {
 	return bound
 }
 
-// nextDeadline returns the earliest deadline of any item. None may have passed,
-// and no write may be under way.
+// nextDeadline returns the earliest deadline of any item, or one that has passed
+// if items wait to be swept. No write may be under way.
 func (t *table) nextDeadline() deadline {
 	for {
 		s, bound := t.earliestShard()
@@ -143,12 +144,22 @@ func (t *table) nextDeadline() deadline {
 	}
 }
 
-// expire drops all that has expired by now. It takes no lock if nothing has.
-func (t *table) expire(now time.Duration) {
+// expire drops some of what has expired by now, and takes no lock if nothing has.
+// Its work is bounded. The expired items that it leaves count as absent, and a
+// write that does not fit drops them first.
+func (t *table) expire(now time.Duration) { t.expirePages(now, 2) }
+
+// expireAll is like expire, but leaves nothing.
+func (t *table) expireAll(now time.Duration) { t.expirePages(now, math.MaxInt) }
+
+// expirePages sweeps at most the given number of pages in each shard.
+func (t *table) expirePages(now time.Duration, pages int) {
 	for i := range t.due {
 		s := &t.shards[i]
-		for open := true; open && deadline(t.due[i].Load()).passed(now); {
-			open = s.locked(func() { s.sweepNext(now) })
+		for n := 0; n < pages && deadline(t.due[i].Load()).passed(now); n++ {
+			if !s.locked(func() { s.sweepNext(now) }) {
+				return
+			}
 		}
 	}
 }

@@ -26,7 +26,7 @@ func TestEvictionAfterMovingHugeItem(t *testing.T) {
 	for i := range 1000 {
 		add(keyOf(i), 100, 0)
 	}
-	tb.pool.limit.Store(tb.pool.used.Load() - 3)
+	tb.pool.SetLimit(tb.pool.Used() - 3)
 	tb.makeRoom(0)
 	for item, err := range tb.Scan(false) {
 		if noError(t, err); item.State != 0 {
@@ -81,11 +81,11 @@ func TestReplacingKeepsTheOldPages(t *testing.T) {
 	s := open(t, Options{MaxBytes: 8 << 20})
 	stopJanitor(s)
 	set(t, s, "big", valueOf(1, 1<<20), 0)
-	before, pool := s.cache.pool.used.Load(), s.cache.pool
+	before, pool := s.cache.pool.Used(), s.cache.pool
 	var during int64
-	s.Observe(func([]byte) { during = pool.used.Load() })
+	s.Observe(func([]byte) { during = pool.Used() })
 	set(t, s, "big", nil, 0)
-	if after := pool.used.Load(); during != before || after > 2 {
+	if after := pool.Used(); during != before || after > 2 {
 		t.Fatalf("%d pages before the write, %d during it and %d after", before, during, after)
 	}
 	wantWithinLimit(t, s)
@@ -168,7 +168,8 @@ func TestShrinkingWriteThatMustWaitKeepsItsCharge(t *testing.T) {
 	stopJanitor(s)
 	set(t, s, "k", make([]byte, 1000), 0)
 	s.cache.budget.Store(0)
-	defer s.cache.pool.limit.Store(s.cache.pool.limit.Swap(0))
+	defer s.cache.pool.SetLimit(s.cache.pool.Limit())
+	s.cache.pool.SetLimit(0)
 	set(t, s, "k", nil, 0)
 	if got, want := s.cache.charged.Load(), chargeFor(1, 0); got != want {
 		t.Errorf("the budget counts %d bytes, want %d", got, want)

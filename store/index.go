@@ -27,7 +27,7 @@ const (
 	minLeafCells = 16
 )
 
-func (l *leaf) bucket(i uint8) *bucket { return (*bucket)(l.mem.from(int(i) * bucketSize)) }
+func (l *leaf) bucket(i uint8) *bucket { return (*bucket)(l.mem.From(int(i) * bucketSize)) }
 
 func (l *leaf) covers(h hash) bool { return h.position()-l.first <= l.last-l.first }
 
@@ -116,7 +116,7 @@ func (s *shard) eachEntry(l *leaf, visit func(b *bucket, slot int, it item)) {
 			b := l.bucket(uint8(start + i))
 			for m := b.taken(); m != 0; m = m.rest() {
 				addr := b.address(m.first())
-				s.page(addr.page()).prefetch(addr.offset(), addr.offset()+bucketSize/2)
+				s.page(addr.page()).Prefetch(addr.offset(), addr.offset()+bucketSize/2)
 			}
 		}
 		for i := range group {

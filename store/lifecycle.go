@@ -53,5 +53,5 @@ func (t *table) release() {
 		s.resetTotals()
 		s.latch.unlock()
 	}
-	t.pool.close()
+	t.pool.Close()
 }

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
+
+	"github.com/memcas/memcas/store/internal/prefetch"
 )
 
 // A pageID names one of a shard's log pages. 0 is no page.
@@ -57,15 +59,15 @@ type pageTable struct {
 func (s *shard) page(id pageID) *page { return s.pages[id].Load() }
 
 func (s *shard) item(addr address) item {
-	return item{s.page(addr.page()).from(addr.offset()), addr}
+	return item{s.page(addr.page()).From(addr.offset()), addr}
 }
 
 func (s *shard) takePage() *page {
-	pg := s.table.pool.take()
-	if s.promised > 0 {
-		s.promised--
+	pg := s.table.pool.Take()
+	if s.reserved > 0 {
+		s.reserved--
 	} else {
-		s.table.pool.used.Add(1)
+		s.table.pool.Reserve(1)
 	}
 	return pg
 }
@@ -78,7 +80,7 @@ func (s *shard) newPageID() pageID {
 	if id >= len(s.pages) {
 		// Room for the shard's share of the limit costs nothing until it is
 		// used, and saves copying while the table fills.
-		share := int(s.table.pool.limit.Load()) / len(s.table.shards)
+		share := int(s.table.pool.Limit()) / len(s.table.shards)
 		n := min(max(id+id/2, min(share+share/8, 64*id))+8, maxShardPages)
 		pages := make([]atomic.Pointer[page], n)
 		for i := range s.pages {
@@ -132,10 +134,10 @@ func (s *shard) freePage(id pageID) {
 	*p = pageInfo{}
 	s.freeIDs = append(s.freeIDs, id)
 	if s.reusing {
-		s.promised++
-		s.table.pool.recycle(s.page(id))
+		s.reserved++
+		s.table.pool.PutReserved(s.page(id))
 	} else {
-		s.table.pool.put(s.page(id))
+		s.table.pool.Put(s.page(id))
 	}
 }
 
@@ -192,10 +194,10 @@ func (s *shard) write(d draft, data []byte) {
 			s.infos[l.tail].spill, s.infos[l.tail].load = d.addr, d.length
 		}
 		p := &s.infos[l.tail]
-		room := s.page(l.tail).from(int(p.end))
+		room := s.page(l.tail).From(int(p.end))
 		n := copy(room, data)
 		// There are too many tails for the processor to follow, so make the next write's place ready.
-		prefetchSpan(room[n:min(len(room), n+min(int(d.length), tailReach)+bucketSize)])
+		prefetch.Span(room[n:min(len(room), n+min(int(d.length), tailReach)+bucketSize)])
 		p.end += uint16(n)
 		p.live += uint16(n)
 		if p.spill == d.addr {
@@ -216,7 +218,7 @@ func (s *shard) release(it item, into *draft) {
 	for left := length; left > 0; offset, skip = 0, 0 {
 		n := min(left, pageSize-offset)
 		if into != nil {
-			s.write(*into, s.page(id).from(offset)[skip:n])
+			s.write(*into, s.page(id).From(offset)[skip:n])
 		}
 		p := &s.infos[id]
 		if left < length {
@@ -265,7 +267,7 @@ func (s *shard) starts(list []address, id pageID) []address {
 	// Each head tells where the next one is, so in a cold page the walk would wait
 	// for memory at every item. Unless items are few, it is cheaper to fetch it all.
 	if s.bytes < s.items*(pageSize/16) {
-		prefetchSpan(pg[p.first:p.end])
+		prefetch.Span(pg[p.first:p.end])
 	}
 	for offset := int(p.first); offset < int(p.end); {
 		it := item{mem: pg[offset:]}

@@ -13,7 +13,7 @@ func wantWithinLimit(t *testing.T, s *Store) TableStats {
 	if st.ArenaBytes+st.IndexBytes > st.Limit {
 		t.Fatalf("over the limit: %+v", st)
 	}
-	if used := s.cache.pool.used.Load() * pageSize; used != st.ArenaBytes+st.IndexBytes {
+	if used := s.cache.pool.Used() * pageSize; used != st.ArenaBytes+st.IndexBytes {
 		t.Fatalf("the pool counts %d bytes: %+v", used, st)
 	}
 	return st
@@ -200,7 +200,7 @@ func TestResize(t *testing.T) {
 	}
 	noError(t, s.SetMaxBytes(2<<20))
 	st, pool := wantWithinLimit(t, s), s.cache.pool
-	if resident := pool.used.Load() + int64(len(pool.free)); st.Bytes < st.Limit*3/4 || resident*pageSize > st.Limit {
+	if resident := pool.Resident(); st.Bytes < st.Limit*3/4 || resident*pageSize > st.Limit {
 		t.Fatalf("%d pages are resident: %+v", resident, st)
 	}
 	for item, err := range s.All() {

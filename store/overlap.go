@@ -1,5 +1,7 @@
 package store
 
+import "github.com/memcas/memcas/store/internal/prefetch"
+
 // A batch runs in stages, so that its operations wait for memory together and
 // not in turn: load all buckets, load all heads, and execute, with the values
 // loading a few operations ahead.
@@ -34,18 +36,11 @@ func (p *probe) findLeaf() {
 	}
 }
 
-// prefetch starts to load the lines at two offsets.
-func (p *page) prefetch(a, b int) {
-	if p != nil { // see page.from
-		prefetch(&p[a&(pageSize-1)], &p[b&(pageSize-1)])
-	}
+func prefetchBuckets(leaf *page, h hash) {
+	leaf.Prefetch(int(h.bucket())*bucketSize, int(h.otherBucket())*bucketSize)
 }
 
-func (p *page) prefetchBuckets(h hash) {
-	p.prefetch(int(h.bucket())*bucketSize, int(h.otherBucket())*bucketSize)
-}
-
-func (p *page) prefetchItem(addr address) { p.prefetch(addr.offset(), addr.offset()+bucketSize-1) }
+func prefetchHead(p *page, addr address) { p.Prefetch(addr.offset(), addr.offset()+bucketSize-1) }
 
 // overlap starts to load the buckets and items of up to window keys.
 func overlap(probes []probe) {
@@ -53,14 +48,14 @@ func overlap(probes []probe) {
 		p := &probes[i]
 		p.findLeaf()
 		first := int(p.hash.bucket()) * bucketSize
-		p.leaf.prefetch(first, first)
+		p.leaf.Prefetch(first, first)
 	}
 	// Most keys are in their first bucket, so the second is loaded only for the others.
 	var others [window]*probe
 	n := 0
 	for i := range probes {
 		if p := &probes[i]; p.leaf != nil && !p.findItem(p.hash.bucket()) {
-			p.leaf.prefetchBuckets(p.hash)
+			prefetchBuckets(p.leaf, p.hash)
 			others[n] = p
 			n++
 		}
@@ -82,7 +77,7 @@ func (p *probe) prefetchRest(op *Op) {
 	}
 	length := it.length()
 	if op.Kind == Delete || op.Kind == Set && len(op.Value) != length-it.headLen() {
-		prefetchSpan(p.shard.shared.Load().infos[it.addr.page()].bytes()) // for the hole that it leaves
+		prefetch.Span(p.shard.shared.Load().infos[it.addr.page()].bytes()) // for the hole that it leaves
 	} else {
 		it.prefetchValue(length)
 	}
@@ -91,27 +86,27 @@ func (p *probe) prefetchRest(op *Op) {
 // prefetchValue starts to load an item of this length, past the line that has come.
 func (it item) prefetchValue(length int) {
 	if end := min(length, len(it.mem), valueReach); end > bucketSize {
-		prefetchSpan(it.mem[bucketSize:end])
+		prefetch.Span(it.mem[bucketSize:end])
 	}
 }
 
 // item returns the guess, whose mem is empty if there is none.
-func (p *probe) item() item { return item{p.page.from(p.guess.offset()), p.guess} }
+func (p *probe) item() item { return item{p.page.From(p.guess.offset()), p.guess} }
 
 // findItem guesses that the key's item is the first in a bucket with its tag. It
 // starts to load the others too, since a wrong guess would wait for them alone.
 func (p *probe) findItem(i uint8) bool {
-	b := (*bucket)(p.leaf.from(int(i) * bucketSize))
+	b := (*bucket)(p.leaf.From(int(i) * bucketSize))
 	m := b.match(p.hash.tag())
 	if m == 0 {
 		return false
 	}
 	p.guess = b.address(m.first())
 	p.page = p.shard.peekPage(p.guess.page())
-	p.page.prefetchItem(p.guess)
+	prefetchHead(p.page, p.guess)
 	for m = m.rest(); m != 0; m = m.rest() {
 		other := b.address(m.first())
-		p.shard.peekPage(other.page()).prefetchItem(other)
+		prefetchHead(p.shard.peekPage(other.page()), other)
 	}
 	return true
 }

@@ -101,7 +101,7 @@ func TestOwnersSeeTheirWrites(t *testing.T) {
 			}
 			group.Wait()
 			pool := s.cache.pool
-			if peak := (pool.used.Load() + int64(len(pool.free))) * pageSize; peak > limit+8*pageSize {
+			if peak := (pool.Resident()) * pageSize; peak > limit+8*pageSize {
 				t.Errorf("the cache touched %d bytes under a limit of %d", peak, limit)
 			}
 		})

@@ -137,7 +137,8 @@ func (t *table) loadCache(from io.Reader, pinned func(key []byte) bool) error {
 	// The load may use the spare pages. Later writes free them again.
 	t.resizing.Lock()
 	defer t.resizing.Unlock()
-	defer t.pool.limit.Store(t.pool.limit.Swap(t.limit.Load() / pageCost))
+	defer t.pool.SetLimit(t.pool.Limit())
+	t.pool.SetLimit(t.limit.Load() / pageCost)
 	err = l.load(header)
 	t.makeRoom(t.now())
 	return err
@@ -233,14 +234,26 @@ func (l *loader) deal(ctx context.Context, inboxes []chan []byte) error {
 // presize gives an empty table the index that a snapshot will need, which saves
 // moving every key several times.
 func (t *table) presize(header snapshotHeader) {
-	room := float64(t.pool.limit.Load() * pageSize)
+	room := float64(t.pool.Limit() * pageSize)
 	items := float64(header.Items)
 	items *= min(1, room/(max(float64(header.Bytes), items*headerSize)+items*bucketSize/bucketSlots+1))
 	leaves := int(items) / len(t.shards) / leafRoomy
+	if leaves <= 1 {
+		return
+	}
+	// The system is asked first. If it refuses, the index grows as usual.
+	pages := int64(leaves * len(t.shards))
+	t.pool.Reserve(pages)
+	t.pool.Grow()
+	granted := t.pool.Granted()
+	t.pool.Unreserve(pages)
+	if !granted {
+		return
+	}
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.locked(func() {
-			if s.directory.Load() == nil && leaves > 1 {
+			if s.directory.Load() == nil {
 				s.makeIndex(leaves)
 			}
 		})
@@ -285,7 +298,7 @@ func (l *loader) insert(block []byte, worker, workers int) error {
 		overlap(probes[:n])
 		for i := range n {
 			if status := r.restore(&records[i], &probes[i]); status == Closed || status != OK && l.strict {
-				return status.Err()
+				return cmp.Or(t.err(), status.Err())
 			}
 		}
 	}

@@ -52,11 +52,12 @@ func (q *queueState) oldest() (shard int, age int64) {
 	return shard, q.born.Load() - born
 }
 
-// makeRoom frees pages until the pool is within its limit, and reports whether
-// it could. The caller holds no shard's lock.
+// makeRoom gets memory from the system and frees pages until the pool is no longer
+// over, and reports whether it could. The caller holds no shard's lock.
 func (t *table) makeRoom(now time.Duration) bool {
-	for t.pool.over() {
-		if !t.tidy(now) && (!t.evicts || !t.evict(now)) {
+	for t.pool.Over() {
+		freed := t.pool.Grow() || t.tidy(now) || t.evicts && t.evict(now)
+		if !freed {
 			return false
 		}
 	}
@@ -187,7 +188,7 @@ func (s *shard) eachItem(list []address, visit func(hash, item, *head)) {
 		group := list[:min(len(list), window)]
 		for i, addr := range group {
 			hashes[i] = s.table.hash(s.item(addr).key())
-			s.leaf(hashes[i]).mem.prefetchBuckets(hashes[i])
+			prefetchBuckets(s.leaf(hashes[i]).mem, hashes[i])
 		}
 		for i, addr := range group {
 			it := s.item(addr)
@@ -222,7 +223,7 @@ func (t *table) evict(now time.Duration) bool {
 		if !open {
 			return false
 		}
-		if !t.pool.over() {
+		if !t.pool.Over() {
 			break
 		}
 	}
@@ -231,7 +232,7 @@ func (t *table) evict(now time.Duration) bool {
 
 // victim chooses a queue and the shard that has its oldest page, or -1.
 func (t *table) victim(moved [queues]int) (queue, int) {
-	share := t.pool.limit.Load() / probationShare
+	share := t.pool.Capacity() / probationShare
 	young, age := t.queues[probation].oldest()
 	old, _ := t.queues[protected].oldest()
 	spent := func(q queue) int { return moved[q] / (moveLimit * pageSize) }
@@ -252,7 +253,7 @@ func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dro
 	// A hit on a small item costs less memory. So while the protected log has
 	// room to spare, one of under half the average size joins it unproven.
 	small := 0
-	if t := s.table; q == probation && minUses == 1 && t.queues[protected].pages.Load() < t.pool.limit.Load()*4/5 {
+	if t := s.table; q == probation && minUses == 1 && t.queues[protected].pages.Load() < t.pool.Capacity()*4/5 {
 		small = int(s.bytes / s.items / 2)
 	}
 	s.vacate(s.logs[q].head, func(h hash, it item, hd *head) {

@@ -42,6 +42,17 @@ func (t *table) getRecord(key, buf []byte) (rec record, found bool) {
 	return rec, status == OK
 }
 
+// getHead is like getRecord, but copies no value.
+func (t *table) getHead(key []byte) (h head, found bool) {
+	t.doKey(key, func(r *run) Status {
+		if r.item.found() {
+			h, found = r.head, true
+		}
+		return OK
+	})
+	return h, found
+}
+
 // putRecord makes rec the item of its key, with a new token if rec has none, and
 // sets rec's token and size. It obeys the budget, but not the limit on one value.
 func (t *table) putRecord(rec *record) Status {

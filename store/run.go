@@ -33,9 +33,10 @@ type run struct {
 	// once the room has been made, with retried set.
 	short, retried bool
 	wanted         int64 // the pages that it asks for
-	promised       int64 // the pages that it has been promised
+	reserved       int64 // the pages that are reserved for it
 	swept          bool  // no expired item is left to count toward the budget
 	stuck          bool  // nothing more could be freed, so it goes ahead
+	refusal        error // why the system refuses the memory that it would go ahead with
 	waiting        bool  // it holds table.waiting
 }
 
@@ -61,13 +62,13 @@ func (r *run) finish() {
 }
 
 func (r *run) settle() {
-	if r.promised > 0 {
-		r.table.pool.used.Add(-r.promised)
+	if r.reserved > 0 {
+		r.table.pool.Unreserve(r.reserved)
 	}
 	if r.waiting {
 		r.table.waiting.Unlock()
 	}
-	r.promised, r.waiting, r.retried, r.stuck, r.swept = 0, false, false, false, false
+	r.reserved, r.waiting, r.retried, r.stuck, r.swept, r.refusal = 0, false, false, false, false, nil
 }
 
 // Do runs the operations of b that have no result yet.
@@ -176,8 +177,8 @@ func (r *run) unlock() (again bool) {
 	if s.grew {
 		s.curbWaste()
 	}
-	if s.promised > 0 {
-		r.promised, s.promised = r.promised+int64(s.promised), 0
+	if s.reserved > 0 {
+		r.reserved, s.reserved = r.reserved+int64(s.reserved), 0
 	}
 	r.shard = nil
 	s.latch.unlock()
@@ -185,7 +186,7 @@ func (r *run) unlock() (again bool) {
 		r.makeRoom()
 		return true
 	}
-	if r.retried || r.promised > 0 {
+	if r.retried || r.reserved > 0 {
 		r.settle()
 	}
 	return false
@@ -233,16 +234,21 @@ func (r *run) admit(keyLen, size int) bool {
 	if s.logPages+pages > maxShardPages-16 {
 		return false
 	}
-	if charge = max(charge, 0); !t.evicts && !s.charge(charge) { // see refund
-		r.short, r.wanted = !r.swept && t.replica == nil, 0 // something may have expired
+	if r.refusal != nil {
+		t.refusedMemory(r.refusal)
+		return false
+	}
+	charge = max(charge, 0)
+	if !t.evicts && !s.charge(charge) { // see refund
+		r.short, r.wanted = !r.swept, 0 // something may have expired
 		return false
 	}
 	switch {
-	case pages == 0 && (!t.pool.over() || r.stuck):
-	case pages > 0 && r.promised >= pages:
-		s.promised, r.promised = int32(pages), r.promised-pages
-	case pages > 0 && t.pool.promise(pages):
-		s.promised = int32(pages)
+	case pages == 0 && (!t.pool.Over() || r.stuck):
+	case pages > 0 && r.reserved >= pages:
+		s.reserved, r.reserved = int32(pages), r.reserved-pages
+	case pages > 0 && t.pool.TryReserve(pages):
+		s.reserved = int32(pages)
 	default:
 		if !t.evicts {
 			s.charge(-charge)
@@ -263,8 +269,11 @@ func (r *run) makeRoom() {
 	if r.wanted > 0 {
 		// One at a time, or many large writes would evict everything between them.
 		t.waiting.Lock()
-		r.waiting, r.promised = true, r.wanted
-		t.pool.used.Add(r.wanted)
+		r.waiting, r.reserved = true, r.wanted
+		t.pool.Reserve(r.wanted)
 	}
 	r.stuck = !t.makeRoom(r.now())
+	if r.stuck && !t.pool.Granted() {
+		r.refusal = t.pool.Refusal()
+	}
 }

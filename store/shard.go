@@ -27,9 +27,9 @@ type shard struct {
 	// The latch guards all that is not atomic. It shares a cache line with what
 	// most writes change, so that only one line moves between cores.
 	latch      latch
-	promised   int32         // pages that the pool has promised to the present write
+	reserved   int32         // pages that are reserved for the present write
 	grew       bool          // a page was added since the last look for waste
-	reusing    bool          // pages that are freed stay promised to the present write
+	reusing    bool          // pages that are freed stay reserved for the present write
 	everHeld   bool          // an item
 	version    atomic.Uint64 // rises as the last step of each change of the index
 	lastToken  uint64
@@ -134,7 +134,7 @@ func (s *shard) remove(h hash, it item) {
 // clear drops every item.
 func (s *shard) clear() {
 	for l := range s.directory.Swap(nil).leaves {
-		s.table.pool.put(l.mem)
+		s.table.pool.Put(l.mem)
 	}
 	for q := range s.logs {
 		for s.logs[q].tail != 0 {

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/pagepool"
 )
 
 const (
@@ -29,7 +31,7 @@ const (
 type table struct {
 	shards    []shard
 	seed      maphash.Seed
-	pool      *pool
+	pool      *pagepool.Pool
 	observers *observers
 	replica   *Replica // if not nil, the source of time and tokens
 	clock     clock
@@ -56,6 +58,7 @@ type table struct {
 	scratch sync.Pool // of *[leafSlots]entry
 
 	charged    atomic.Int64
+	extra      atomic.Int64 // the part of charged that setExtra gave
 	queues     [queues]queueState
 	tidyCursor atomic.Uint32
 }
@@ -79,7 +82,7 @@ func newTable(c tableConfig) (*table, error) {
 		c.shards = shardsFor(c.limit)
 	}
 	t := &table{
-		shards: make([]shard, c.shards), seed: maphash.MakeSeed(), pool: new(pool), observers: new(observers),
+		shards: make([]shard, c.shards), seed: maphash.MakeSeed(), pool: newPool(c), observers: new(observers),
 		pinned: c.pinned, evicts: c.evicts, reads: new(sharedTally), due: make([]atomic.Int64, c.shards),
 	}
 	t.references.Store(1)
@@ -152,14 +155,16 @@ func (t *table) SetLimit(limit int64) error {
 	t.budget.Store(budget)
 	// The limit comes down in steps, so that no writer meets more than a step's work.
 	const step = 4
-	for next := t.pool.used.Load() - step; next > pages; next = min(next, t.pool.used.Load()) - step {
-		t.pool.limit.Store(next)
+	for next := t.pool.Used() - step; next > pages; next = min(next, t.pool.Used()) - step {
+		t.pool.SetLimit(next)
 		t.makeRoom(t.now())
 		runtime.Gosched()
 	}
-	t.pool.limit.Store(pages)
-	t.makeRoom(t.now())
-	t.pool.trim()
+	t.pool.SetLimit(pages)
+	if t.pool.Used() > pages {
+		t.makeRoom(t.now())
+	}
+	t.pool.Trim()
 	return nil
 }
 

@@ -1,13 +1,13 @@
 #include "textflag.h"
 
-TEXT ·prefetch(SB), NOSPLIT, $0-16
+TEXT ·Lines(SB), NOSPLIT, $0-16
 	MOVD a+0(FP), R0
 	MOVD b+8(FP), R1
 	PRFM (R0), PLDL1KEEP
 	PRFM (R1), PLDL1KEEP
 	RET
 
-TEXT ·prefetchSpan(SB), NOSPLIT, $0-24
+TEXT ·Span(SB), NOSPLIT, $0-24
 	MOVD mem_base+0(FP), R0
 	MOVD mem_len+8(FP), R1
 	ADD  R0, R1

@@ -1,13 +1,13 @@
 #include "textflag.h"
 
-TEXT ·prefetch(SB), NOSPLIT, $0-16
+TEXT ·Lines(SB), NOSPLIT, $0-16
 	MOVQ a+0(FP), AX
 	MOVQ b+8(FP), BX
 	PREFETCHT0 (AX)
 	PREFETCHT0 (BX)
 	RET
 
-TEXT ·prefetchSpan(SB), NOSPLIT, $0-24
+TEXT ·Span(SB), NOSPLIT, $0-24
 	MOVQ mem_base+0(FP), AX
 	MOVQ mem_len+8(FP), BX
 	ADDQ AX, BX

@@ -1,6 +1,0 @@
-//go:build !amd64 && !arm64
-
-package store
-
-func prefetch(_, _ *byte) {}
-func prefetchSpan([]byte) {}
