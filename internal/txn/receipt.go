@@ -1,0 +1,169 @@
+package txn
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/memcas/memcas/internal/codec"
+)
+
+// A Reason says why a transaction failed. The values are written to disk, so new
+// ones go at the end.
+type Reason uint8
+
+// The reasons. OK is none.
+const (
+	OK Reason = iota
+	Invalid
+	Conflict
+	Exists
+	NotFound
+	OutOfRange
+	NotNumber
+	Full
+	Empty
+	Limited
+	NoMemory
+	TooLarge
+	WrongType
+)
+
+var reasonNames = []string{
+	OK: "ok", Invalid: "invalid", Conflict: "conflict", Exists: "exists", NotFound: "not_found",
+	OutOfRange: "out_of_range", NotNumber: "not_number", Full: "full", Empty: "empty", Limited: "limited",
+	NoMemory: "no_memory", TooLarge: "too_large", WrongType: "wrong_type",
+}
+
+// String returns the reason's name in JSON.
+func (r Reason) String() string { return reasonNames[r] }
+
+// A Receipt is the outcome of a transaction.
+type Receipt struct {
+	Reason     Reason
+	Results    []Result      // with OK: one for each step
+	Step       int           // the step that failed, unless the reason is OK or Invalid
+	Error      string        // with Invalid
+	RetryAfter time.Duration // with Limited
+}
+
+// A Result is what one step gives. Its op says which fields apply.
+type Result struct {
+	Op       Op // JSON does not carry it, so [ParseReceipt] leaves it zero
+	Found    bool
+	Flags    uint32
+	Value    []byte
+	TTL      time.Duration // zero if the key does not expire
+	Token    uint64
+	Number   uint64
+	ID       uint64
+	Messages []Message
+}
+
+// A Message is one delivery from a queue.
+type Message struct {
+	ID         uint64
+	Value      []byte
+	Deliveries uint64 // 1 the first time
+}
+
+// AppendBinary appends the receipt in the compact form in which servers keep it.
+// It stores each token as the difference from the one before, which is mostly one byte.
+func (r *Receipt) AppendBinary(dst []byte) []byte {
+	dst = append(dst, byte(r.Reason))
+	if r.Reason == Invalid {
+		return codec.AppendString(dst, r.Error)
+	}
+	if r.Reason != OK {
+		dst = binary.AppendUvarint(dst, uint64(r.Step))
+		return binary.AppendUvarint(dst, uint64(r.RetryAfter))
+	}
+	var lastToken uint64
+	for i := range r.Results {
+		res := &r.Results[i]
+		dst = append(dst, byte(res.Op))
+		switch res.Op {
+		case Get:
+			dst = codec.AppendBool(dst, res.Found)
+			if res.Found {
+				dst = codec.AppendBytes(dst, res.Value)
+				dst = binary.AppendUvarint(dst, uint64(res.Flags))
+				dst = binary.AppendUvarint(dst, uint64(res.TTL))
+			}
+		case Incr, Decr, Hold:
+			dst = binary.AppendUvarint(dst, res.Number)
+		case Put:
+			dst = binary.AppendUvarint(dst, res.ID)
+		case Take:
+			dst = binary.AppendUvarint(dst, uint64(len(res.Messages)))
+			for _, m := range res.Messages {
+				dst = binary.AppendUvarint(dst, m.ID)
+				dst = binary.AppendUvarint(dst, m.Deliveries)
+				dst = codec.AppendBytes(dst, m.Value)
+			}
+		}
+		if res.hasToken() {
+			dst = binary.AppendVarint(dst, int64(res.Token-lastToken))
+			lastToken = res.Token
+		}
+	}
+	return dst
+}
+
+func (res *Result) hasToken() bool {
+	switch res.Op {
+	case Set, Add, Replace, Incr, Decr, Hold:
+		return true
+	}
+	return res.Found
+}
+
+// Decode fills r from what AppendBinary wrote, and reuses the memory of its results.
+// They share memory with b.
+func (r *Receipt) Decode(b []byte) error {
+	d := codec.NewDecoder(b)
+	*r = Receipt{Reason: Reason(d.Byte()), Results: r.Results[:0]}
+	switch {
+	case r.Reason == OK:
+		r.decodeResults(&d)
+	case r.Reason == Invalid:
+		r.Error = string(d.Bytes())
+	case int(r.Reason) < len(reasonNames):
+		r.Step = int(d.Uint())
+		r.RetryAfter = time.Duration(d.Uint())
+	default:
+		return errors.New("a receipt has an unknown reason")
+	}
+	return d.End()
+}
+
+func (r *Receipt) decodeResults(d *codec.Decoder) {
+	var lastToken uint64
+	for d.Len() > 0 {
+		r.Results = slices.Grow(r.Results, 1)[:len(r.Results)+1]
+		res := &r.Results[len(r.Results)-1]
+		*res = Result{Op: Op(d.Byte()), Messages: res.Messages[:0]}
+		switch res.Op {
+		case Get:
+			res.Found = d.Bool()
+			if res.Found {
+				res.Value = d.Bytes()
+				res.Flags = uint32(d.Uint())
+				res.TTL = time.Duration(d.Uint())
+			}
+		case Incr, Decr, Hold:
+			res.Number = d.Uint()
+		case Put:
+			res.ID = d.Uint()
+		case Take:
+			for n := d.Uint(); n > 0 && d.Len() > 0; n-- {
+				res.Messages = append(res.Messages, Message{ID: d.Uint(), Deliveries: d.Uint(), Value: d.Bytes()})
+			}
+		}
+		if res.hasToken() {
+			lastToken += uint64(d.Int())
+			res.Token = lastToken
+		}
+	}
+}
