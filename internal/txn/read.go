@@ -19,7 +19,8 @@ const base64Suffix = "_base64"
 
 // A reader reads the JSON of a transaction.
 type reader struct {
-	input   bytes.Buffer
+	body    []byte
+	input   bytes.Buffer // of body, which the decoder then reads in place
 	decoder jsontext.Decoder
 	txn     Txn
 	decoded []byte // the strings that had escapes or were in base64
@@ -54,18 +55,17 @@ func Parse(body []byte) (*Txn, error) {
 	return &r.txn, nil
 }
 
-// recycle returns the reader to its pool, without the memory of a large body.
+// recycle returns the reader to its pool, unless that would keep a large body in memory.
 func (r *reader) recycle() {
 	const keep = 64 << 10
-	clear(r.txn.Steps)
-	r.input = bytes.Buffer{}
-	if r.decoder.InputOffset() < keep {
+	if len(r.body) < keep {
 		readers.Put(r)
 	}
 }
 
 func (r *reader) read(body []byte) error {
-	r.input = *bytes.NewBuffer(bytes.TrimPrefix(body, []byte("\ufeff")))
+	r.body = bytes.TrimPrefix(body, []byte("\ufeff"))
+	r.input = *bytes.NewBuffer(r.body)
 	r.decoder.Reset(&r.input, readerOptions...)
 	r.txn, r.decoded = Txn{Steps: r.txn.Steps[:0]}, r.decoded[:0]
 	if err := r.open('{', "a transaction must be a JSON object"); err != nil {
@@ -99,7 +99,7 @@ func (r *reader) read(body []byte) error {
 	if err := r.close(); err != nil {
 		return err
 	}
-	if len(bytes.TrimLeft(r.decoder.UnreadBuffer(), " \t\r\n")) > 0 {
+	if len(bytes.TrimLeft(r.body[r.decoder.InputOffset():], " \t\r\n")) > 0 {
 		return errors.New("bad JSON: more text follows the transaction")
 	}
 	if !hasSteps {
@@ -238,11 +238,15 @@ func (r *reader) close() error {
 	return syntaxError(err)
 }
 
-// value reads the next value. Since the input is a bytes.Buffer, the decoder works
-// in place, and the value stays valid.
+// value reads the next value, and returns it as a part of the body. The decoder's
+// own slice is valid only until the next read.
 func (r *reader) value() (jsontext.Value, error) {
 	value, err := r.decoder.ReadValue()
-	return value, syntaxError(err)
+	if err != nil {
+		return nil, syntaxError(err)
+	}
+	end := int(r.decoder.InputOffset())
+	return r.body[end-len(value) : end], nil
 }
 
 func (r *reader) name() ([]byte, error) {
