@@ -84,3 +84,15 @@ func (d *Decoder) Bytes() []byte {
 
 // Text reads a counted string, and copies it.
 func (d *Decoder) Text() string { return string(d.Bytes()) }
+
+// Bool appends 1 or 0.
+func (e *Encoder) Bool(b bool) {
+	if b {
+		e.Uint(1)
+	} else {
+		e.Uint(0)
+	}
+}
+
+// Bool reads what [Encoder.Bool] wrote.
+func (d *Decoder) Bool() bool { return d.UpTo(1) == 1 }

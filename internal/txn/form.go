@@ -1,7 +1,6 @@
 package txn
 
 import (
-	"encoding/binary"
 	"errors"
 	"hash/crc32"
 	"iter"
@@ -31,55 +30,62 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 func Fingerprint(form []byte) uint32 { return crc32.Checksum(form, castagnoli) }
 
 func appendInvalid(dst, body []byte, err error) []byte {
-	dst = binary.AppendUvarint(append(dst, invalidForm), uint64(Fingerprint(body)))
-	return codec.AppendString(dst, err.Error())
+	e := codec.Encoder(dst)
+	e.Uint(invalidForm)
+	e.Uint(uint64(Fingerprint(body)))
+	e.Text(err.Error())
+	return e
 }
 
 // AppendForm appends the transaction's binary form. It checks nothing: [Txn.Decode] does.
 func (t *Txn) AppendForm(dst []byte) []byte { return t.appendForm(dst, true) }
 
 func (t *Txn) appendForm(dst []byte, addNonZero bool) []byte {
-	dst = binary.AppendUvarint(append(dst, validForm), uint64(t.Wait))
-	dst = codec.AppendString(dst, t.Cluster)
-	dst = binary.AppendUvarint(dst, uint64(len(t.Steps)))
+	e := codec.Encoder(dst)
+	e.Uint(validForm)
+	e.Uint(uint64(t.Wait))
+	e.Text(t.Cluster)
+	e.Uint(uint64(len(t.Steps)))
 	for i := range t.Steps {
 		s := &t.Steps[i]
 		given := s.Has
 		if addNonZero {
 			given = s.given()
 		}
-		dst = binary.AppendUvarint(append(dst, byte(s.Op)), uint64(given))
+		e.Uint(uint64(s.Op))
+		e.Uint(uint64(given))
 		for ; given != 0; given &= given - 1 {
-			dst = given.first().appendForm(dst, s)
+			given.first().encode(&e, s)
 		}
 	}
-	return dst
+	return e
 }
 
-func (f *field) appendForm(dst []byte, s *Step) []byte {
+func (f *field) encode(e *codec.Encoder, s *Step) {
 	switch {
 	case f.bytes != nil:
-		return codec.AppendBytes(dst, *f.bytes(s))
+		e.Bytes(*f.bytes(s))
 	case f.integer != nil:
-		return binary.AppendUvarint(dst, *f.integer(s))
+		e.Uint(*f.integer(s))
 	case f.duration != nil:
-		return binary.AppendUvarint(dst, uint64(*f.duration(s)))
+		e.Uint(uint64(*f.duration(s)))
 	case f.float != nil:
-		return binary.AppendUvarint(dst, math.Float64bits(*f.float(s)))
+		e.Uint(math.Float64bits(*f.float(s)))
+	default:
+		e.Bool(*f.boolean(s))
 	}
-	return codec.AppendBool(dst, *f.boolean(s))
 }
 
 // Decode fills t from a form, and reuses the memory of its steps. They share memory
 // with form. An error means that the transaction is invalid, and says why.
 func (t *Txn) Decode(form []byte) error {
 	*t = Txn{Steps: t.Steps[:0]}
-	d := codec.NewDecoder(form)
-	switch d.Byte() {
+	d := codec.Decoder{Rest: form}
+	switch d.Uint() {
 	case validForm:
 	case invalidForm:
 		d.Uint()
-		return errors.New(string(d.Bytes()))
+		return errors.New(d.Text())
 	default:
 		return errMalformed
 	}
@@ -87,7 +93,7 @@ func (t *Txn) Decode(form []byte) error {
 	if !validDuration(t.Wait) {
 		return fieldError("wait", errDuration)
 	}
-	t.Cluster = string(d.Bytes())
+	t.Cluster = d.Text()
 	count := d.Uint()
 	if count > MaxSteps {
 		return errTooManySteps
@@ -95,7 +101,7 @@ func (t *Txn) Decode(form []byte) error {
 	t.Steps = slices.Grow(t.Steps, int(count))[:count]
 	for i := range t.Steps {
 		s := &t.Steps[i]
-		*s = Step{Op: Op(d.Byte())}
+		*s = Step{Op: Op(d.UpTo(math.MaxUint8))}
 		given := d.Uint()
 		if given > uint64(allFields) {
 			return errMalformed
@@ -108,7 +114,7 @@ func (t *Txn) Decode(form []byte) error {
 			return StepError(i, err)
 		}
 	}
-	if d.End() != nil {
+	if d.Err != nil || d.More() {
 		return errMalformed
 	}
 	return nil

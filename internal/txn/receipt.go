@@ -1,8 +1,8 @@
 package txn
 
 import (
-	"encoding/binary"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -68,47 +68,50 @@ type Message struct {
 	Deliveries uint64 // 1 the first time
 }
 
-// AppendBinary appends the receipt in the compact form in which servers keep it.
+// AppendForm appends the receipt in the compact form in which servers keep it.
 // It stores each token as the difference from the one before, which is mostly one byte.
-func (r *Receipt) AppendBinary(dst []byte) []byte {
-	dst = append(dst, byte(r.Reason))
+func (r *Receipt) AppendForm(dst []byte) []byte {
+	e := codec.Encoder(dst)
+	e.Uint(uint64(r.Reason))
 	if r.Reason == Invalid {
-		return codec.AppendString(dst, r.Error)
+		e.Text(r.Error)
+		return e
 	}
 	if r.Reason != OK {
-		dst = binary.AppendUvarint(dst, uint64(r.Step))
-		return binary.AppendUvarint(dst, uint64(r.RetryAfter))
+		e.Uint(uint64(r.Step))
+		e.Uint(uint64(r.RetryAfter))
+		return e
 	}
 	var lastToken uint64
 	for i := range r.Results {
 		res := &r.Results[i]
-		dst = append(dst, byte(res.Op))
+		e.Uint(uint64(res.Op))
 		switch res.Op {
 		case Get:
-			dst = codec.AppendBool(dst, res.Found)
+			e.Bool(res.Found)
 			if res.Found {
-				dst = codec.AppendBytes(dst, res.Value)
-				dst = binary.AppendUvarint(dst, uint64(res.Flags))
-				dst = binary.AppendUvarint(dst, uint64(res.TTL))
+				e.Bytes(res.Value)
+				e.Uint(uint64(res.Flags))
+				e.Uint(uint64(res.TTL))
 			}
 		case Incr, Decr, Hold:
-			dst = binary.AppendUvarint(dst, res.Number)
+			e.Uint(res.Number)
 		case Put:
-			dst = binary.AppendUvarint(dst, res.ID)
+			e.Uint(res.ID)
 		case Take:
-			dst = binary.AppendUvarint(dst, uint64(len(res.Messages)))
+			e.Uint(uint64(len(res.Messages)))
 			for _, m := range res.Messages {
-				dst = binary.AppendUvarint(dst, m.ID)
-				dst = binary.AppendUvarint(dst, m.Deliveries)
-				dst = codec.AppendBytes(dst, m.Value)
+				e.Uint(m.ID)
+				e.Uint(m.Deliveries)
+				e.Bytes(m.Value)
 			}
 		}
 		if res.hasToken() {
-			dst = binary.AppendVarint(dst, int64(res.Token-lastToken))
+			e.Uint(res.Token - lastToken)
 			lastToken = res.Token
 		}
 	}
-	return dst
+	return e
 }
 
 func (res *Result) hasToken() bool {
@@ -119,31 +122,31 @@ func (res *Result) hasToken() bool {
 	return res.Found
 }
 
-// Decode fills r from what AppendBinary wrote, and reuses the memory of its results.
+// Decode fills r from what AppendForm wrote, and reuses the memory of its results.
 // They share memory with b.
 func (r *Receipt) Decode(b []byte) error {
-	d := codec.NewDecoder(b)
-	*r = Receipt{Reason: Reason(d.Byte()), Results: r.Results[:0]}
+	d := codec.Decoder{Rest: b}
+	*r = Receipt{Reason: Reason(d.UpTo(math.MaxUint8)), Results: r.Results[:0]}
 	switch {
 	case r.Reason == OK:
 		r.decodeResults(&d)
 	case r.Reason == Invalid:
-		r.Error = string(d.Bytes())
+		r.Error = d.Text()
 	case int(r.Reason) < len(reasonNames):
 		r.Step = int(d.Uint())
 		r.RetryAfter = time.Duration(d.Uint())
 	default:
 		return errors.New("a receipt has an unknown reason")
 	}
-	return d.End()
+	return d.Err
 }
 
 func (r *Receipt) decodeResults(d *codec.Decoder) {
 	var lastToken uint64
-	for d.Len() > 0 {
+	for d.More() {
 		r.Results = slices.Grow(r.Results, 1)[:len(r.Results)+1]
 		res := &r.Results[len(r.Results)-1]
-		*res = Result{Op: Op(d.Byte()), Messages: res.Messages[:0]}
+		*res = Result{Op: Op(d.UpTo(math.MaxUint8)), Messages: res.Messages[:0]}
 		switch res.Op {
 		case Get:
 			res.Found = d.Bool()
@@ -157,12 +160,12 @@ func (r *Receipt) decodeResults(d *codec.Decoder) {
 		case Put:
 			res.ID = d.Uint()
 		case Take:
-			for n := d.Uint(); n > 0 && d.Len() > 0; n-- {
+			for n := d.Uint(); n > 0 && d.More(); n-- {
 				res.Messages = append(res.Messages, Message{ID: d.Uint(), Deliveries: d.Uint(), Value: d.Bytes()})
 			}
 		}
 		if res.hasToken() {
-			lastToken += uint64(d.Int())
+			lastToken += d.Uint()
 			res.Token = lastToken
 		}
 	}
