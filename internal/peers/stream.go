@@ -1,0 +1,208 @@
+package peers
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/binary"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	streamTimeout = 5 * time.Second
+	pingInterval  = time.Second // An empty message keeps an idle stream alive.
+	redialPause   = 250 * time.Millisecond
+
+	lengthBytes   = 4
+	maxQueueBytes = 64 << 20 // Messages are dropped while this much is waiting.
+	bufferBytes   = 64 << 10
+	maxIdleBuffer = 1 << 20 // A larger buffer is freed after use.
+)
+
+// A Stream sends messages to one peer, in order, and connects again whenever its
+// connection fails. It may lose messages. Each Stream has a connection of its
+// own, so large messages on one do not hold up small ones on another.
+type Stream struct {
+	dial   func(context.Context) (net.Conn, error)
+	queued chan struct{} // holds a value when the queue may have grown
+	redial chan struct{}
+
+	mu      sync.Mutex
+	queue   []byte // messages, each after its length
+	writing bool   // an earlier queue is still being written
+	down    bool   // the last connection failed, and the next has not been tried
+}
+
+// NewStream returns a stream that gets its connections from dial. Call [Stream.Run].
+func NewStream(dial func(context.Context) (net.Conn, error)) *Stream {
+	return &Stream{dial: dial, queued: make(chan struct{}, 1), redial: make(chan struct{}, 1)}
+}
+
+// Send queues the message that encode appends to its argument, and never waits.
+// It reports false if the message is dropped at once.
+func (s *Stream) Send(encode func([]byte) []byte) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.down || len(s.queue) >= maxQueueBytes {
+		return false
+	}
+	start := len(s.queue)
+	s.queue = encode(binary.BigEndian.AppendUint32(s.queue, 0))
+	binary.BigEndian.PutUint32(s.queue[start:], uint32(len(s.queue)-start-lengthBytes))
+	signal(s.queued)
+	return true
+}
+
+// Busy reports whether earlier messages have yet to be handed to the system.
+func (s *Stream) Busy() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.writing || len(s.queue) > 0
+}
+
+// Redial ends the pause after a failed connection, when the peer is known to be back.
+func (s *Stream) Redial() { signal(s.redial) }
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Run connects and sends until ctx ends. It calls failed each time that messages
+// may have been lost.
+func (s *Stream) Run(ctx context.Context, failed func(error)) {
+	for {
+		conn, err := s.dial(ctx)
+		if err == nil {
+			err = s.sendOver(ctx, conn)
+		}
+		s.setDown(true)
+		if ctx.Err() != nil {
+			return
+		}
+		failed(err)
+		select {
+		case <-time.After(redialPause):
+		case <-s.redial:
+		case <-ctx.Done():
+			return
+		}
+		s.setDown(false)
+	}
+}
+
+func (s *Stream) setDown(down bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.down = down
+	s.writing = false
+	s.queue = nil
+}
+
+func (s *Stream) sendOver(ctx context.Context, conn net.Conn) error {
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	defer CloseWith(ctx, conn)()
+	watcher.Go(func() { fail(awaitDone(conn, streamTimeout)) })
+
+	ping := time.NewTicker(pingInterval)
+	defer ping.Stop()
+	var batch []byte
+	for ctx.Err() == nil {
+		batch = s.swapQueue(batch)
+		if len(batch) > 0 {
+			_, err := conn.Write(batch)
+			if err != nil {
+				fail(err)
+			}
+			continue
+		}
+		select {
+		case <-s.queued:
+		case <-ping.C:
+			s.Send(func(empty []byte) []byte { return empty })
+		case <-ctx.Done():
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// swapQueue takes all queued messages, and leaves the buffer used in their place.
+func (s *Stream) swapQueue(used []byte) []byte {
+	if cap(used) > maxIdleBuffer {
+		used = nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	batch := s.queue
+	s.queue = used[:0]
+	s.writing = len(batch) > 0
+	return batch
+}
+
+// ReadStream is the receiving end of a [Stream]. It calls handle with all the
+// messages that have arrived together, until handle or the connection fails.
+// The messages are valid only during the call.
+func ReadStream(conn net.Conn, handle func(messages [][]byte) error) error {
+	in := bufio.NewReaderSize(&ackReader{conn: conn, timeout: streamTimeout}, bufferBytes)
+	var messages [][]byte
+	for {
+		first, err := readMessage(in)
+		if err != nil {
+			return err
+		}
+		messages = messages[:0]
+		for message := first; ; message, _ = readMessage(in) {
+			if len(message) > 0 {
+				messages = append(messages, message)
+			}
+			if !holdsMessage(in) {
+				break
+			}
+		}
+		if len(messages) == 0 {
+			continue
+		}
+		err = handle(messages)
+		if err != nil {
+			return err
+		}
+		clear(messages)
+	}
+}
+
+// holdsMessage reports whether a whole message is buffered. Reading that one
+// cannot fail, and does not move the earlier ones.
+func holdsMessage(in *bufio.Reader) bool {
+	if in.Buffered() < lengthBytes {
+		return false
+	}
+	head, _ := in.Peek(lengthBytes)
+	return int64(in.Buffered()-lengthBytes) >= int64(binary.BigEndian.Uint32(head))
+}
+
+// readMessage returns a part of the reader's buffer, if the message fits in that.
+// For a larger one, memory grows only as the bytes arrive.
+func readMessage(in *bufio.Reader) ([]byte, error) {
+	head, err := in.Peek(lengthBytes)
+	if err != nil {
+		return nil, err
+	}
+	size := int(binary.BigEndian.Uint32(head))
+	_, _ = in.Discard(lengthBytes)
+	if size > in.Size() {
+		var message bytes.Buffer
+		_, err = io.CopyN(&message, in, int64(size))
+		return message.Bytes(), err
+	}
+	message, err := in.Peek(size)
+	_, _ = in.Discard(len(message))
+	return message, err
+}
