@@ -32,7 +32,7 @@ func commandHealth(t *testing.T, s *testbed.Server) (status int, text string) {
 
 func TestSetupLoginFromTheEnvironment(t *testing.T) {
 	t.Parallel()
-	secret := commandFile(t, filepath.Join(t.TempDir(), "password"), "s3:cret\r\n")
+	secret := commandFile(t, filepath.Join(t.TempDir(), "password"), "s3:cret\r\n \r\n")
 	users := commandFile(t, filepath.Join(t.TempDir(), "users"), "bob:other\n")
 	for _, test := range []struct{ env, flags, right, wrong string }{
 		{"MEMCACHED_USERNAME=ann MEMCACHED_PASSWORD=s3:cret", "", "ann s3:cret", "root s3:cret"},
@@ -57,7 +57,7 @@ func TestSetupRefusesABrokenEnvironment(t *testing.T) {
 	for variable, value := range map[string]string{
 		"MEMCACHED_USERNAME":      "ann",
 		"MEMCACHED_PASSWORD_FILE": os.DevNull,
-		"MEMCACHED_USERNAME_FILE": "/no/such/file",
+		"MEMCACHED_USERNAME_FILE": commandFile(t, filepath.Join(t.TempDir(), "user"), "ann \n"),
 		"MEMCACHED_CACHE_SIZE":    "lots",
 	} {
 		cmd := commandCmd(t)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -70,9 +71,13 @@ func secretVariable(name string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s_FILE: %w", name, err)
 	}
-	text := strings.Trim(string(data), "\r\n")
-	if text == "" || strings.ContainsAny(text, "\r\n\x00") {
+	lines := strings.FieldsFunc(string(data), func(r rune) bool { return r == '\r' || r == '\n' })
+	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.TrimSpace(line) == "" })
+	switch {
+	case len(lines) != 1 || strings.Contains(lines[0], "\x00"):
 		return "", fmt.Errorf("%s_FILE: %s must hold one line of text", name, path)
+	case lines[0] != strings.TrimSpace(lines[0]):
+		return "", fmt.Errorf("%s_FILE: the text in %s starts or ends with a space", name, path)
 	}
-	return text, nil
+	return lines[0], nil
 }
