@@ -1,0 +1,19 @@
+//go:build !linux
+
+package storage
+
+import "os"
+
+// openDurable opens a file for writeDurable. It does not use O_DSYNC, which on
+// macOS leaves the data in the drive's cache.
+func openDurable(path string, flags int) (*os.File, error) {
+	return os.OpenFile(path, flags|os.O_RDWR, fileMode)
+}
+
+// writeDurable writes whole pages, and returns when they are on disk.
+func writeDurable(file *os.File, pages []byte, offset int64) error {
+	if _, err := file.WriteAt(pages, offset); err != nil {
+		return err
+	}
+	return file.Sync()
+}

@@ -1,0 +1,193 @@
+package storage
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/record"
+)
+
+// Format is the version of the folder's layout.
+const Format = 2
+
+const (
+	identityFile = "identity"
+	manifestFile = "manifest"
+	reserveFile  = "reserve"
+	logDir       = "log"
+	// Release 0.1.0 refuses a folder that has this name and lacks its own log.
+	snapshotsDir = "snapshots"
+	tempSuffix   = ".tmp"
+
+	dirMode  = 0o700
+	fileMode = 0o600
+
+	// reserveFileSize is the space that is set aside for writeSmallFile.
+	reserveFileSize = 64 << 10
+)
+
+func (f *Folder) path(name string) string { return filepath.Join(f.dir, name) }
+
+// openListed opens a file that the folder must have.
+func (f *Folder) openListed(name string) (*os.File, error) {
+	file, err := os.Open(f.path(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, damaged(name, "the file is missing")
+	}
+	return file, err
+}
+
+// readRecord reads the next record into buf. It returns io.EOF after the last one.
+func readRecord(records *record.Reader, buf *bytes.Buffer) error {
+	buf.Reset()
+	r, err := records.Next()
+	if err != nil {
+		return err
+	}
+	_, err = buf.ReadFrom(r)
+	return err
+}
+
+// isSystemError tells an error of the operating system from an invalid record.
+func isSystemError(err error) bool {
+	_, ok := errors.AsType[*fs.PathError](err)
+	return ok
+}
+
+// readError explains why a record that must exist could not be read.
+func readError(name string, err error) error {
+	if isSystemError(err) {
+		return err
+	}
+	return damaged(name, "a checksum is wrong, or the file ends early")
+}
+
+// A document is the content of a small file, or the header of a snapshot.
+type document[T any] struct {
+	Format  int `json:"format"`
+	Content T   `json:"content"`
+}
+
+func writeDocument[T any](records *record.Writer, content T) error {
+	data, err := json.Marshal(document[T]{Format, content})
+	if err != nil {
+		return err
+	}
+	_, err = records.WriteRecord(data)
+	return err
+}
+
+func readDocument[T any](name string, records *record.Reader) (content T, err error) {
+	var buf bytes.Buffer
+	if err := readRecord(records, &buf); err != nil {
+		return content, readError(name, err)
+	}
+	var doc document[json.RawMessage]
+	if err := json.Unmarshal(buf.Bytes(), &doc); err != nil {
+		return content, damaged(name, "%v", err)
+	}
+	if doc.Format > Format {
+		return content, fmt.Errorf("%s: %w: format %d, where this one reads %d", name, ErrNewerFormat, doc.Format, Format)
+	}
+	if err := json.Unmarshal(doc.Content, &content); err != nil {
+		return content, damaged(name, "%v", err)
+	}
+	return content, nil
+}
+
+func readSmallFile[T any](f *Folder, name string) (content T, err error) {
+	file, err := f.openListed(name)
+	if err != nil {
+		return content, err
+	}
+	defer file.Close()
+	return readDocument[T](name, record.NewReader(file, 0))
+}
+
+// errUnsynced means that a file was replaced, but a crash may bring the old one back.
+var errUnsynced = errors.New("cannot sync the folder")
+
+// writeSmallFile replaces a file in one step. On a full disk it uses the space of
+// the reserve file, so that a node can still start, and can still delete its log.
+func writeSmallFile[T any](f *Folder, name string, content T) error {
+	var buf bytes.Buffer
+	if err := writeDocument(record.NewWriter(&buf), content); err != nil {
+		return err
+	}
+	temp := f.path(name + tempSuffix)
+	err := writeSynced(temp, buf.Bytes())
+	isFull := errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+	if isFull && os.Remove(f.path(reserveFile)) == nil {
+		err = writeSynced(temp, buf.Bytes())
+	}
+	if err != nil {
+		return err
+	}
+	if err := os.Rename(temp, f.path(name)); err != nil {
+		return err
+	}
+	if err := f.lock.Sync(); err != nil {
+		return fmt.Errorf("%w: %w", errUnsynced, err)
+	}
+	return nil
+}
+
+// keepReserveFile makes the reserve file if it is missing and there is room.
+func (f *Folder) keepReserveFile() {
+	if exists(f.path(reserveFile)) || f.free.Load() < 4*reserveFileSize {
+		return
+	}
+	if os.WriteFile(f.path(reserveFile), make([]byte, reserveFileSize), fileMode) != nil {
+		os.Remove(f.path(reserveFile))
+	}
+}
+
+func writeSynced(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+	if err != nil {
+		return err
+	}
+	defer file.Close() // Sync reports what Close could
+	if _, err := file.Write(data); err != nil {
+		return err
+	}
+	return file.Sync()
+}
+
+// exists also reports true for a path that cannot be examined, because data
+// that cannot be seen is not the same as no data.
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
+}
+
+// makeDir is os.MkdirAll, with each new name on disk before it returns.
+func makeDir(dir string) error {
+	_, err := os.Stat(dir)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(filepath.Clean(dir))
+	if err := makeDir(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, dirMode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return SyncPath(parent)
+}
+
+// SyncPath puts a file's content, or the names in a folder, on disk.
+func SyncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}

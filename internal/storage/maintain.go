@@ -1,0 +1,111 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+)
+
+// checkInterval is how often the folder looks at its files and at the free space.
+// To look at the log's file with each commit would make commits half as slow again.
+const checkInterval = 250 * time.Millisecond
+
+// maintain does, until ctx ends, all that a commit must not wait for.
+func (f *Folder) maintain(ctx context.Context) {
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
+	var spare *segment // created, but not yet listed
+	for {
+		f.measureFreeSpace()
+		err := f.checkFiles()
+		f.removed.Store(&err)
+		if err == nil {
+			f.keepReserveFile()
+			spare = f.keepSpare(ctx, spare)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-f.spareWanted:
+		}
+	}
+}
+
+func (f *Folder) askForSpare() {
+	select {
+	case f.spareWanted <- struct{}{}:
+	default:
+	}
+}
+
+// keepSpare adds a blank segment when the last one is in use. If it cannot list the
+// new segment, it returns it for the next call. It reports no error, because Save
+// works without a spare segment, and reports the disk's faults itself.
+func (f *Folder) keepSpare(ctx context.Context, spare *segment) (unlisted *segment) {
+	segments := f.manifest.Load().Segments
+	last := segments[len(segments)-1]
+	if last.Number > f.log.end.Load().Segment {
+		return nil
+	}
+	if spare == nil {
+		size := min(2*last.Size, maxSegmentSize, roundDown(f.free.Load()/4))
+		if size < minSegmentSize {
+			return nil
+		}
+		var err error
+		spare, err = f.createSegment(ctx, last.Number+1, size)
+		if err != nil {
+			return nil
+		}
+	}
+	if f.updateManifest(func(m *manifest) { m.Segments = append(m.Segments, spare) }) != nil {
+		return spare
+	}
+	return nil
+}
+
+// Err returns an [ErrRemoved] while one of the folder's files is gone. Save then
+// fails too, because a restart would not find what it wrote.
+func (f *Folder) Err() error {
+	if err := f.removed.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// checkFiles looks for the files that the next start needs.
+func (f *Folder) checkFiles() error {
+	if isReplaced(f.lock) {
+		return fmt.Errorf("%s: %w", f.dir, ErrRemoved)
+	}
+	for _, name := range f.manifest.Load().files() {
+		// The manifest may have changed in the meantime.
+		if !exists(f.path(name)) && slices.Contains(f.manifest.Load().files(), name) {
+			return fmt.Errorf("%s: %w", f.path(name), ErrRemoved)
+		}
+	}
+	for _, name := range []string{identityFile, manifestFile} {
+		if !exists(f.path(name)) {
+			return fmt.Errorf("%s: %w", f.path(name), ErrRemoved)
+		}
+	}
+	if file := f.log.file.Load(); file != nil && isReplaced(file) && file == f.log.file.Load() {
+		return fmt.Errorf("%s: %w", file.Name(), ErrRemoved)
+	}
+	return nil
+}
+
+// isReplaced reports whether an open file's name is gone, or now leads to another file.
+func isReplaced(file *os.File) bool {
+	open, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	named, err := os.Stat(file.Name())
+	return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(open, named)
+}

@@ -1,0 +1,80 @@
+package storage
+
+import (
+	"fmt"
+	"math"
+	"syscall"
+	"time"
+)
+
+const (
+	// minLogBytes is the size below which a log is not worth a snapshot.
+	minLogBytes = 16 << 20
+	// reserveBytes is the free space that only writes which do not grow the data may use.
+	reserveBytes = 16 << 20
+)
+
+// Usage is how much of the disk a folder uses, in bytes, and how it has used it.
+// Its methods take live, the size of the data that a snapshot would hold now.
+type Usage struct {
+	Free     int64 // left on the disk
+	Log      int64 // written since the snapshot
+	Snapshot int64
+	Pending  int64 // in snapshots that are being written
+
+	Syncs    int64         // calls of Save that succeeded in this run
+	SyncTime time.Duration // how long they took together
+
+	node uint64
+}
+
+// Usage returns figures that are at most a moment old.
+func (f *Folder) Usage() Usage {
+	return Usage{
+		Free:     f.free.Load(),
+		Log:      f.log.written.Load() - f.replacedBytes.Load(),
+		Snapshot: f.manifest.Load().Snapshot.Size,
+		Pending:  f.pendingBytes.Load(),
+		Syncs:    f.log.syncs.Load(),
+		SyncTime: time.Duration(f.log.syncNanos.Load()),
+		node:     f.Identity().Node,
+	}
+}
+
+func (f *Folder) measureFreeSpace() {
+	var stat syscall.Statfs_t
+	if syscall.Statfs(f.dir, &stat) != nil || stat.Blocks == 0 {
+		f.free.Store(math.MaxInt64 / 2) // it is not known, so let the writes find out
+		return
+	}
+	f.free.Store(int64(stat.Bavail * uint64(stat.Bsize)))
+}
+
+// SnapshotDue reports whether to replace the log by a snapshot now. That is so when
+// the log has outgrown the data, or the data has shrunk to half of the last snapshot.
+// So disk use and start time follow the data, and snapshots only about double what
+// is written. No snapshot is due while there is no room for it.
+func (u Usage) SnapshotDue(live int64) bool {
+	if u.Pending > 0 || u.Free < live+minSegmentSize {
+		return false
+	}
+	limit := max(live, minLogBytes)
+	// Each node takes up to a quarter off, so the nodes seldom write snapshots together.
+	limit -= limit / 64 * int64(u.node%16)
+	if u.Free < live+2*reserveBytes {
+		// Free the log early, before it takes the room that the snapshot needs.
+		limit = min(limit/8, max(u.Free/2, live))
+	}
+	return u.Log > limit || u.Snapshot > 2*live+limit
+}
+
+// CheckRoom returns an [ErrNearlyFull] if a write that may add n bytes to the data
+// must be refused. It keeps room for the next snapshot, and for the log of deletes
+// and releases. Do not call it for those.
+func (u Usage) CheckRoom(live, n int64) error {
+	needed := max(live-u.Pending, 0) + n + reserveBytes
+	if u.Free < needed {
+		return fmt.Errorf("%w: %d MiB are free and %d are needed", ErrNearlyFull, u.Free>>20, needed>>20+1)
+	}
+	return nil
+}
