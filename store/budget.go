@@ -14,7 +14,7 @@ func chargeFor(keyLen, valueLen int) int64 {
 	return int64(itemCharge + keyLen + max(valueLen, minValueCharge))
 }
 
-func (it item) charge() int64 { return chargeFor(len(it.key()), it.length()-it.headLen()) }
+func (it item) charge() int64 { return chargeFor(len(it.key()), it.valueLen()) }
 
 // refund gives back n, if that is above zero. It comes after the memory has been
 // freed, since another writer may use the room at once.

@@ -36,7 +36,13 @@ func (s *shard) checkLogs() error {
 	if want := (census{s.items, s.bytes, s.charged, s.logPages}); c != want {
 		return fmt.Errorf("the logs hold %+v, but the totals say %+v", c, want)
 	}
-	if ids := int64(max(len(s.infos)-1, 0) - len(s.freeIDs)); ids != c.pages {
+	ids := s.usedIDs()
+	for _, info := range s.infos {
+		if info.live == 0 && info.loans > 0 {
+			ids--
+		}
+	}
+	if ids != c.pages {
 		return fmt.Errorf("%d pages are in use, but %d are in the logs", ids, c.pages)
 	}
 	return nil

@@ -119,13 +119,14 @@ func (it item) makeHole(length int) {
 }
 
 // length returns the bytes that the item takes in its log.
-func (it item) length() int {
+func (it item) length() int { return it.headLen() + it.valueLen() }
+
+func (it item) valueLen() int {
 	shape := le.Uint16(it.mem[8:])
-	size := int(shape & maxShortValue)
 	if shape&isWide != 0 {
-		size = int(le.Uint32(it.mem[headerSize+int(it.mem[0]):]))
+		return int(le.Uint32(it.mem[headerSize+int(it.mem[0]):]))
 	}
-	return headLen(int(it.mem[0]), shape) + size
+	return int(shape & maxShortValue)
 }
 
 // decode fills in h, and returns the page from the start of the value on.

@@ -42,6 +42,7 @@ type pageInfo struct {
 	dueSlot    int32    // its place in the shard's dueHeap, unless due is never
 	prev, next pageID
 	spill      address // the live item that runs in from prev, if any
+	loans      uint32  // how many loans hold it; it is not reused before they end
 	load       uint32  // the whole length of all items with a part here
 	live       uint16  // the bytes here that belong to items
 	first, end uint16  // items and holes that start here lie between these offsets
@@ -61,6 +62,9 @@ func (s *shard) page(id pageID) *page { return s.pages[id].Load() }
 func (s *shard) item(addr address) item {
 	return item{s.page(addr.page()).From(addr.offset()), addr}
 }
+
+// usedIDs counts the pages in the logs, and those that only loans still hold.
+func (s *shard) usedIDs() int64 { return int64(max(len(s.infos)-1, 0) - len(s.freeIDs)) }
 
 func (s *shard) takePage() *page {
 	pg := s.table.pool.Take()
@@ -94,9 +98,9 @@ func (s *shard) newPageID() pageID {
 	return pageID(id)
 }
 
-// extend adds an empty page to a log.
-func (s *shard) extend(q queue) {
-	pg, id, l := s.takePage(), s.newPageID(), &s.logs[q]
+// extend adds a page to a log, as an empty one.
+func (s *shard) extend(q queue, pg *page) *pageInfo {
+	id, l := s.newPageID(), &s.logs[q]
 	s.pages[id].Store(pg)
 	s.infos[id] = pageInfo{prev: l.tail, queue: q, born: s.table.queues[q].born.Add(1)}
 	if l.tail == 0 {
@@ -109,6 +113,7 @@ func (s *shard) extend(q queue) {
 	s.logPages++
 	s.grew = true
 	s.table.queues[q].pages.Add(1)
+	return &s.infos[id]
 }
 
 func (s *shard) freePage(id pageID) {
@@ -131,7 +136,10 @@ func (s *shard) freePage(id pageID) {
 	s.setDue(id, never)
 	s.logPages--
 	s.table.queues[p.queue].pages.Add(-1)
-	*p = pageInfo{}
+	*p = pageInfo{loans: p.loans}
+	if p.loans > 0 {
+		return // see endLoan
+	}
 	s.freeIDs = append(s.freeIDs, id)
 	if s.reusing {
 		s.reserved++
@@ -163,7 +171,7 @@ func (s *shard) begin(q queue, key []byte, h *head) draft {
 	n := headLen(len(key), options)
 	l := &s.logs[q]
 	if l.tail == 0 || l.tail == s.vacating || int(s.infos[l.tail].end)+n > pageSize {
-		s.extend(q)
+		s.extend(q, s.takePage())
 	}
 	p := &s.infos[l.tail]
 	d := draft{l.tail.at(int(p.end)), uint32(n + h.size), q}
@@ -190,8 +198,8 @@ func (s *shard) write(d draft, data []byte) {
 	l := &s.logs[d.queue]
 	for len(data) > 0 {
 		if s.infos[l.tail].end == pageSize {
-			s.extend(d.queue)
-			s.infos[l.tail].spill, s.infos[l.tail].load = d.addr, d.length
+			added := s.extend(d.queue, s.takePage())
+			added.spill, added.load = d.addr, d.length
 		}
 		p := &s.infos[l.tail]
 		room := s.page(l.tail).From(int(p.end))

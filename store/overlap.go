@@ -76,7 +76,7 @@ func (p *probe) prefetchRest(op *Op) {
 		return
 	}
 	length := it.length()
-	if op.Kind == Delete || op.Kind == Set && len(op.Value) != length-it.headLen() {
+	if op.Kind == Delete || op.Kind == Set && len(op.Value) != it.valueLen() {
 		prefetch.Span(p.shard.shared.Load().infos[it.addr.page()].bytes()) // for the hole that it leaves
 	} else {
 		it.prefetchValue(length)

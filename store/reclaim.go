@@ -261,7 +261,7 @@ func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dro
 		case hd.deadline.passed(now):
 			dropped += it.length()
 			s.expire(h, it, hd.marks)
-		case hd.marks&usesMask >= minUses || it.length() < small:
+		case (hd.marks&usesMask >= minUses || it.length() < small) && s.canMove(it):
 			moved += it.length()
 			if q == probation {
 				hd.marks &^= usesMask
@@ -282,4 +282,10 @@ func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dro
 		}
 	})
 	return moved, dropped
+}
+
+// canMove reports whether moving an item keeps the pool near its limit. The old
+// pages of an item on loan are not freed by the move.
+func (s *shard) canMove(it item) bool {
+	return !s.onLoan(it) || int64(it.length()/pageSize) <= s.table.pool.Capacity()/32
 }

@@ -299,6 +299,9 @@ func (r *run) write(op *Op, h *head, how edit, data []byte) Status {
 // its value. It changes nothing unless it returns OK.
 func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
 	h.size = len(data)
+	if r.upload != nil {
+		h.size = r.upload.size
+	}
 	if how != setValue {
 		h.size += r.head.size
 	}
@@ -311,7 +314,8 @@ func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
 // place is the part of commit that follows once h has its size.
 func (r *run) place(key []byte, h *head, how edit, data []byte) Status {
 	s, it, keyLen := r.shard, r.item, len(key)
-	inPlace := it.found() && h.size == r.head.size && h.options()&^it.options() == 0
+	inPlace := it.found() && h.size == r.head.size && h.options()&^it.options() == 0 &&
+		(how == keepValue || !s.onLoan(it))
 	if !inPlace && h.deadline != past && !r.admit(keyLen, h.size) {
 		return NoMemory
 	}
@@ -329,7 +333,9 @@ func (r *run) place(key []byte, h *head, how edit, data []byte) Status {
 		return OK
 	case inPlace:
 		it.encode(keyLen, h, it.options())
-		if how == setValue {
+		if r.upload != nil {
+			s.overwriteWithUpload(it, r.upload)
+		} else if how == setValue {
 			if n := copy(r.value, data); n < len(data) {
 				s.overwriteSpill(it.addr.page(), data[n:])
 			}
@@ -339,9 +345,9 @@ func (r *run) place(key []byte, h *head, how edit, data []byte) Status {
 			s.noteDeadline(it.addr.page(), h.deadline)
 		}
 	case !it.found():
-		s.insert(r.hash, key, h, data, probation)
+		r.finishDraft(s.insert(r.hash, key, h, data, probation))
 	case how == setValue:
-		s.replace(r.hash, it, key, h, data)
+		r.finishDraft(s.replace(r.hash, it, key, h, data))
 	case how == prependValue:
 		s.move(r.hash, it, h, s.queueOf(it), data, nil)
 	default:

@@ -22,6 +22,8 @@ type run struct {
 	glanced   tally  // Gets that took no lock, and are not in the statistics yet
 	glancedAt *shard // the last one's
 
+	upload *Upload // if not nil, the value of the run's only operation
+
 	// The present operation.
 	shard *shard // locked, unless nil
 	hash  hash
@@ -156,7 +158,7 @@ func (t *table) doOne(op *Op, res *Result, values []byte) []byte {
 }
 
 func (r *run) do(op *Op, p *probe, res *Result) {
-	if len(op.Key) == 0 || len(op.Key) > MaxKeyLen {
+	if !validKey(op.Key) {
 		*res = Result{Status: BadKey}
 		return
 	}
@@ -164,11 +166,18 @@ func (r *run) do(op *Op, p *probe, res *Result) {
 		return
 	}
 	for again := true; again; again = r.unlock() {
-		p.shard.latch.lock()
-		r.shard, r.hash = p.shard, p.hash
-		*res = Result{}
-		res.Status = r.apply(op, p, res)
+		r.attempt(op, p, res)
 	}
+}
+
+func validKey(key []byte) bool { return len(key) > 0 && len(key) <= MaxKeyLen }
+
+// attempt locks the key's shard and runs op. A call of unlock must follow.
+func (r *run) attempt(op *Op, p *probe, res *Result) {
+	p.shard.latch.lock()
+	r.shard, r.hash = p.shard, p.hash
+	*res = Result{}
+	res.Status = r.apply(op, p, res)
 }
 
 // unlock ends an attempt at an operation, and reports whether it must run again.
@@ -227,12 +236,17 @@ func (r *run) admit(keyLen, size int) bool {
 	t, s := r.table, r.shard
 	growth, charge := size, chargeFor(keyLen, size)
 	if r.item.found() {
-		growth -= r.head.size
 		charge -= chargeFor(keyLen, r.head.size)
+		if !s.onLoan(r.item) {
+			growth -= r.head.size
+		}
 	}
 	pages := int64(max(growth, 0) / pageSize)
-	if s.logPages+pages > maxShardPages-16 {
+	if s.usedIDs()+pages > maxShardPages-16 {
 		return false
+	}
+	if r.upload != nil {
+		pages = 0 // it brings its own
 	}
 	if r.refusal != nil {
 		t.refusedMemory(r.refusal)

@@ -28,6 +28,7 @@ type shard struct {
 	// most writes change, so that only one line moves between cores.
 	latch      latch
 	reserved   int32         // pages that are reserved for the present write
+	loans      int32         // that have not been released
 	grew       bool          // a page was added since the last look for waste
 	reusing    bool          // pages that are freed stay reserved for the present write
 	everHeld   bool          // an item
@@ -76,8 +77,9 @@ func (s *shard) locked(f func()) (ran bool) {
 	return true
 }
 
-// insert adds an item whose key is absent.
-func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) {
+// insert adds an item whose key is absent. If value is shorter than hd says, the
+// caller must write the rest to the draft.
+func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) draft {
 	if s.table.evicts && s.leaves > 0 && s.leaf(h).bucket(h.bucket()).hasGhost(h.tag()) {
 		q = protected
 	}
@@ -86,6 +88,7 @@ func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) {
 	s.index(h, d.addr)
 	s.items, s.everHeld = s.items+1, true
 	s.version.Add(1)
+	return d
 }
 
 // move writes an item again at the tail of a log, with a new head and with
@@ -98,8 +101,9 @@ func (s *shard) move(h hash, it item, hd *head, q queue, before, after []byte) {
 	s.repoint(h, it.addr, d.addr)
 }
 
-// replace gives an item a new head and a new value, at the tail of its log.
-func (s *shard) replace(h hash, it item, key []byte, hd *head, value []byte) {
+// replace gives an item a new head and a new value, at the tail of its log. Its
+// draft is like that of insert.
+func (s *shard) replace(h hash, it item, key []byte, hd *head, value []byte) draft {
 	q, charge := s.queueOf(it), it.charge()
 	// The write was admitted for its growth only, so no other may take the old pages.
 	s.reusing = true
@@ -109,6 +113,7 @@ func (s *shard) replace(h hash, it item, key []byte, hd *head, value []byte) {
 	s.write(d, value)
 	s.repoint(h, it.addr, d.addr)
 	s.refund(charge - chargeFor(len(key), hd.size))
+	return d
 }
 
 func (s *shard) queueOf(it item) queue { return s.infos[it.addr.page()].queue }

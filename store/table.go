@@ -57,6 +57,7 @@ type table struct {
 
 	scratch sync.Pool // of *[leafSlots]entry
 
+	lent       atomic.Int64 // the pages that loans and uploads hold
 	charged    atomic.Int64
 	extra      atomic.Int64 // the part of charged that setExtra gave
 	queues     [queues]queueState
