@@ -1,9 +1,11 @@
 package protocol
 
 import (
+	"bytes"
 	"encoding/base64"
 	"time"
 
+	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
 
@@ -146,7 +148,7 @@ func (m *metaFlags) parse(args []byte, op *store.Op, f *form, p *Pipeline) (refu
 			if op.Key = p.decodeKey(op.Key); len(op.Key) == 0 {
 				refusal = wordClientError + " error decoding key"
 			}
-		case 'C', 'D', 'E', 'F', 'J', 'M', 'N', 'R', 'T', 'W':
+		case 'C', 'D', 'E', 'F', 'J', 'M', 'N', 'R', 'T', 'W', 'Y':
 			if bad := m.parseArgument(flag, arg, op); bad != "" {
 				refusal = bad
 			}
@@ -194,6 +196,8 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal 
 		millis, ok = unsigned32(arg)
 		m.wait = time.Duration(millis) * time.Millisecond
 		ok = ok && m.wait <= MaxWait
+	case 'Y':
+		op.Request, ok = parseRequestID(arg)
 	}
 	if ok {
 		return ""
@@ -204,6 +208,14 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal 
 func parseTTL(word []byte) (time.Duration, bool) {
 	expiry, ok := signed(word)
 	return ttl(expiry), ok
+}
+
+// parseRequestID parses "SESSION.SEQ".
+func parseRequestID(word []byte) (store.RequestID, bool) {
+	sessionWord, seqWord, _ := bytes.Cut(word, []byte{'.'})
+	session, sessionOK := unsigned(sessionWord)
+	seq, seqOK := unsigned(seqWord)
+	return store.RequestID{Session: session, Seq: seq}, sessionOK && seqOK && session != 0
 }
 
 // decodeKey returns the key that encoded stands for, or nothing if it is not base64.
@@ -240,11 +252,22 @@ func (m *metaFlags) interpret(op *store.Op, f *form) (refusal string) {
 	case 'a':
 		refusal = m.interpretCount(op, f)
 	}
-	// A waiting command is tried many times, so a try that fails must change nothing.
-	if refusal == "" && m.has('W') && op.Kind != store.Add && (m.verb != 'g' || m.has('T')) {
+	if refusal == "" && (m.has('W') && !m.canWait(op) || m.has('Y') && m.verb == 'e') {
 		return wordClientError + " invalid flag"
 	}
 	return refusal
+}
+
+// canWait reports whether op may have the W flag. A waiting command is tried many
+// times, so a try that fails must change nothing and must not be remembered.
+func (m *metaFlags) canWait(op *store.Op) bool {
+	switch {
+	case m.has('Y'):
+		return false
+	case op.Kind == store.Add:
+		return !prefix.Has(op.Key, store.TxnPrefix)
+	}
+	return m.verb == 'g' && !m.has('T')
 }
 
 func (m *metaFlags) interpretSet(op *store.Op) (refusal string) {

@@ -87,6 +87,10 @@ func binaryFailure(op *store.Op, r *store.Result) (status binaryStatus, message 
 		status = statusTooLarge
 	case r.Status == store.NoMemory:
 		status = statusNoMemory
+	case r.Status == store.WrongType:
+		return statusInvalid, reasonWrongType
+	case r.Status == store.Reused:
+		return statusInvalid, reasonReused
 	case r.Status == store.Closed:
 		return statusNotApplied, reasonClosed
 	case r.Status == store.Unavailable:

@@ -34,16 +34,22 @@ func (o *Output) meta(f *form, op *store.Op, r *store.Result) {
 		return
 	}
 	switch {
+	case r.Status == store.OK && len(r.Value) > 0: // the receipt of a transaction with the Y flag
+		o.metaValue(f, op, r, r.Value)
 	case hushed && (get || r.Status == store.OK):
 	case r.Status == store.OK && f.traits&withValue != 0:
 		var digits [24]byte
-		number := appendNumber(digits[:0], r.Number)
-		b := appendNumber(append(o.buf, metaValue+" "...), uint64(len(number)))
-		b = append(appendReturns(b, f, op, r), crlf...)
-		o.buf = append(append(b, number...), crlf...)
+		o.metaValue(f, op, r, appendNumber(digits[:0], r.Number))
 	default:
 		o.buf = append(appendReturns(append(o.buf, code[0], code[1]), f, op, r), crlf...)
 	}
+}
+
+// metaValue appends the reply to a write that returns a value.
+func (o *Output) metaValue(f *form, op *store.Op, r *store.Result, value []byte) {
+	b := appendNumber(append(o.buf, metaValue+" "...), uint64(len(value)))
+	b = append(appendReturns(b, f, op, r), crlf...)
+	o.buf = append(append(b, value...), crlf...)
 }
 
 func (o *Output) metaHit(f *form, op *store.Op, r *store.Result) {

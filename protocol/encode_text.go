@@ -82,6 +82,12 @@ func failureLine(op *store.Op, r *store.Result) string {
 		return lineNoMemory
 	case store.Forbidden:
 		return wordClientError + " cannot set the token of a pinned key"
+	case store.WrongType:
+		return lineWrongType
+	case store.Reused:
+		return lineReused
+	case store.Superseded:
+		return lineSuperseded
 	case store.Closed:
 		return prefixNotApplied + reasonClosed
 	case store.Unavailable:

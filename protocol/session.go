@@ -167,8 +167,8 @@ func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
 
 // Encode appends the replies to p's operations, each of which must have its
 // result, and to p.Then if the bytes alone settled that. The replies may point
-// into the batch's Values.
-func (s *Session) Encode(out *Output, p *Pipeline) {
+// into the batch's Values. It returns how many of the operations were meta commands.
+func (s *Session) Encode(out *Output, p *Pipeline) (metaCommands int) {
 	ops, results := p.Batch.Ops[:len(p.forms)], p.Batch.Results[:len(p.forms)]
 	for i := range p.forms {
 		f, op, r := &p.forms[i], &ops[i], &results[i]
@@ -180,8 +180,10 @@ func (s *Session) Encode(out *Output, p *Pipeline) {
 			s.encodeGet(out, f, op, r)
 		case styleMetaGet, styleMetaWrite:
 			out.meta(f, op, r)
+			metaCommands++
 		case styleMetaDebug:
 			out.metaDebug(f, op, r)
+			metaCommands++
 		case styleBinary:
 			out.binaryResult(f, op, r)
 		default:
@@ -191,6 +193,7 @@ func (s *Session) Encode(out *Output, p *Pipeline) {
 	if p.Then.decided {
 		out.reply(&p.Then, p.Then.status, p.Then.text)
 	}
+	return metaCommands
 }
 
 // ttl converts an expiry that has just come off the wire.

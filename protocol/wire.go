@@ -137,6 +137,13 @@ const (
 	lineNotNumber      = wordClientError + " cannot increment or decrement non-numeric value"
 	lineBadFormat      = wordClientError + " bad command line format"
 	lineTooManyWaiters = wordServerError + " too many waiters"
+	lineWrongType      = wordClientError + " " + reasonWrongType
+	lineReused         = wordClientError + " " + reasonReused
+	lineSuperseded     = wordClientError + " session has a later request"
+
+	// The binary protocol sends these two with statusInvalid.
+	reasonWrongType = "key is a hold, a queue or a limit"
+	reasonReused    = "transaction id is known with another body"
 
 	// prefixNoMemory starts each of memcached's out-of-memory lines.
 	prefixNoMemory = wordServerError + " out of memory"

@@ -101,7 +101,7 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 			n = c.session.Decode(in[used:], &w.Pipeline, done)
 		}
 		used += n
-		c.session.Encode(&w.out, &w.Pipeline)
+		c.encode(w)
 		switch {
 		case !whole:
 			return used, next
@@ -114,6 +114,13 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 		}
 	}
 	return used, needFlush
+}
+
+// encode turns the results of the worker's pipeline into replies.
+func (c *conn) encode(w *worker) {
+	if n := c.session.Encode(&w.out, &w.Pipeline); n > 0 {
+		c.metaCommands.Add(uint64(n))
+	}
 }
 
 // run gives the pipeline's operations their results. If it stops short, or the

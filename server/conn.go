@@ -19,6 +19,7 @@ type conn struct {
 	// readings of the server's clock, and zero for none.
 	busy          atomic.Bool // waiting, and so not idle
 	read, written atomic.Uint64
+	metaCommands  atomic.Uint64
 	active        atomic.Int64 // the last read
 	loginBy       atomic.Int64
 	writeBy       atomic.Int64

@@ -18,6 +18,9 @@ import (
 	"github.com/memcas/memcas/protocol"
 )
 
+// features tells clients what they may use. Level 2 has transactions and the meta flag Y.
+const features = 2
+
 // A reporter takes one line of a reply to the stats command.
 type reporter func(name, value string)
 
@@ -63,6 +66,7 @@ func (s *Server) reportGeneral(add reporter) {
 	add("time", decimal(time.Now().Unix()))
 	add("version", protocol.Version)
 	add("memcas_version", version.String())
+	add("memcas_features", decimal(features))
 	add("pointer_size", decimal(strconv.IntSize))
 	add("rusage_user", fmt.Sprintf("%d.%06d", usage.Utime.Sec, usage.Utime.Usec))
 	add("rusage_system", fmt.Sprintf("%d.%06d", usage.Stime.Sec, usage.Stime.Usec))

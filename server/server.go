@@ -105,8 +105,7 @@ func (s *Server) admit(c *conn, l link, local, remote net.Addr, trusted bool) er
 func (s *Server) forget(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.counts.read += c.read.Load()
-	s.counts.written += c.written.Load()
+	s.counts.closed.add(c)
 	if delete(s.conns, c); len(s.conns) == 0 && s.closing.Load() {
 		close(s.drained)
 	}

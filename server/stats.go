@@ -18,7 +18,16 @@ type counts struct {
 	verbosity                     atomic.Uint64
 	acceptWarned                  atomic.Int64 // the time of the last warning
 
-	read, written uint64 // by connections that have closed; guarded by Server.mu
+	closed traffic // of the connections that have closed; guarded by Server.mu
+}
+
+// traffic is a sum of the counts that each connection keeps for itself.
+type traffic struct{ read, written, metaCommands uint64 }
+
+func (t *traffic) add(c *conn) {
+	t.read += c.read.Load()
+	t.written += c.written.Load()
+	t.metaCommands += c.metaCommands.Load()
 }
 
 // A Stat is one of a server's figures, under memcached's name where it has one.
@@ -33,10 +42,9 @@ type Stat struct {
 // pinned keys apart.
 func (s *Server) Stats() []Stat {
 	s.mu.Lock()
-	open, read, written := len(s.conns), s.counts.read, s.counts.written
+	open, total := len(s.conns), s.counts.closed
 	for c := range s.conns {
-		read += c.read.Load()
-		written += c.written.Load()
+		total.add(c)
 	}
 	s.mu.Unlock()
 
@@ -58,12 +66,13 @@ func (s *Server) Stats() []Stat {
 	count("buffer_kicks", n.bufferKicks.Load(), "Connections closed because their buffers were needed.")
 	level("buffer_bytes", s.budget.held(), "Memory held for large requests and replies in transit.")
 	level("curr_waiters", int64(s.waits.waiting()), "Commands that are waiting.")
-	count("bytes_read", read, "Bytes received.")
-	count("bytes_written", written, "Bytes sent.")
+	count("bytes_read", total.read, "Bytes received.")
+	count("bytes_written", total.written, "Bytes sent.")
 	count("auth_cmds", n.logins.Load(), "Attempts to log in.")
 	count("auth_errors", n.loginFailures.Load(), "Attempts to log in that failed.")
 	count("ssl_handshake_errors", n.handshakeFailures.Load(), "TLS handshakes that failed.")
 	count("cmd_flush", n.flushes.Load(), "Flush commands.")
+	count("cmd_meta", total.metaCommands, "Meta commands on a key: mg, ms, md, ma and me.")
 
 	tables := s.store.Stats()
 	for _, command := range commandStats {
