@@ -222,3 +222,22 @@ func (n *Node) Close() error {
 	}
 	return errors.Join(err, n.machine.replica.Close())
 }
+
+// Submit runs Do on a goroutine.
+func (n *Node) Submit(b *store.Batch, done func()) {
+	go func() {
+		n.Do(b)
+		done()
+	}()
+}
+
+// Decided looks up a waiting transaction.
+func (n *Node) Decided(op *store.Op, user string) (store.Result, bool) {
+	return n.machine.replica.Decided(op, user)
+}
+
+// WatchPrefixes reports the configured prefixes.
+func (n *Node) WatchPrefixes(f func([]string, bool)) (cancel func()) {
+	f(n.cfg.PinPrefixes, true)
+	return func() {}
+}

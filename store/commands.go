@@ -1,8 +1,10 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"sync"
 	"time"
 )
 
@@ -24,19 +26,33 @@ type Item struct {
 // doOne runs one operation, and appends what it reads to values.
 func (s *Store) doOne(key string, op *Op, res *Result, values []byte) ([]byte, error) {
 	op.Key = keyBytes(key)
-	switch {
-	case !s.IsPinned(op.Key):
+	if s.routes.Load().of(op) == toCache {
 		values = s.cache.doOne(op, res, values)
-	case s.local != nil:
-		values = s.local.doOne(op, res, values)
-	default:
-		b := Batch{Ops: []Op{*op}}
-		s.Do(&b)
-		if *res = b.Results[0]; res.Status == OK {
-			values = append(values, res.Value...)
-		}
+	} else {
+		values = s.doPinned(op, res, values)
 	}
 	return values, res.err(key)
+}
+
+// onePinned holds batches for doPinned, which would otherwise allocate one at each call.
+var onePinned = sync.Pool{New: func() any { return new(Batch) }}
+
+func (s *Store) doPinned(op *Op, res *Result, values []byte) []byte {
+	b, _ := onePinned.Get().(*Batch)
+	b.Ops = append(b.Ops, *op)
+	s.Do(b)
+	*res = b.Results[0]
+	if res.Status == OK {
+		values, res.Value = append(values, res.Value...), nil
+	} else {
+		res.Value = bytes.Clone(res.Value)
+	}
+	clear(b.Ops)
+	b.Reset()
+	if cap(b.Values) <= maxKeptBuffer {
+		onePinned.Put(b)
+	}
+	return values
 }
 
 // write runs an operation that reads nothing, and returns the key's new token.

@@ -27,11 +27,9 @@ func (s *Store) keepHouse() {
 			return
 		case <-ticker.C:
 		}
-		pause := pacer(janitorStint)
-		for _, t := range []*table{s.cache, s.local} {
-			if t != nil {
-				t.sweep(t.now(), janitorPages/len(t.shards), pause)
-			}
+		s.cache.sweep(s.cache.now(), janitorPages/len(s.cache.shards), pacer(janitorStint))
+		if s.local != nil {
+			s.local.tick() // its own timer cannot follow a test's clock
 		}
 		switch st := s.pinned.Stats(); {
 		case st.Bytes*100 <= st.Limit*calmPercent:

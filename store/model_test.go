@@ -86,7 +86,7 @@ func (m *model) predict(op Op, it modelItem, found bool) (Result, *modelItem) {
 		if !has(NoValue) && (!has(IfToken) || mismatch) {
 			res.Value = it.value
 		}
-		if !has(Peek) {
+		if !has(Peek) && !m.pinned {
 			next.state |= Fetched
 		}
 		if has(Revalidate) && it.state&Taken == 0 && (it.state&Stale != 0 || it.deadline != 0 && m.left(it) < op.Recache) {

@@ -182,7 +182,8 @@ const (
 type State uint8
 
 const (
-	// Fetched means that the item had been read since it was last written.
+	// Fetched means that the item had been read since it was last written. Reads
+	// of pinned keys leave no such mark.
 	Fetched State = 1 << iota
 	// Stale means that the item has been invalidated.
 	Stale

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/memcas/memcas/internal/prefix"
 )
 
 // PinPrefix starts a pinned key in every store.
@@ -57,11 +59,18 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// A Backend holds pinned keys somewhere else than in this process's memory
-// alone. Its methods must be safe for concurrent use.
+// A Backend holds the pinned keys. Its methods must be safe for concurrent use.
 type Backend interface {
-	// Do runs the operations that have no result yet, and may wait.
+	// Do runs the operations that have no result yet. If the batch has NoWait set,
+	// it runs only those at the start that need no disk and no other machine.
 	Do(*Batch)
+	// Submit runs one or more of the operations that have no result yet, without
+	// blocking. It then calls done once, before it returns or later, and holds none
+	// of its locks meanwhile.
+	Submit(b *Batch, done func())
+	// Decided looks up a transaction that gave [Pending]; see [Replica.Decided].
+	// It does not wait.
+	Decided(op *Op, user string) (Result, bool)
 	// Scan yields the items, with or without their values.
 	Scan(values bool) iter.Seq2[Item, error]
 	// Stats does not wait for a disk or another machine.
@@ -70,16 +79,21 @@ type Backend interface {
 	SetLimit(int64) error
 	// Observe is like [Store.Observe].
 	Observe(func(key []byte)) (cancel func())
+	// WatchPrefixes calls f with the prefixes that the backend pins: at once, and
+	// after each change. The store pins them as well as its own. While they are not
+	// known, it refuses to add, count or compare-and-swap any other key.
+	WatchPrefixes(f func(prefixes []string, known bool)) (cancel func())
 }
 
 // A Store is a map of versioned items that is safe for concurrent use.
 type Store struct {
-	cache    *table
-	pinned   Backend
-	local    *table   // pinned, if that is in memory
-	prefixes []string // PinPrefix first
-	initials [256]bool
-	logger   *slog.Logger
+	cache   *table
+	pinned  Backend
+	local   *localBackend // pinned, if that is in memory
+	routes  atomic.Pointer[routeTable]
+	unwatch func() // stops following the backend's prefixes
+	waiters txnWaiters
+	logger  *slog.Logger
 
 	closed  atomic.Bool
 	closing sync.Once
@@ -90,14 +104,13 @@ type Store struct {
 // New returns an empty store. The caller must close it.
 func New(o Options) (*Store, error) {
 	s := &Store{pinned: o.Pinned, logger: cmp.Or(o.Logger, slog.Default()), stop: make(chan struct{})}
-	for _, prefix := range append([]string{PinPrefix}, o.PinPrefixes...) {
-		if prefix == "" || len(prefix) > MaxKeyLen {
-			return nil, fmt.Errorf("store: PinPrefixes: %w: %q must have 1 to %d bytes", ErrBadOption, prefix, MaxKeyLen)
-		}
-		if !slices.Contains(s.prefixes, prefix) {
-			s.prefixes, s.initials[prefix[0]] = append(s.prefixes, prefix), true
+	for _, p := range o.PinPrefixes {
+		if p == "" || len(p) > MaxKeyLen {
+			return nil, fmt.Errorf("store: PinPrefixes: %w: %q must have 1 to %d bytes", ErrBadOption, p, MaxKeyLen)
 		}
 	}
+	own := slices.Clone(o.PinPrefixes)
+	s.routes.Store(newRouteTable(own, true))
 	c := tableConfig{limit: cmp.Or(o.MaxBytes, DefaultMaxBytes), evicts: !o.NoEvict, clock: o.Clock}
 	c.maxValue = cmp.Or(o.MaxValue, int(min(DefaultMaxValue, c.limit/2)))
 	if most := min(c.limit/2, maxMaxValue); o.MaxValue < 0 || o.MaxValue > 0 && int64(o.MaxValue) > most {
@@ -109,12 +122,13 @@ func New(o Options) (*Store, error) {
 		return nil, fmt.Errorf("store: MaxBytes: %w", err)
 	}
 	if s.pinned == nil {
-		c.limit, c.pinned, c.evicts = cmp.Or(o.PinBytes, DefaultPinBytes), true, false
-		if s.local, err = newTable(c); err != nil {
+		s.local, err = newLocalBackend(cmp.Or(o.PinBytes, DefaultPinBytes), c.maxValue, s.PinPrefixes(), o.Clock)
+		if err != nil {
 			return nil, fmt.Errorf("store: PinBytes: %w", err)
 		}
 		s.pinned = s.local
 	}
+	s.unwatch = s.pinned.WatchPrefixes(func(prefixes []string, known bool) { s.followPrefixes(own, prefixes, known) })
 	s.janitor.Go(s.keepHouse)
 	return s, nil
 }
@@ -122,71 +136,23 @@ func New(o Options) (*Store, error) {
 // Close frees the store's memory. Calls that are under way or come later fail
 // with [ErrClosed]. Closing again does nothing.
 func (s *Store) Close() error {
+	var err error
 	s.closing.Do(func() {
 		s.closed.Store(true)
 		close(s.stop)
 		s.janitor.Wait()
+		s.unwatch()
+		s.waiters.stop()
 		s.cache.close()
 		if s.local != nil {
-			s.local.close()
+			err = s.local.Close()
 		}
 	})
-	return nil
+	return err
 }
 
-// IsPinned reports whether key starts with one of the pin prefixes.
-func (s *Store) IsPinned(key []byte) bool {
-	return len(key) > 0 && s.initials[key[0]] && s.hasPinPrefix(key)
-}
-
-func (s *Store) hasPinPrefix(key []byte) bool {
-	if len(key) >= len(PinPrefix) && string(key[:len(PinPrefix)]) == PinPrefix {
-		return true
-	}
-	for _, prefix := range s.prefixes[1:] {
-		if len(key) >= len(prefix) && string(key[:len(prefix)]) == prefix {
-			return true
-		}
-	}
-	return false
-}
-
-// Do runs, in order, the operations of b that have no result yet. It stops
-// early only as b's ValueLimit, ReadLimit and NoWait ask.
-func (s *Store) Do(b *Batch) {
-	b.Unread = 0
-	for start := len(b.Results); start < len(b.Ops); start = len(b.Results) {
-		if b.ValueLimit > 0 && len(b.Values) >= b.ValueLimit {
-			return
-		}
-		pinned, end := s.IsPinned(b.Ops[start].Key), start+1
-		for end < len(b.Ops) && s.IsPinned(b.Ops[end].Key) == pinned {
-			end++
-		}
-		switch {
-		case !pinned:
-			s.cache.do(b, end)
-		case s.local != nil:
-			s.local.do(b, end)
-		case s.closed.Load():
-			b.Results = append(b.Results, Result{Status: Closed})
-		case b.NoWait:
-			return
-		default:
-			s.doRemote(b, end)
-		}
-		if len(b.Results) < end {
-			return
-		}
-	}
-}
-
-func (s *Store) doRemote(b *Batch, end int) {
-	all := b.Ops
-	defer func() { b.Ops = all }()
-	b.Ops = all[:end]
-	s.pinned.Do(b)
-}
+// IsPinned reports whether key starts with one of the pin prefixes, or names a transaction.
+func (s *Store) IsPinned(key []byte) bool { return s.routes.Load().pins(key) }
 
 // Flush drops every cache key once delay has passed, also those written in the
 // meantime. It replaces an earlier flush that is still to come.
@@ -195,19 +161,39 @@ func (s *Store) Flush(delay time.Duration) error { return s.cache.flush(delay) }
 // All yields the cache keys and then the pinned keys, in no particular order,
 // and stops after an error. A key that is present throughout comes exactly once.
 // The loop's body may use the store.
-func (s *Store) All() iter.Seq2[Item, error] { return s.scan(true) }
+func (s *Store) All() iter.Seq2[Item, error] { return s.scan("", true) }
 
 // Keys is like All, but leaves the values out.
-func (s *Store) Keys() iter.Seq2[Item, error] { return s.scan(false) }
+func (s *Store) Keys() iter.Seq2[Item, error] { return s.scan("", false) }
 
-func (s *Store) scan(values bool) iter.Seq2[Item, error] {
+// KeysWithPrefix is like Keys, for the keys that start with keyPrefix. It looks only
+// at the side that can hold them, so cache keys can be listed without a quorum.
+func (s *Store) KeysWithPrefix(keyPrefix string) iter.Seq2[Item, error] {
+	return s.scan(keyPrefix, false)
+}
+
+func (s *Store) scan(keyPrefix string, values bool) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
-		for _, side := range []Backend{s.cache, s.pinned} {
-			for item, err := range side.Scan(values) {
-				if !yield(item, err) || err != nil {
-					return
+		routes := s.routes.Load()
+		// side yields the items of one side, and reports whether to go on.
+		side := func(items iter.Seq2[Item, error], pinned bool) bool {
+			for item, err := range items {
+				if err != nil {
+					yield(item, err)
+					return false
+				}
+				hidden := !pinned && routes.pins(keyBytes(item.Key)) // stored before its prefix was pinned
+				if !hidden && prefix.Has(item.Key, keyPrefix) && !yield(item, nil) {
+					return false
 				}
 			}
+			return true
+		}
+		if !routes.pins(keyBytes(keyPrefix)) && !side(s.cache.Scan(values), false) {
+			return
+		}
+		if routes.prefixes.Overlaps(keyPrefix) {
+			side(s.pinned.Scan(values), true)
 		}
 	}
 }
@@ -231,7 +217,7 @@ func (s *Store) MaxValue() int { return int(s.cache.maxValue.Load()) }
 func (s *Store) Evicts() bool { return s.cache.evicts }
 
 // PinPrefixes returns the prefixes of pinned keys, [PinPrefix] first.
-func (s *Store) PinPrefixes() []string { return slices.Clone(s.prefixes) }
+func (s *Store) PinPrefixes() []string { return slices.Clone(s.routes.Load().prefixes) }
 
 // Observe calls f after each change of a key's token or deadline, and after its
 // removal for any reason. A nil key means that any key may have changed.
@@ -252,7 +238,7 @@ func (s *Store) Check() error {
 	if s.local == nil {
 		return s.cache.check()
 	}
-	return errors.Join(s.cache.check(), s.local.check())
+	return errors.Join(s.cache.check(), s.local.Check())
 }
 
 // Save writes the cache keys to w, with their tokens, flags and deadlines. The

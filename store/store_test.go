@@ -47,11 +47,6 @@ func TestBadOptions(t *testing.T) {
 	}
 }
 
-// An inMemory is a Backend that the store does not know to be its own kind.
-type inMemory struct{ *table }
-
-func newBackend(t *testing.T) Backend { return inMemory{open(t, Options{}).local} }
-
 func TestMethods(t *testing.T) {
 	for name, c := range map[string]struct {
 		key     string

@@ -1,0 +1,209 @@
+package store
+
+import (
+	"sync"
+	"time"
+
+	"github.com/memcas/memcas/internal/prefix"
+	"github.com/memcas/memcas/internal/txn"
+)
+
+// probePeriod is how often a store with waiting transactions checks that its backend
+// still works. Without a quorum no wait is ever decided, not even by its timeout.
+const probePeriod = 2 * time.Second
+
+// compile turns the Set of a transaction into a Txn, and reports whether that may wait.
+func (sub *submission) compile(op *Op) (compiled Op, waits bool) {
+	start := len(sub.forms)
+	sub.forms, waits = txn.Compile(sub.forms, op.Value, op.Flags)
+	return Op{
+		Kind: Txn, Mode: op.Mode & (Oversize | Uncounted), Key: op.Key, Value: sub.forms[start:],
+		TTL: op.TTL, Request: op.Request,
+	}, waits
+}
+
+// beginWait reports whether the round has left a transaction waiting. If so, a
+// goroutine now waits for the decision, and then resumes the batch. Such a
+// transaction is alone in its round.
+func (sub *submission) beginWait() bool {
+	if results := sub.round.Results; len(results) == 0 || results[0].Status != Pending {
+		return false
+	}
+	go func() {
+		sub.round.Results[0] = sub.await(&sub.round.Ops[0])
+		sub.resume()
+	}()
+	return true
+}
+
+func (sub *submission) wake() {
+	select {
+	case sub.woken <- struct{}{}:
+	default:
+	}
+}
+
+// await returns the result of a transaction that is waiting.
+func (sub *submission) await(op *Op) Result {
+	s := sub.store
+	if onWait := sub.batch.OnWait; onWait != nil {
+		if err := onWait(); err != nil {
+			return sub.detach(op, err.Error())
+		}
+	}
+	waiter := s.waiters.add(s, op.Key, sub)
+	defer s.waiters.remove(op.Key, waiter)
+	for {
+		result, decided := s.pinned.Decided(op, sub.round.User)
+		switch {
+		case decided:
+			return result
+		case sub.abandoned.Load():
+			return sub.detach(op, "the client stopped waiting")
+		case result.Status != Pending:
+			// The cluster took this node for dead, and so its clients for gone.
+			if result = sub.doAlone(*op); result.Status == Unavailable {
+				result.Status = Unknown // another node may have attached it meanwhile
+			}
+			if result.Status != Pending {
+				return result
+			}
+			continue
+		}
+		select {
+		case <-sub.woken:
+		case reason := <-waiter.failed:
+			return Result{Status: Unknown, Value: reason}
+		case <-s.stop:
+			return Result{Status: Unknown, Value: []byte(ErrClosed.Error())}
+		}
+	}
+}
+
+// detach ends a wait. The transaction may have been decided just before.
+func (sub *submission) detach(op *Op, reason string) Result {
+	result := sub.doAlone(Op{Kind: Detach, Key: op.Key, Request: op.Request})
+	if result.Status != Unavailable {
+		return result
+	}
+	switch state, decided := sub.store.pinned.Decided(op, sub.round.User); {
+	case decided:
+		return state
+	case state.Status == Pending: // the Detach failed, or another node has the waiter now
+		return Result{Status: Unknown, Value: []byte(reason)}
+	}
+	return Result{Status: Unavailable, Value: []byte(reason)}
+}
+
+// doAlone runs one operation on the backend, and waits for it.
+func (sub *submission) doAlone(op Op) Result {
+	b := Batch{Ops: []Op{op}, User: sub.round.User}
+	sub.store.pinned.Do(&b)
+	return b.Results[0]
+}
+
+// A txnWaiter is a batch that waits for a transaction.
+type txnWaiter struct {
+	submission *submission
+	failed     chan []byte // gets the reason if the backend stops working
+}
+
+// txnWaiters wakes the batches whose transactions may have been decided.
+type txnWaiters struct {
+	observe   sync.Once // the backend is observed only from the first wait on
+	unobserve func()
+
+	mu      sync.Mutex // guards the fields below; taken under the backend's locks
+	byKey   map[string]map[*txnWaiter]struct{}
+	probing bool
+}
+
+func (t *txnWaiters) add(s *Store, key []byte, sub *submission) *txnWaiter {
+	t.observe.Do(func() { t.unobserve = s.pinned.Observe(t.changed) })
+	waiter := &txnWaiter{submission: sub, failed: make(chan []byte, 1)}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byKey == nil {
+		t.byKey = map[string]map[*txnWaiter]struct{}{}
+	}
+	if t.byKey[string(key)] == nil {
+		t.byKey[string(key)] = map[*txnWaiter]struct{}{}
+	}
+	t.byKey[string(key)][waiter] = struct{}{}
+	if !t.probing {
+		t.probing = true
+		go t.probe(s)
+	}
+	return waiter
+}
+
+func (t *txnWaiters) remove(key []byte, waiter *txnWaiter) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	same := t.byKey[string(key)]
+	delete(same, waiter)
+	if len(same) == 0 {
+		delete(t.byKey, string(key))
+	}
+}
+
+// changed is the backend's hook. A nil key stands for every key.
+func (t *txnWaiters) changed(key []byte) {
+	if key != nil && !prefix.Has(key, TxnPrefix) {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if key == nil {
+		t.each(func(w *txnWaiter) { w.submission.wake() })
+	}
+	for w := range t.byKey[string(key)] {
+		w.submission.wake()
+	}
+}
+
+// each needs t.mu held.
+func (t *txnWaiters) each(visit func(*txnWaiter)) {
+	for _, same := range t.byKey {
+		for w := range same {
+			visit(w)
+		}
+	}
+}
+
+// probe reads a pinned key now and then, for as long as anybody waits. If the read
+// fails, all waits end, so that their clients can go to another node.
+func (t *txnWaiters) probe(s *Store) {
+	for waiting := true; waiting; {
+		select {
+		case <-s.stop:
+			return
+		case <-time.After(probePeriod):
+		}
+		b := Batch{Ops: []Op{{Key: []byte(PinPrefix), Mode: NoValue | Peek | Uncounted}}}
+		s.pinned.Do(&b)
+		waiting = t.report(b.Results[0])
+	}
+}
+
+// report passes on the result of a probe, and tells whether anybody still waits.
+func (t *txnWaiters) report(probe Result) (waiting bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if probe.Status == Unavailable {
+		t.each(func(w *txnWaiter) {
+			if len(w.failed) == 0 {
+				w.failed <- probe.Value
+			}
+		})
+	}
+	t.probing = len(t.byKey) > 0
+	return t.probing
+}
+
+func (t *txnWaiters) stop() {
+	t.observe.Do(func() {})
+	if t.unobserve != nil {
+		t.unobserve()
+	}
+}
