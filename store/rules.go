@@ -115,7 +115,7 @@ func (r *run) get(op *Op, res *Result) Status {
 	}
 	res.State = h.marks.state()
 	m := h.marks
-	if op.Mode&Peek == 0 && !r.readOnly {
+	if op.Mode&Peek == 0 && !r.table.pinned { // most reads of pinned keys reach only one replica
 		m = m.used() | markFetched
 		s.noteRead(r.hash)
 	}
