@@ -1,6 +1,7 @@
 package store
 
 import (
+	"iter"
 	"sync"
 	"time"
 )
@@ -69,6 +70,12 @@ func (m *localBackend) apply(b *Batch) {
 		m.due = next
 		m.timer.Reset(next - now)
 	}
+}
+
+// Scan first moves the replica's time, from which the items' TTLs follow.
+func (m *localBackend) Scan(values bool) iter.Seq2[Item, error] {
+	m.tick()
+	return m.Replica.Scan(values)
 }
 
 // SetLimit first drops what has expired, so that it does not count.
