@@ -3,14 +3,16 @@ package storage
 import (
 	"errors"
 	"fmt"
+
+	"github.com/memcas/memcas/internal/codec"
 )
 
 // Errors that callers can test with [errors.Is]. Errors of the operating system,
 // such as those of a full or read-only disk, are passed on and match none of these.
 var (
 	ErrInUse       = errors.New("another server is using the folder")
-	ErrDamaged     = errors.New("damaged data")
-	ErrNewerFormat = errors.New("written by a newer memcas")
+	ErrDamaged     = codec.ErrDamaged
+	ErrNewerFormat = codec.ErrNewerFormat
 	ErrRemoved     = errors.New("removed or replaced while the server was running")
 	ErrNearlyFull  = errors.New("the disk is nearly full")
 )

@@ -11,10 +11,9 @@ import (
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/record"
-)
 
-// Format is the version of the folder's layout.
-const Format = 2
+	"github.com/memcas/memcas/internal/codec"
+)
 
 const (
 	identityFile = "identity"
@@ -70,12 +69,12 @@ func readError(name string, err error) error {
 
 // A document is the content of a small file, or the header of a snapshot.
 type document[T any] struct {
-	Format  int `json:"format"`
-	Content T   `json:"content"`
+	Format  byte `json:"format"`
+	Content T    `json:"content"`
 }
 
 func writeDocument[T any](records *record.Writer, content T) error {
-	data, err := json.Marshal(document[T]{Format, content})
+	data, err := json.Marshal(document[T]{codec.Format, content})
 	if err != nil {
 		return err
 	}
@@ -92,8 +91,8 @@ func readDocument[T any](name string, records *record.Reader) (content T, err er
 	if err := json.Unmarshal(buf.Bytes(), &doc); err != nil {
 		return content, damaged(name, "%v", err)
 	}
-	if doc.Format > Format {
-		return content, fmt.Errorf("%s: %w: format %d, where this one reads %d", name, ErrNewerFormat, doc.Format, Format)
+	if err := codec.CheckVersion(doc.Format); err != nil {
+		return content, fmt.Errorf("%s: %w", name, err)
 	}
 	if err := json.Unmarshal(doc.Content, &content); err != nil {
 		return content, damaged(name, "%v", err)

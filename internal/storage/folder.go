@@ -16,9 +16,16 @@ import (
 type Identity struct {
 	Node    uint64 `json:"node"`    // random, and never zero
 	Cluster uint64 `json:"cluster"` // zero until the node founds or joins a cluster
-	Run     uint64 `json:"run"`     // 1 at the first start, and higher at each later one
+	Run     uint64 `json:"run"`     // higher at each start
 	Extra   []byte `json:"extra"`   // the caller's own
 }
+
+// The lowest values of a stored Run say how far the folder's creation got.
+const (
+	unfinishedRun = 0 // the other files may be incomplete
+	builtRun      = 1 // Rebuild wrote the files, and no node has used them
+	firstRun      = 2
+)
 
 // NewID returns a random ID for a node. Raft reserves zero and the two highest numbers.
 func NewID() uint64 { return 1 + rand.Uint64N(1<<64-3) }
@@ -84,7 +91,6 @@ func Open(dir string) (*Folder, error) {
 }
 
 // readIdentity reads the identity and advances its Run, in memory only.
-// A stored Run of zero marks a folder whose creation was interrupted.
 func (f *Folder) readIdentity() error {
 	id := Identity{Node: NewID()}
 	if exists(f.path(identityFile)) || exists(f.path(manifestFile)) {
@@ -93,11 +99,11 @@ func (f *Folder) readIdentity() error {
 		if err != nil {
 			return err
 		}
-		f.isNew = id.Run == 0
+		f.isNew = id.Run == unfinishedRun
 	} else {
 		f.isNew = !Exists(f.dir)
 	}
-	id.Run++
+	id.Run = max(id.Run+1, firstRun)
 	f.identity.Store(&id)
 	f.manifest.Store(new(manifest))
 	return nil
@@ -151,11 +157,11 @@ func (f *Folder) Start() error {
 	return nil
 }
 
-// create writes an empty folder. Until Start raises the stored Run above zero,
+// create writes an empty folder. Until Start stores a higher Run,
 // the next start does it all again.
 func (f *Folder) create() error {
 	id := f.Identity()
-	id.Run = 0
+	id.Run = unfinishedRun
 	if err := writeSmallFile(f, identityFile, id); err != nil {
 		return err
 	}
@@ -174,7 +180,7 @@ func (f *Folder) create() error {
 // write it again under the given identity. It is for a migration, and takes the
 // place of Load and Start. Afterwards the folder is as Open would return it.
 func (f *Folder) Rebuild(id Identity, fill func() error) error {
-	id.Run = 1
+	id.Run = builtRun
 	f.identity.Store(&id)
 	f.isNew = true
 	if err := f.Start(); err != nil {
@@ -185,6 +191,10 @@ func (f *Folder) Rebuild(id Identity, fill func() error) error {
 	}
 	return f.readIdentity()
 }
+
+// HasRun reports whether a node has been started on the folder in this format. If
+// not, Rebuild discards nothing of value. Call it before Start.
+func (f *Folder) HasRun() bool { return f.Identity().Run > firstRun }
 
 // Close records where the log ends, and unlocks the folder. No other call may be
 // running. If the disk hangs, so does Close.

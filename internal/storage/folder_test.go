@@ -29,7 +29,7 @@ func TestIdentity(t *testing.T) {
 
 	f, _ = start(t, dir)
 	id := f.Identity()
-	if !Exists(dir) || first.Run != 1 || id.Run != 2 || id.Node != first.Node || id.Cluster != 7 || string(id.Extra) != "pin:" {
+	if !Exists(dir) || id.Run != first.Run+1 || id.Node != first.Node || id.Cluster != 7 || string(id.Extra) != "pin:" {
 		t.Errorf("the identity was %+v, and is %+v", first, id)
 	}
 }

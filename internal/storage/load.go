@@ -7,8 +7,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/record"
 	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/memcas/memcas/internal/codec"
 )
 
 // State is what a folder holds for Raft.
@@ -142,16 +143,10 @@ func (r *replay) readSegment(s *segment) (torn bool, err error) {
 // decodeRecord reads what appendRecord wrote.
 func decodeRecord(data, mark []byte) (previous position, message *raftpb.Message, ok bool) {
 	data, ok = bytes.CutSuffix(data, mark)
-	number, n := protowire.ConsumeVarint(data)
-	if !ok || n < 0 {
-		return position{}, nil, false
-	}
-	offset, m := protowire.ConsumeVarint(data[n:])
+	d := codec.Decoder{Rest: data}
+	previous = position{d.Uint(), int64(d.Uint())}
 	message = new(raftpb.Message)
-	if m < 0 || proto.Unmarshal(data[n+m:], message) != nil {
-		return position{}, nil, false
-	}
-	return position{number, int64(offset)}, message, true
+	return previous, message, ok && d.Err == nil && proto.Unmarshal(d.Rest, message) == nil
 }
 
 // add applies the record that ends at r.end.

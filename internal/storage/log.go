@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"encoding/binary"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -9,6 +8,8 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/memcas/memcas/internal/codec"
 )
 
 // A logWriter is the state of the log's end.
@@ -135,7 +136,11 @@ func (f *Folder) save(state *raftpb.HardState, entries []*raftpb.Entry) error {
 func (f *Folder) appendRecord(state hardState, entries []*raftpb.Entry) error {
 	l := &f.log
 	message := raftpb.Message{Term: &state.term, Vote: &state.vote, Commit: &state.commit, Entries: entries}
-	data, err := proto.MarshalOptions{}.MarshalAppend(l.end.Load().append(l.encoded[:0]), &message)
+	previous := l.end.Load()
+	head := codec.Encoder(l.encoded[:0])
+	head.Uint(previous.Segment)
+	head.Uint(uint64(previous.Offset))
+	data, err := proto.MarshalOptions{}.MarshalAppend(head, &message)
 	if err != nil {
 		return err
 	}
@@ -178,9 +183,4 @@ func (f *Folder) makeRoom(size int64) error {
 	}
 	l.segment, l.offset = next, 0
 	return f.openAppender()
-}
-
-func (p position) append(data []byte) []byte {
-	data = binary.AppendUvarint(data, p.Segment)
-	return binary.AppendUvarint(data, uint64(p.Offset))
 }
