@@ -69,7 +69,7 @@ func BenchmarkValueSizes(b *testing.B) {
 				var batch Batch
 				for i := 0; b.Loop(); i++ {
 					batch.Ops = append(batch.Ops, Op{Kind: kind, Key: keys[i%items], Value: valueOf(0, size)})
-					if len(batch.Ops) == min(window, 128<<10/size) {
+					if len(batch.Ops) == min(prefetchWindow, 128<<10/size) {
 						s.Do(&batch)
 						batch.Reset()
 					}

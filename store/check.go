@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"fmt"
-	"math"
 )
 
 // check verifies that each shard's index, logs and totals agree with each other.
@@ -100,26 +99,11 @@ func (s *shard) checkItem(it item) error {
 }
 
 func (s *shard) checkIndex() error {
-	d := s.directory.Load()
-	var leaves, entries int64
-	var next uint64
-	for l := range d.leaves {
-		count := 0
-		s.eachEntry(l, func(*bucket, int, item) { count++ })
-		if count != l.count || uint64(l.first) != next || l.last < l.first {
-			return fmt.Errorf("the leaf at %d has %d entries, but says %d from %d to %d", next, count, l.count, l.first, l.last)
-		}
-		for ; next <= uint64(l.last); next += 1 << d.shift {
-			if d.leaf(uint32(next)) != l {
-				return fmt.Errorf("position %d leads to the wrong leaf", next)
-			}
-		}
-		leaves, entries = leaves+1, entries+int64(count)
+	entries, err := s.index.Check()
+	if err == nil && entries != s.items {
+		return fmt.Errorf("the index has %d entries, but the totals say %d", entries, s.items)
 	}
-	if leaves != s.leaves || entries != s.items || d != nil && next != math.MaxUint32+1 {
-		return fmt.Errorf("the index has %d entries in %d leaves, but the totals say %d in %d", entries, leaves, s.items, s.leaves)
-	}
-	return nil
+	return err
 }
 
 func (s *shard) checkDue() error {

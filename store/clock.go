@@ -146,11 +146,11 @@ func (s *shard) mint() uint64 {
 // access times cost the items nothing.
 const readingSlots = 16
 
-func (h hash) readingSlot() uint8 { return h.bucket() % readingSlots }
+func readingSlot(h hash) uint8 { return h.FirstBucket() % readingSlots }
 
 // noteRead needs no lock.
 func (s *shard) noteRead(h hash) {
-	s.readings[h.readingSlot()].Store(uint64(h.position())<<32 | uint64(s.second.Load()))
+	s.readings[readingSlot(h)].Store(uint64(h.Position())<<32 | uint64(s.second.Load()))
 }
 
 // idle estimates how long an item has gone unused: since its last read if that
@@ -159,7 +159,7 @@ func (s *shard) idle(h hash, it *head, now time.Duration) time.Duration {
 	latest := s.table.clock.token(now)
 	if r := s.table.replica; r != nil {
 		latest = r.LastToken()
-	} else if r := s.readings[h.readingSlot()].Load(); uint32(r>>32) == h.position() && it.marks&markFetched != 0 {
+	} else if r := s.readings[readingSlot(h)].Load(); uint32(r>>32) == h.Position() && it.marks&markFetched != 0 {
 		return max(now.Truncate(time.Second)-time.Duration(uint32(r))*time.Second, 0)
 	}
 	if it.token > latest {

@@ -15,9 +15,9 @@ func TestKeysChosenByHash(t *testing.T) {
 		wanted func(hash) bool
 	}{
 		"in order":      {35_000, func(hash) bool { return true }},
-		"narrow range":  {10_000, func(h hash) bool { return h.position()>>26 == 5 }},
-		"one bucket":    {6000, func(h hash) bool { return h.bucket() == 7 }},
-		"a few buckets": {200, func(h hash) bool { return h.bucket() < 4 && h.tag() < 4 }},
+		"narrow range":  {10_000, func(h hash) bool { return h.Position()>>26 == 5 }},
+		"one bucket":    {6000, func(h hash) bool { return h.FirstBucket() == 7 }},
+		"a few buckets": {200, func(h hash) bool { return h.FirstBucket() < 4 && h.Tag() < 4 }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := open(t, Options{MaxBytes: 2 << 20})

@@ -49,9 +49,9 @@ func (t *table) release() {
 	// Taking each lock waits for the operations that began before the table closed.
 	for i := range t.shards {
 		s := &t.shards[i]
-		s.latch.lock()
+		s.mu.Lock()
 		s.resetTotals()
-		s.latch.unlock()
+		s.mu.Unlock()
 	}
 	t.pool.Close()
 }

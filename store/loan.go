@@ -91,7 +91,7 @@ func (r *run) doLocked(op *Op, res *Result, then func()) {
 		return
 	}
 	var p probe
-	r.table.aim(&p, op.Key)
+	r.table.startProbe(&p, op.Key)
 	defer r.finish()
 	for again := true; again; again = r.unlock() {
 		r.attempt(op, &p, res)
@@ -165,4 +165,4 @@ func (s *shard) endLoan(pages []pageID) {
 }
 
 // goesToCache reports whether op is one for the cache table.
-func (s *Store) goesToCache(op *Op) bool { return !s.IsPinned(op.Key) }
+func (s *Store) goesToCache(op *Op) bool { return s.routes.Load().of(op) == toCache }

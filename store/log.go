@@ -205,7 +205,7 @@ func (s *shard) write(d draft, data []byte) {
 		room := s.page(l.tail).From(int(p.end))
 		n := copy(room, data)
 		// There are too many tails for the processor to follow, so make the next write's place ready.
-		prefetch.Span(room[n:min(len(room), n+min(int(d.length), tailReach)+bucketSize)])
+		prefetch.Span(room[n:min(len(room), n+min(int(d.length), tailReach)+cacheLine)])
 		p.end += uint16(n)
 		p.live += uint16(n)
 		if p.spill == d.addr {

@@ -151,7 +151,7 @@ func (m *model) predict(op Op, it modelItem, found bool) (Result, *modelItem) {
 
 func (m *model) count(op Op, value []byte) (uint64, Status) {
 	match := modelNumber[m.pinned].FindSubmatch(value)
-	if match == nil || len(value) > maxNumberLen {
+	if match == nil || len(value) > 1024 {
 		return 0, NotNumber
 	}
 	n, err := strconv.ParseUint(string(match[1]), 10, 64)

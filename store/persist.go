@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"math"
 	"runtime"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/memcas/memcas/store/internal/index"
 )
 
 // readAhead is how many blocks a snapshot's file and its workers may be apart.
@@ -236,8 +237,8 @@ func (l *loader) deal(ctx context.Context, inboxes []chan []byte) error {
 func (t *table) presize(header snapshotHeader) {
 	room := float64(t.pool.Limit() * pageSize)
 	items := float64(header.Items)
-	items *= min(1, room/(max(float64(header.Bytes), items*headerSize)+items*bucketSize/bucketSlots+1))
-	leaves := int(items) / len(t.shards) / leafRoomy
+	items *= min(1, room/(max(float64(header.Bytes), items*headerSize)+items*pageSize/index.LeafSlots+1))
+	leaves := index.PagesFor(int(items) / len(t.shards))
 	if leaves <= 1 {
 		return
 	}
@@ -253,8 +254,8 @@ func (t *table) presize(header snapshotHeader) {
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.locked(func() {
-			if s.directory.Load() == nil {
-				s.makeIndex(leaves)
+			if s.index.Pages() == 0 {
+				s.index.Presize(leaves)
 			}
 		})
 	}
@@ -264,14 +265,10 @@ func (t *table) presize(header snapshotHeader) {
 func (t *table) fitIndex() {
 	for i := range t.shards {
 		s := &t.shards[i]
-		for next, more := uint32(0), true; more; {
-			more = false
-			s.locked(func() {
-				if s.leaves > 1 {
-					l := s.directory.Load().leaf(next)
-					next, more = l.last+1, l.last < math.MaxUint32
-					s.mergeIfSparse(l)
-				}
+		for next, open := uint64(0), true; open && next < index.End; {
+			open = s.locked(func() {
+				next = s.index.Shrink(uint32(next))
+				s.version.Add(1)
 			})
 		}
 	}
@@ -281,21 +278,21 @@ func (l *loader) insert(block []byte, worker, workers int) error {
 	t := l.table
 	r := run{table: t}
 	defer r.finish()
-	var records [window]record
-	var probes [window]probe
+	var records [prefetchWindow]record
+	var probes [prefetchWindow]probe
 	for len(block) > 0 {
 		n := 0
-		for n < window && len(block) > 0 {
+		for n < prefetchWindow && len(block) > 0 {
 			var err error
 			if block, err = records[n].parse(block); err != nil {
 				return err
 			}
-			t.aim(&probes[n], records[n].key)
+			t.startProbe(&probes[n], records[n].key)
 			if uint32(probes[n].shard.number)%uint32(workers) == uint32(worker) && l.admit(&records[n]) {
 				n++
 			}
 		}
-		overlap(probes[:n])
+		prefetchBatch(probes[:n])
 		for i := range n {
 			if status := r.restore(&records[i], &probes[i]); status == Closed || status != OK && l.strict {
 				return cmp.Or(t.err(), status.Err())

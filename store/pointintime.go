@@ -5,6 +5,8 @@ import (
 	"io"
 	"slices"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/index"
 )
 
 const (
@@ -59,7 +61,7 @@ func (s *shard) preserve(h hash, key []byte, it item) {
 }
 
 func (part *shardSnapshot) save(s *shard, h hash, key []byte, it item) {
-	if uint64(h.position()) < part.next || part.hasChanged(key) {
+	if uint64(h.Position()) < part.next || part.hasChanged(key) {
 		return
 	}
 	if part.changed == nil {
@@ -112,7 +114,7 @@ func (ts *tableSnapshot) write(w *snapshotWriter) error {
 	for unfinished := true; unfinished; {
 		unfinished = false
 		for i := range ts.shards {
-			if ts.shards[i].next == endPosition {
+			if ts.shards[i].next == index.End {
 				continue
 			}
 			unfinished = true
@@ -138,8 +140,8 @@ func (ts *tableSnapshot) write(w *snapshotWriter) error {
 // that writers have saved since the last step.
 func (ts *tableSnapshot) step(sc *scanner, shard int, block *[]byte) (saved [][]byte, err error) {
 	s, part := &ts.table.shards[shard], &ts.shards[shard]
-	s.latch.lock()
-	defer s.latch.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if err := ts.table.err(); err != nil {
 		return nil, err
 	}
@@ -148,7 +150,7 @@ func (ts *tableSnapshot) step(sc *scanner, shard int, block *[]byte) (saved [][]
 			*block = s.appendItem(*block, it, hd)
 		}
 	})
-	if part.next == endPosition {
+	if part.next == index.End {
 		part.changed = nil
 	}
 	saved, part.saved = part.saved, nil
@@ -163,9 +165,9 @@ func (ts *tableSnapshot) Close() {
 	}
 	for i := range t.shards {
 		s := &t.shards[i]
-		s.latch.lock()
+		s.mu.Lock()
 		s.snapshots = slices.DeleteFunc(s.snapshots, func(part *shardSnapshot) bool { return part == &ts.shards[i] })
-		s.latch.unlock()
+		s.mu.Unlock()
 	}
 	ts.table, ts.shards = nil, nil
 	t.release()

@@ -83,7 +83,7 @@ func (t *table) tidy(now time.Duration) (freed bool) {
 	return false
 }
 
-func (s *shard) heldPages() int64 { return s.logPages + s.leaves }
+func (s *shard) heldPages() int64 { return s.logPages + s.index.Pages() }
 
 // waste returns the bytes in holes, short of what the ends of the logs leave unused.
 func (s *shard) waste() int64 { return (s.logPages-2*int64(queues))*pageSize - s.bytes }
@@ -183,12 +183,12 @@ func (s *shard) vacate(id pageID, clear func(hash, item, *head)) {
 
 // eachItem visits items, fetching their index entries ahead of the visit.
 func (s *shard) eachItem(list []address, visit func(hash, item, *head)) {
-	var hashes [window]hash
+	var hashes [prefetchWindow]hash
 	for len(list) > 0 {
-		group := list[:min(len(list), window)]
+		group := list[:min(len(list), prefetchWindow)]
 		for i, addr := range group {
 			hashes[i] = s.table.hash(s.item(addr).key())
-			prefetchBuckets(s.leaf(hashes[i]).mem, hashes[i])
+			s.index.Prefetch(hashes[i])
 		}
 		for i, addr := range group {
 			it := s.item(addr)
@@ -272,7 +272,7 @@ func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dro
 		default:
 			dropped += it.length()
 			if q == probation {
-				s.leaf(h).bucket(h.bucket()).addGhost(h.tag())
+				s.index.AddGhost(h)
 			}
 			s.counts.evictions++
 			if hd.marks&markFetched == 0 {

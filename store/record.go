@@ -7,7 +7,7 @@ package store
 // its item looked up. It runs f again if f needs room first.
 func (r *run) withKey(key []byte, p *probe, f func() Status) Status {
 	for {
-		p.shard.latch.lock()
+		p.shard.mu.Lock()
 		r.shard, r.hash = p.shard, p.hash
 		status := Closed
 		if !r.table.closed.Load() {
@@ -23,7 +23,7 @@ func (r *run) withKey(key []byte, p *probe, f func() Status) Status {
 // doKey is withKey in a run of its own.
 func (t *table) doKey(key []byte, f func(*run) Status) Status {
 	var p probe
-	t.aim(&p, key)
+	t.startProbe(&p, key)
 	r := run{table: t}
 	defer r.finish()
 	return r.withKey(key, &p, func() Status { return f(&r) })

@@ -3,6 +3,8 @@ package store
 import (
 	"strconv"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/counter"
 )
 
 // apply runs an operation under its shard's lock. This file holds every rule of
@@ -50,7 +52,7 @@ func (r *run) apply(op *Op, p *probe, res *Result) Status {
 	switch {
 	case op.Mode&Uncounted != 0:
 	case r.readOnly:
-		r.glanced.add(found)
+		r.optimistic.add(found)
 	default:
 		r.shard.counts.add(op, status, found, expired)
 	}
@@ -83,7 +85,7 @@ func (r *run) deadline(ttl time.Duration) deadline {
 
 func (r *run) conflicts(op *Op) bool { return op.Mode&IfToken != 0 && op.Token != r.head.token }
 
-// get has a short cut, glance, which must give the same answers.
+// get has a short cut, optimisticGet, which must give the same answers.
 func (r *run) get(op *Op, res *Result) Status {
 	if !r.item.found() {
 		if op.Mode&Create == 0 {
@@ -244,7 +246,7 @@ func (r *run) delete(op *Op) Status {
 }
 
 func (r *run) count(op *Op, res *Result) Status {
-	var digits [maxDigits]byte
+	var digits [counter.MaxDigits]byte
 	if !r.item.found() {
 		if op.Mode&Create == 0 {
 			return NotFound
@@ -271,7 +273,26 @@ func (r *run) count(op *Op, res *Result) Status {
 		h.deadline = r.deadline(op.TTL)
 	}
 	res.Number = n
-	return r.write(op, &h, setValue, formatNumber(&digits, n, old, oldDigits))
+	return r.write(op, &h, setValue, counter.Format(&digits, n, old, oldDigits))
+}
+
+// number reads the present item's value as a counter. If that is written just as
+// the store would write it, it also returns the digits.
+func (r *run) number() (n uint64, digits []byte, ok bool) {
+	if r.head.size > counter.MaxLen {
+		return 0, nil, false
+	}
+	text := r.value
+	if r.head.size > len(text) {
+		text = r.shard.appendValue(nil, r.item, r.head.size)
+	}
+	text = text[:r.head.size]
+	n, ok = counter.ParseCanonical(text)
+	if ok {
+		return n, text, true
+	}
+	n, ok = counter.Parse(text, r.table.pinned)
+	return n, nil, ok
 }
 
 // An edit says what a write does with the bytes that it brings.

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"slices"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/seqlock"
 )
 
 // A run is one caller's way through its operations.
@@ -19,8 +21,8 @@ type run struct {
 	readOnly          bool // see table.read
 	stopped           bool // the present operation has not run, and ends the run
 
-	glanced   tally  // Gets that took no lock, and are not in the statistics yet
-	glancedAt *shard // the last one's
+	optimistic      tally  // Gets that took no lock, and are not in the statistics yet
+	optimisticShard *shard // the last one's
 
 	upload *Upload // if not nil, the value of the run's only operation
 
@@ -56,10 +58,10 @@ func (r *run) overReadLimit(size int) bool { return r.readLimit > 0 && size > r.
 func (r *run) finish() {
 	if s := r.shard; s != nil {
 		r.table.fail(errPanic)
-		s.latch.unlock()
+		s.mu.Unlock()
 	}
 	r.settle()
-	r.countGlances()
+	r.countOptimistic()
 	runtime.KeepAlive(r.table) // its pages are read without a lock
 }
 
@@ -114,18 +116,18 @@ func (r *run) doBatch(b *Batch, end int) {
 
 // doMany returns how many of the operations it ran.
 func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
-	var probes [window]probe
+	var probes [prefetchWindow]probe
 	for done < len(ops) {
-		group := ops[done:min(len(ops), done+window)]
+		group := ops[done:min(len(ops), done+prefetchWindow)]
 		for i := range group {
-			r.table.aim(&probes[i], group[i].Key)
+			r.table.startProbe(&probes[i], group[i].Key)
 		}
-		overlap(probes[:len(group)])
-		for i := range min(valueLead, len(group)) {
+		prefetchBatch(probes[:len(group)])
+		for i := range min(prefetchDistance, len(group)) {
 			probes[i].prefetchRest(&group[i])
 		}
 		for i := range group {
-			if next := i + valueLead; next < len(group) {
+			if next := i + prefetchDistance; next < len(group) {
 				probes[next].prefetchRest(&group[next])
 			}
 			if r.do(&group[i], &probes[i], &results[done]); r.stopped {
@@ -141,9 +143,9 @@ func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
 
 func (r *run) doOne(op *Op, res *Result) {
 	var p probe
-	r.table.aim(&p, op.Key)
-	if p.findLeaf(); p.leaf != nil && !p.findItem(p.hash.bucket()) {
-		p.findItem(p.hash.otherBucket())
+	r.table.startProbe(&p, op.Key)
+	if p.findLeaf(); p.leaf != nil && !p.guessItem(p.hash.FirstBucket()) {
+		p.guessItem(p.hash.SecondBucket())
 	}
 	p.prefetchRest(op)
 	r.do(op, &p, res)
@@ -162,7 +164,7 @@ func (r *run) do(op *Op, p *probe, res *Result) {
 		*res = Result{Status: BadKey}
 		return
 	}
-	if canGlance && plainGet(op) && r.glance(op, p, res) {
+	if seqlock.Optimistic && plainGet(op) && r.optimisticGet(op, p, res) {
 		return
 	}
 	for again := true; again; again = r.unlock() {
@@ -174,7 +176,7 @@ func validKey(key []byte) bool { return len(key) > 0 && len(key) <= MaxKeyLen }
 
 // attempt locks the key's shard and runs op. A call of unlock must follow.
 func (r *run) attempt(op *Op, p *probe, res *Result) {
-	p.shard.latch.lock()
+	p.shard.mu.Lock()
 	r.shard, r.hash = p.shard, p.hash
 	*res = Result{}
 	res.Status = r.apply(op, p, res)
@@ -190,7 +192,7 @@ func (r *run) unlock() (again bool) {
 		r.reserved, s.reserved = r.reserved+int64(s.reserved), 0
 	}
 	r.shard = nil
-	s.latch.unlock()
+	s.mu.Unlock()
 	if r.short {
 		r.makeRoom()
 		return true

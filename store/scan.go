@@ -2,15 +2,13 @@ package store
 
 import (
 	"iter"
-	"math"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/index"
 )
 
 // scanStep is about the most bytes that are copied under a lock at once.
 const scanStep = 1 << 20
-
-// endPosition follows the last position of a shard.
-const endPosition = math.MaxUint32 + 1
 
 // A scanner walks a table in the order of its keys' hashes, which no write
 // changes. So it can let go of the lock between steps and still meet each
@@ -42,7 +40,7 @@ func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time
 	if !open {
 		return ErrClosed
 	}
-	if sc.next == endPosition {
+	if sc.next == index.End {
 		sc.shard, sc.next = sc.shard+sc.stride, 0
 	}
 	return nil
@@ -52,14 +50,14 @@ func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time
 // returns the first position that it has not covered.
 func (sc *scanner) visitFrom(s *shard, from uint64, now time.Duration, visit func(hash, item, *head)) uint64 {
 	if s.items == 0 {
-		return endPosition
+		return index.End
 	}
 	last := sc.collect(s, from)
 	for i, e := range sc.found {
-		if uint64(e.hash.position()) > last {
+		if uint64(e.hash.Position()) > last {
 			continue
 		}
-		if next := i + valueLead; next < len(sc.found) {
+		if next := i + prefetchDistance; next < len(sc.found) {
 			s.item(sc.found[next].addr).prefetchValue(sc.found[next].cost)
 		}
 		it := s.item(e.addr)
@@ -74,10 +72,10 @@ func (sc *scanner) visitFrom(s *shard, from uint64, now time.Duration, visit fun
 // collect finds the rest of the next leaf, and returns the last position that
 // this step can afford.
 func (sc *scanner) collect(s *shard, from uint64) (last uint64) {
-	l := s.directory.Load().leaf(uint32(from))
 	sc.found = sc.found[:0]
-	s.eachEntry(l, func(_ *bucket, _ int, it item) {
-		if h := sc.table.hash(it.key()); uint64(h.position()) >= from {
+	leafEnd := s.index.VisitLeaf(uint32(from), func(addr uint32) {
+		it := s.item(address(addr))
+		if h := sc.table.hash(it.key()); uint64(h.Position()) >= from {
 			cost := it.headLen()
 			if sc.values {
 				cost = it.length()
@@ -85,10 +83,10 @@ func (sc *scanner) collect(s *shard, from uint64) (last uint64) {
 			sc.found = append(sc.found, scanned{h, it.addr, cost})
 		}
 	})
-	for last = uint64(l.last); ; last = from + (last-from)/2 {
+	for last = uint64(leafEnd); ; last = from + (last-from)/2 {
 		count, cost := 0, 0
 		for _, e := range sc.found {
-			if uint64(e.hash.position()) <= last {
+			if uint64(e.hash.Position()) <= last {
 				count, cost = count+1, cost+e.cost
 			}
 		}

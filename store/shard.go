@@ -3,6 +3,9 @@ package store
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/index"
+	"github.com/memcas/memcas/store/internal/seqlock"
 )
 
 // A shard holds the keys of one part of the hash space: an index, and two logs
@@ -10,23 +13,23 @@ import (
 type shard struct {
 	// These rarely change, so every core keeps a copy of their cache lines. The
 	// atomic ones are also read without the lock.
-	table     *table
-	directory atomic.Pointer[directory] // nil until the first item
-	shared    atomic.Pointer[pageTable]
-	pages     []atomic.Pointer[page] // by pageID
-	flushAt   atomic.Int64           // a deadline
-	number    int32
-	noted     atomic.Uint32 // a bit for each reading that a glance has made in this second
+	table   *table
+	index   index.Index
+	shared  atomic.Pointer[pageTable]
+	pages   []atomic.Pointer[page] // by pageID
+	flushAt atomic.Int64           // a deadline
+	number  int32
+	noted   atomic.Uint32 // a bit for each reading that an optimistic Get has made in this second
 
 	// Those without the lock use these too.
-	readings [readingSlots]atomic.Uint64 // a key's position, and then the second
-	glanced  sharedTally
-	second   atomic.Uint32 // of now
-	_        [bucketSize - 20]byte
+	readings   [readingSlots]atomic.Uint64 // a key's position, and then the second
+	optimistic sharedTally
+	second     atomic.Uint32 // of now
+	_          [cacheLine - 44]byte
 
-	// The latch guards all that is not atomic. It shares a cache line with what
+	// mu guards all that is not atomic. It shares a cache line with what
 	// most writes change, so that only one line moves between cores.
-	latch      latch
+	mu         seqlock.Mutex
 	reserved   int32         // pages that are reserved for the present write
 	loans      int32         // that have not been released
 	grew       bool          // a page was added since the last look for waste
@@ -46,9 +49,9 @@ type shard struct {
 
 	snapshots []*shardSnapshot // those that are open
 
-	items, bytes     int64
-	leaves, logPages int64
-	charged          int64 // the shard's part of table.charged
+	items, bytes int64
+	logPages     int64
+	charged      int64 // the shard's part of table.charged
 
 	visited head            // eachItem's, which would otherwise be allocated
 	now     time.Duration   // the latest time that the shard has been told
@@ -58,13 +61,13 @@ type shard struct {
 }
 
 // shardPadding makes a shard a whole number of cache lines.
-const shardPadding = 16
+const shardPadding = 24
 
 // locked runs f under the lock, and reports whether it did. It does not if the
 // table is closed. If f panics, the table fails.
 func (s *shard) locked(f func()) (ran bool) {
-	s.latch.lock()
-	defer s.latch.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.table.closed.Load() {
 		return false
 	}
@@ -80,12 +83,12 @@ func (s *shard) locked(f func()) (ran bool) {
 // insert adds an item whose key is absent. If value is shorter than hd says, the
 // caller must write the rest to the draft.
 func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) draft {
-	if s.table.evicts && s.leaves > 0 && s.leaf(h).bucket(h.bucket()).hasGhost(h.tag()) {
+	if s.table.evicts && s.index.HasGhost(h) {
 		q = protected
 	}
 	d := s.begin(q, key, hd)
 	s.write(d, value)
-	s.index(h, d.addr)
+	s.index.Insert(h, uint32(d.addr))
 	s.items, s.everHeld = s.items+1, true
 	s.version.Add(1)
 	return d
@@ -98,7 +101,7 @@ func (s *shard) move(h hash, it item, hd *head, q queue, before, after []byte) {
 	s.write(d, before)
 	s.release(it, &d)
 	s.write(d, after)
-	s.repoint(h, it.addr, d.addr)
+	s.updateIndex(h, it.addr, d.addr)
 }
 
 // replace gives an item a new head and a new value, at the tail of its log. Its
@@ -111,7 +114,7 @@ func (s *shard) replace(h hash, it item, key []byte, hd *head, value []byte) dra
 	s.reusing = false
 	d := s.begin(q, key, hd)
 	s.write(d, value)
-	s.repoint(h, it.addr, d.addr)
+	s.updateIndex(h, it.addr, d.addr)
 	s.refund(charge - chargeFor(len(key), hd.size))
 	return d
 }
@@ -126,7 +129,7 @@ func (s *shard) remove(h hash, it item) {
 		key = s.lastKey[:copy(s.lastKey[:], key)]
 	}
 	s.preserve(h, key, it)
-	s.unindex(h, it.addr)
+	s.index.Delete(h, uint32(it.addr))
 	s.release(it, nil)
 	s.refund(charge)
 	s.items--
@@ -138,9 +141,7 @@ func (s *shard) remove(h hash, it item) {
 
 // clear drops every item.
 func (s *shard) clear() {
-	for l := range s.directory.Swap(nil).leaves {
-		s.table.pool.Put(l.mem)
-	}
+	s.index.Clear()
 	for q := range s.logs {
 		for s.logs[q].tail != 0 {
 			s.freePage(s.logs[q].tail)
@@ -151,10 +152,10 @@ func (s *shard) clear() {
 
 // resetTotals makes the shard count as empty. It does not free the pages.
 func (s *shard) resetTotals() {
-	s.directory.Store(nil)
+	s.index.Abandon()
 	s.version.Add(1)
 	s.charge(-s.charged)
-	s.items, s.bytes, s.leaves, s.logPages = 0, 0, 0, 0
+	s.items, s.bytes, s.logPages = 0, 0, 0
 	s.table.due[s.number].Store(int64(never))
 	s.flushAt.Store(int64(never))
 }

@@ -142,24 +142,24 @@ func (t *table) inheritCounts(old *table) {
 	t.reads = old.reads
 	for i := range t.shards {
 		from, to := &old.shards[i], &t.shards[i]
-		from.latch.lock()
+		from.mu.Lock()
 		to.counts = from.counts
-		to.glanced.add(from.glanced.load())
-		from.latch.unlock()
+		to.optimistic.add(from.optimistic.load())
+		from.mu.Unlock()
 	}
 }
 
 func (s *shard) addStats(st *TableStats) {
-	s.latch.lock()
-	defer s.latch.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	st.Items += s.items
 	st.Bytes += s.bytes
-	st.IndexBytes += s.leaves * pageSize
+	st.IndexBytes += s.index.Pages() * pageSize
 	st.ArenaBytes += s.logPages * pageSize
 
 	c := &s.counts
 	c.get.addTo(&st.GetHits, &st.GetMisses)
-	s.glanced.load().addTo(&st.GetHits, &st.GetMisses)
+	s.optimistic.load().addTo(&st.GetHits, &st.GetMisses)
 	c.touch.addTo(&st.TouchHits, &st.TouchMisses)
 	c.cas.addTo(&st.CASHits, &st.CASMisses)
 	c.deletes.addTo(&st.DeleteHits, &st.DeleteMisses)

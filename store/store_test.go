@@ -209,8 +209,8 @@ func TestNoAllocation(t *testing.T) {
 
 func TestShardsDoNotShareCacheLines(t *testing.T) {
 	var s shard
-	if unsafe.Sizeof(&s) == 8 && (unsafe.Sizeof(s)%bucketSize != 0 || unsafe.Offsetof(s.latch)%bucketSize != 0) {
-		t.Fatalf("a shard has %d bytes and its lock at %d: adjust shardPadding", unsafe.Sizeof(s), unsafe.Offsetof(s.latch))
+	if unsafe.Sizeof(&s) == 8 && (unsafe.Sizeof(s)%cacheLine != 0 || unsafe.Offsetof(s.mu)%cacheLine != 0) {
+		t.Fatalf("a shard has %d bytes and its lock at %d: adjust shardPadding", unsafe.Sizeof(s), unsafe.Offsetof(s.mu))
 	}
 }
 
@@ -322,8 +322,8 @@ func TestObservers(t *testing.T) {
 func TestCheckFindsDamage(t *testing.T) {
 	for name, damage := range map[string]func(*shard, hash, item){
 		"key":      func(_ *shard, _ hash, it item) { it.key()[0]++ },
-		"index":    func(s *shard, h hash, it item) { s.repoint(h, it.addr, it.addr+1) },
-		"count":    func(s *shard, h hash, _ item) { s.leaf(h).count++ },
+		"index":    func(s *shard, h hash, it item) { s.updateIndex(h, it.addr, it.addr+1) },
+		"count":    func(s *shard, h hash, it item) { s.index.Insert(h, uint32(it.addr)) },
 		"page":     func(s *shard, _ hash, it item) { s.infos[it.addr.page()].live++ },
 		"deadline": func(s *shard, _ hash, it item) { s.infos[it.addr.page()].due++ },
 	} {

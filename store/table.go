@@ -55,8 +55,6 @@ type table struct {
 	resizing sync.Mutex // serializes SetLimit
 	waiting  sync.Mutex // held by the one large write that is making room for itself
 
-	scratch sync.Pool // of *[leafSlots]entry
-
 	lent       atomic.Int64 // the pages that loans and uploads hold
 	charged    atomic.Int64
 	extra      atomic.Int64 // the part of charged that setExtra gave
@@ -98,6 +96,7 @@ func newTable(c tableConfig) (*table, error) {
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.table, s.number, s.due.shard, s.lastToken = t, int32(i), s, t.clock.token(0)
+		s.index.Owner = indexOwner{s}
 		s.publishAge(probation)
 		s.publishAge(protected)
 	}
@@ -105,7 +104,7 @@ func newTable(c tableConfig) (*table, error) {
 }
 
 func (t *table) hash(key []byte) hash { return hash(maphash.Bytes(t.seed, key)) }
-func (t *table) shard(h hash) *shard  { return &t.shards[h.shard()&(len(t.shards)-1)] }
+func (t *table) shard(h hash) *shard  { return &t.shards[h.Shard()&(len(t.shards)-1)] }
 
 func (t *table) tooLarge(size int) bool { return int64(size) > t.maxValue.Load() }
 

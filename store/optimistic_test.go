@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/index"
+	"github.com/memcas/memcas/store/internal/seqlock"
 )
 
 // use reads a key until further reads change nothing.
@@ -20,7 +23,7 @@ func use(t *testing.T, s *Store, key string) {
 }
 
 func TestRepeatedReadsTakeNoLockAndAreCounted(t *testing.T) {
-	if !canGlance {
+	if !seqlock.Optimistic {
 		t.Skip("every read takes the lock on", runtime.GOARCH)
 	}
 	s := open(t, Options{MaxBytes: 2 << 20})
@@ -28,15 +31,15 @@ func TestRepeatedReadsTakeNoLockAndAreCounted(t *testing.T) {
 	set(t, s, "k", []byte("v"), time.Hour)
 	use(t, s, "k")
 	absent := "absent"
-	for s.cache.hash([]byte(absent)).tag() == s.cache.hash([]byte("k")).tag() {
+	for s.cache.hash([]byte(absent)).Tag() == s.cache.hash([]byte("k")).Tag() {
 		absent += "-"
 	}
 	stats := s.Stats().Cache
-	before, _ := s.cache.shards[0].latch.peek()
+	before, _ := s.cache.shards[0].mu.BeginRead()
 	b := Batch{Ops: []Op{{Key: []byte("k")}, {Key: []byte(absent)}, {Key: []byte("k"), Mode: Revalidate}}}
 	s.Do(&b)
-	if after, _ := s.cache.shards[0].latch.peek(); after != before {
-		t.Errorf("the latch went from %d to %d", before, after)
+	if after, _ := s.cache.shards[0].mu.BeginRead(); after != before {
+		t.Errorf("the seqlock went from %d to %d", before, after)
 	}
 	if got := s.Stats().Cache; string(b.Values) != "vv" || got.GetHits != stats.GetHits+2 || got.GetMisses != 1 {
 		t.Errorf("read %q, and counted %d hits and %d misses", b.Values, got.GetHits-stats.GetHits, got.GetMisses)
@@ -87,7 +90,7 @@ func TestReadersNeverSeeHalfAWrite(t *testing.T) {
 			}
 		}
 	})
-	const others = 2 * leafSlots
+	const others = 2 * index.LeafSlots
 	for i := range 20 * others {
 		value := bytes.Repeat([]byte{byte(i)}, 1500+i/16%2)
 		s.Do(&Batch{Ops: []Op{
@@ -116,19 +119,19 @@ func TestReadsSeeEarlierWritesOfTheirBatch(t *testing.T) {
 // stale returns a read of key that was aimed before change, and runs after it.
 func stale(s *Store, key []byte, change func(*probe)) (res Result, answered bool) {
 	var p [1]probe
-	s.cache.aim(&p[0], key)
-	overlap(p[:])
+	s.cache.startProbe(&p[0], key)
+	prefetchBatch(p[:])
 	change(&p[0])
 	r := run{table: s.cache}
 	defer r.finish()
-	answered = r.glance(&Op{Key: key}, &p[0], &res)
+	answered = r.optimisticGet(&Op{Key: key}, &p[0], &res)
 	return res, answered
 }
 
 func TestMergingLeavesSpoilsAGuess(t *testing.T) {
 	s := open(t, Options{MaxBytes: 2 << 20})
 	stopJanitor(s)
-	s.cache.shards[0].locked(func() { s.cache.shards[0].makeIndex(4) })
+	s.cache.shards[0].locked(func() { s.cache.shards[0].index.Presize(4) })
 	if res, answered := stale(s, []byte("k"), func(*probe) { s.cache.fitIndex() }); answered {
 		t.Errorf("a guess from before the merge gave %v", res.Status)
 	}

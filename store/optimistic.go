@@ -1,22 +1,17 @@
 package store
 
-import "runtime"
-
 // Most reads change nothing: they miss, or find an item whose marks already say
-// that it is in use. Such a read takes no lock, and a whole run of them writes
-// shared memory only once, for the statistics. So cores can read side by side.
+// that it is in use. Such a read is optimistic: it takes no lock, and a whole batch
+// of them writes shared memory only once, for the statistics. So cores can read
+// side by side.
 //
-// It copies the item while a writer may be changing it, and keeps the copy only
-// if the latch shows that none was. Any doubt sends it down the locked path.
+// It copies the item while a writer may be changing it, and keeps the copy only if
+// the shard's seqlock shows that none was. In any doubt, the read takes the lock.
 
-// canGlance says that the processor keeps plain loads in order, and plain stores
-// too. Go has no fence with which to ask that of the others.
-const canGlance = runtime.GOARCH == "amd64"
-
-// glance answers a plain Get without the lock, and reports whether it could.
-func (r *run) glance(op *Op, p *probe, res *Result) bool {
+// optimisticGet answers a plain Get without the lock, and reports whether it could.
+func (r *run) optimisticGet(op *Op, p *probe, res *Result) bool {
 	s := p.shard
-	before, free := s.latch.peek()
+	before, free := s.mu.BeginRead()
 	if !free || s.version.Load() != p.version || s.flushTime() != never || r.table.closed.Load() {
 		return false
 	}
@@ -25,8 +20,8 @@ func (r *run) glance(op *Op, p *probe, res *Result) bool {
 			return false
 		}
 		*res = Result{Status: NotFound}
-		r.glanced.misses++
-		r.glancedAt = s
+		r.optimistic.misses++
+		r.optimisticShard = s
 		return true
 	}
 
@@ -41,17 +36,17 @@ func (r *run) glance(op *Op, p *probe, res *Result) bool {
 		return false
 	}
 	values := append(r.values, value[:h.size]...) //nolint:gocritic // kept only if it proves whole
-	if after, _ := s.latch.peek(); after != before {
+	if !s.mu.Validate(before) {
 		return false
 	}
 	*res = Result{State: h.marks.state(), Flags: h.flags, Size: h.size, Token: h.token}
 	res.Value, r.values = values[len(r.values):len(values):len(values)], values
-	if slot := uint32(1) << p.hash.readingSlot(); s.noted.Load()&slot == 0 && !r.readOnly {
+	if slot := uint32(1) << readingSlot(p.hash); s.noted.Load()&slot == 0 && !r.readOnly {
 		s.noted.Or(slot)
 		s.noteRead(p.hash)
 	}
-	r.glanced.hits++
-	r.glancedAt = s
+	r.optimistic.hits++
+	r.optimisticShard = s
 	return true
 }
 
@@ -61,11 +56,11 @@ func plainGet(op *Op) bool { return op.Kind == Get && op.Mode&^Revalidate == 0 &
 // keepsMarks reports whether a plain Get leaves these marks as they are.
 func (r *run) keepsMarks(m marks) bool { return m == inUse || r.readOnly && m&shapeMarks == 0 }
 
-// countGlances adds the run's glances to the statistics, where any shard will do.
-func (r *run) countGlances() {
+// countOptimistic adds the run's optimistic Gets to the statistics, where any shard will do.
+func (r *run) countOptimistic() {
 	if r.readOnly {
-		r.table.reads.add(r.glanced)
-	} else if r.glancedAt != nil {
-		r.glancedAt.glanced.add(r.glanced)
+		r.table.reads.add(r.optimistic)
+	} else if r.optimisticShard != nil {
+		r.optimisticShard.optimistic.add(r.optimistic)
 	}
 }
