@@ -1,6 +1,7 @@
 package server
 
 import (
+	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/protocol"
 	"github.com/memcas/memcas/store"
 )
@@ -12,40 +13,10 @@ const (
 	maxOutput = 256 << 10
 	// maxBatches is how many batches run between two visits to the driver.
 	maxBatches = 64
-	// maxKept is the largest buffer that a worker keeps for its next use.
-	maxKept = 2 << 20
 )
 
-// A worker is the scratch memory for answering requests. A connection has one
-// only while it is being served, so an idle one costs little.
-type worker struct {
-	protocol.Pipeline
-	out    protocol.Output
-	slices [][]byte
-}
-
-// replies returns the bytes to send, which are valid until reset.
-func (w *worker) replies() [][]byte {
-	w.slices = w.out.Slices(w.slices[:0])
-	return w.slices
-}
-
-func (w *worker) size() int { return cap(w.Batch.Values) + w.out.Cap() }
-
-// reset readies the worker for another connection, once its replies are sent.
-func (w *worker) reset() {
-	if w.size() > maxKept {
-		*w = worker{}
-		return
-	}
-	w.out.Reset()
-	clear(w.slices)
-	w.Clear()
-	w.Batch.Reset()
-}
-
-// A need is why the state machine stopped. In each case the driver first sends
-// the replies that there are.
+// A need is why the state machine stopped. Except for needResults, the driver
+// first sends the replies that there are.
 type need uint8
 
 const (
@@ -57,6 +28,9 @@ const (
 	needGoroutine
 	// needRoom: call again when the budget has room for a large transfer.
 	needRoom
+	// needResults: the store has the worker's batch. Call again, with the same
+	// worker and the same unused input, when the batch is complete.
+	needResults
 	// needClose: hang up.
 	needClose
 )
@@ -65,35 +39,35 @@ const (
 // results to bytes. It answers the requests at the start of in, into w.out, and
 // returns how many bytes they took. It does no I/O.
 //
-// Nothing that it has decoded outlives the call. When it cannot run a request
-// yet, it leaves that request's bytes unused, so that a connection can change
+// Only a pending batch outlives the call. When any other request cannot run yet,
+// its bytes stay unused and are decoded again later. So a connection can change
 // drivers, or wait, with nothing but its input.
 func (c *conn) advance(w *worker, in []byte) (used int, next need) {
-	enough := maxOutput
+	outputLimit := maxOutput
 	if c.srv.budget.tight.Load() {
-		enough = allowance / 2 // so that a slow reader keeps little
+		outputLimit = allowance / 2 // so that a slow reader keeps little
 	}
 	for range maxBatches {
-		if c.listing != nil && !c.continueListing(&w.out) {
-			return used, needFlush
-		}
-		bookmark := c.session
-		w.Batch.Results = w.Batch.Results[:0]
-		n := c.session.Decode(in[used:], &w.Pipeline, c.window)
+		n := w.submitted
 		if n == 0 {
-			size := c.upload(len(in) - used)
-			if size >= allowance && c.session.Need() == 0 {
-				size = max(size, longLine) // after one more read it would be too large to queue
+			if c.listing != nil && !c.continueListing(&w.out) {
+				return used, needFlush
 			}
-			if !c.reserve(size) {
-				return used, needRoom
-			}
-			return used, needInput
+			w.bookmark = c.session
+			w.Batch.Results, w.Batch.ValueLimit = w.Batch.Results[:0], outputLimit
+			n = c.session.Decode(in[used:], &w.Pipeline, c.window)
+		}
+		if n == 0 {
+			return used, c.expectInput(len(in) - used)
 		}
 
-		next, whole := c.run(w, enough, len(in)-used-n)
+		next, whole := c.run(w, len(in)-used-n)
+		if next == needResults {
+			w.submitted = n
+			return used, next
+		}
 		if !whole {
-			c.session = bookmark
+			c.session = w.bookmark
 			done := len(w.Batch.Results)
 			if done == 0 {
 				return used, next
@@ -107,13 +81,25 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 			return used, next
 		case w.Then.Command != protocol.None && !c.execute(&w.Then, &w.out):
 			return used, needClose
-		case w.out.Len() >= enough || len(w.Batch.Values) >= enough:
+		case w.out.Len() >= outputLimit || len(w.Batch.Values) >= outputLimit:
 			return used, needFlush
 		case used == len(in) && c.listing == nil:
 			return used, needInput
 		}
 	}
 	return used, needFlush
+}
+
+// expectInput says what a request needs of which only have bytes have come.
+func (c *conn) expectInput(have int) need {
+	size := c.requestSize(have)
+	if size >= allowance && c.session.Need() == 0 {
+		size = max(size, longLine) // after one more read it would be too large to queue
+	}
+	if !c.reserve(size) {
+		return needRoom
+	}
+	return needInput
 }
 
 // encode turns the results of the worker's pipeline into replies.
@@ -126,27 +112,30 @@ func (c *conn) encode(w *worker) {
 // run gives the pipeline's operations their results. If it stops short, or the
 // request after them must wait, it says what is needed to go on. There are behind
 // more bytes of input after the pipeline.
-func (c *conn) run(w *worker, valueLimit, behind int) (next need, whole bool) {
+func (c *conn) run(w *worker, behind int) (next need, whole bool) {
 	b, command := &w.Batch, w.Then.Command
-	b.NoWait, b.ValueLimit = !c.mayBlock, valueLimit
-	switch {
-	case command != protocol.Wait:
-	case !c.mayBlock:
-		return needGoroutine, false
-	case w.out.Len() > 0: // a write that blocks must not hold up the line
-		return needFlush, false
-	default:
-		return c.await(w, behind)
+	b.NoWait = !c.mayBlock()
+	if w.submitted == 0 && (command == protocol.Wait || startsWithTransaction(b)) {
+		switch {
+		case w.out.Len() > 0: // earlier replies must not wait with it
+			return needFlush, false
+		case command != protocol.Wait:
+			w.shrink()
+		case c.mayBlock():
+			return c.await(w, behind)
+		default:
+			return needGoroutine, false
+		}
 	}
 
-	if !c.do(b) {
-		return needRoom, false
+	if stop, ok := c.runBatch(w); !ok {
+		return stop, false
 	}
 	switch done := len(b.Results); {
 	case done < len(b.Ops) && len(b.Values) >= b.ValueLimit:
 		c.window = min(done+1, maxBatch) // decoding much further ahead would be wasted
 		return needFlush, false
-	case done < len(b.Ops), !c.mayBlock && blocks(command):
+	case done < len(b.Ops), !c.mayBlock() && blocks(command):
 		return needGoroutine, false
 	case command == protocol.ListKeys && !c.reserve(listingSize):
 		return needRoom, false
@@ -156,15 +145,25 @@ func (c *conn) run(w *worker, valueLimit, behind int) (next need, whole bool) {
 	return needInput, true
 }
 
-// do runs the batch, unless it comes to a value that must wait for the budget.
-func (c *conn) do(b *store.Batch) (ok bool) {
-	for {
-		b.ReadLimit = max(largeTransfer, c.held)
-		if c.srv.store.Do(b); b.Unread == 0 {
-			return true
+func startsWithTransaction(b *store.Batch) bool {
+	return len(b.Ops) > 0 && b.Ops[0].Kind != store.Get && prefix.Has(b.Ops[0].Key, store.TxnPrefix)
+}
+
+// runBatch runs the worker's batch, or goes on with one that was pending. It gives
+// up if the batch is left pending, or comes to a value that must wait for the budget.
+func (c *conn) runBatch(w *worker) (next need, ok bool) {
+	b, ran := &w.Batch, w.submitted > 0
+	w.submitted = 0
+	for ; !ran || b.Unread > 0; ran = true {
+		if ran && !c.reserve(b.Unread) {
+			return needRoom, false
 		}
-		if !c.reserve(b.Unread) {
-			return false
+		b.ReadLimit = max(largeTransfer, c.held)
+		if b.NoWait || w.Then.Command == protocol.Wait {
+			c.srv.store.Do(b)
+		} else if !c.submit(w) {
+			return needResults, false
 		}
 	}
+	return needInput, true
 }

@@ -70,21 +70,25 @@ func (p *bufferPool) put(b *buffer) {
 
 // gather returns a buffer that holds the slices one after another.
 func (p *bufferPool) gather(slices [][]byte) *buffer {
-	n := 0
-	for _, s := range slices {
-		n += len(s)
-	}
-	b := p.get(n)
+	b := p.get(totalLen(slices))
 	for _, s := range slices {
 		b.bytes = append(b.bytes, s...)
 	}
 	return b
 }
 
+func totalLen(slices [][]byte) (n int) {
+	for _, s := range slices {
+		n += len(s)
+	}
+	return n
+}
+
 // An input holds the bytes that have been read and not yet used.
 type input struct {
 	buf   *buffer // nil if there is none
 	start int     // of the unused bytes
+	inUse bool    // a pending batch points into buf, so it must be neither overwritten nor reused
 }
 
 func (in *input) bytes() []byte {
@@ -102,7 +106,8 @@ func (in *input) size() int {
 }
 
 func (in *input) use(n int) {
-	if in.start += n; in.buf != nil && in.start == len(in.buf.bytes) {
+	in.start += n
+	if in.buf != nil && in.start == len(in.buf.bytes) {
 		in.buf.bytes, in.start = in.buf.bytes[:0], 0
 	}
 }
@@ -114,7 +119,7 @@ func (in *input) room(pool *bufferPool, n, need int) []byte {
 	have := len(in.bytes())
 	switch size := in.size(); {
 	case size-in.start-have >= n:
-	case size-have >= n && in.start >= have: // so that moving costs no more than using did
+	case size-have >= n && in.start >= have && !in.inUse: // so that moving costs no more than using did
 		in.buf.bytes, in.start = append(in.buf.bytes[:0], in.bytes()...), 0
 	case need > have:
 		in.resize(pool, max(have+n, min(need, 16*have)))
@@ -136,7 +141,7 @@ func (in *input) resize(pool *bufferPool, size int) {
 	buf := pool.get(size)
 	buf.bytes = append(buf.bytes, in.bytes()...)
 	in.free(pool)
-	in.buf = buf
+	in.buf = buf // a pending batch does not point into this one
 }
 
 // trim gives up a large buffer once the request that needed it has been used.
@@ -147,8 +152,8 @@ func (in *input) trim(pool *bufferPool, need int) {
 }
 
 func (in *input) free(pool *bufferPool) {
-	if in.buf != nil {
+	if in.buf != nil && !in.inUse {
 		pool.put(in.buf)
-		*in = input{}
 	}
+	*in = input{}
 }

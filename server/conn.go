@@ -5,6 +5,7 @@ import (
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/memcas/memcas/protocol"
 )
@@ -29,11 +30,14 @@ type conn struct {
 	window   int // how many operations to decode at once
 	held     int // the connection's share of the budget, as far as the driver knows
 	listing  *listing
-	mayBlock bool // the driver is a goroutine of the connection's own
 	ending   bool // no more input will be read
 	session  protocol.Session
 	waiter   *waiter
 	wants    int // the share that it needs, after needRoom
+
+	// submit gives the worker's batch to the store, and reports whether that has
+	// finished it at once. It is nil on an event loop.
+	submit func(*worker) (finished bool)
 
 	id            uint64
 	local, remote net.Addr
@@ -77,6 +81,23 @@ func (c *conn) kill(why string) bool {
 	return true
 }
 
+// mayBlock reports whether the driver is a goroutine of the connection's own.
+func (c *conn) mayBlock() bool { return c.submit != nil }
+
+// sendNow sends as much of the worker's unsent replies as the socket takes without
+// blocking. It reports whether the connection is still alive.
+func (c *conn) sendNow(fd int, w *worker) bool {
+	for len(w.unsent) > 0 {
+		n, errno := writeSocket(fd, w.unsent)
+		if errno != 0 {
+			return errno == syscall.EAGAIN
+		}
+		c.written.Add(uint64(n))
+		w.sent(n)
+	}
+	return true
+}
+
 // received notes that n bytes have come.
 func (c *conn) received(n int) {
 	c.read.Add(uint64(n))
@@ -89,7 +110,7 @@ func (c *conn) beginWrite() { c.writeBy.Store(int64(c.srv.now() + c.srv.cfg.Stal
 // hold tells the budget what the connection keeps while it waits for its
 // client: its input, and this many bytes for replies.
 func (c *conn) hold(replies int) {
-	input := max(c.in.size(), c.upload(len(c.in.bytes())))
+	input := max(c.in.size(), c.requestSize(len(c.in.bytes())))
 	if input <= freeInput {
 		input = 0
 	}
@@ -111,9 +132,9 @@ func (c *conn) release() {
 	}
 }
 
-// upload returns the size to reckon with for a request of which have bytes have
+// requestSize returns the size to reckon with for a request of which have bytes have
 // come. A claimed length counts only once the client has sent more than a header.
-func (c *conn) upload(have int) int {
+func (c *conn) requestSize(have int) int {
 	if have < allowance {
 		return have
 	}

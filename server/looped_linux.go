@@ -4,9 +4,6 @@ import (
 	"runtime"
 	"syscall"
 	"time"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // maxTurns is how often the state machine runs for one read before the
@@ -125,7 +122,11 @@ func (l *looped) answer(in []byte) (used int, f fate) {
 		var n int
 		n, l.next = l.advance(w, in[used:])
 		used += n
-		ok := w.out.Len() == 0 || l.write(w.replies())
+		w.beginSend()
+		ok := l.sendNow(l.fd, w)
+		if ok && len(w.unsent) > 0 {
+			l.unsent = l.srv.buffers.gather(w.unsent)
+		}
 		w.reset()
 		switch {
 		case !ok:
@@ -141,48 +142,6 @@ func (l *looped) answer(in []byte) (used int, f fate) {
 		}
 	}
 	return used, handOver
-}
-
-// write sends what the socket takes, and keeps the rest in unsent. It reports
-// whether the connection is still alive.
-func (l *looped) write(slices [][]byte) bool {
-	for len(slices) > 0 {
-		n, errno := sendNow(l.fd, slices)
-		if errno == syscall.EAGAIN {
-			l.unsent = l.srv.buffers.gather(slices)
-			break
-		} else if errno != 0 {
-			return false
-		}
-		l.written.Add(uint64(n))
-		for len(slices) > 0 && n >= len(slices[0]) {
-			n -= len(slices[0])
-			slices = slices[1:]
-		}
-		if n > 0 {
-			slices[0] = slices[0][n:]
-		}
-	}
-	return true
-}
-
-// sendNow sends the start of slices. The socket never blocks, so the call skips
-// the scheduler's bookkeeping, and send skips the file layer that write goes through.
-func sendNow(fd int, slices [][]byte) (int, syscall.Errno) {
-	if len(slices) == 1 {
-		b := slices[0]
-		n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd),
-			uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), syscall.MSG_NOSIGNAL, 0, 0)
-		return int(n), errno
-	}
-	var vector [64]syscall.Iovec
-	slices = slices[:min(len(slices), len(vector))]
-	for i, b := range slices {
-		vector[i].Base = unsafe.SliceData(b)
-		vector[i].SetLen(len(b))
-	}
-	n, _, errno := syscall.RawSyscall(syscall.SYS_WRITEV, uintptr(fd), uintptr(unsafe.Pointer(&vector)), uintptr(len(slices)))
-	return int(n), errno
 }
 
 // becomePlain gives the connection, which the loop has let go, a goroutine.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -13,10 +14,19 @@ import (
 type plain struct {
 	*conn
 	nc        net.Conn
+	next      need
 	encrypted bool
 	deadline  bool // a read deadline may be set
 	filled    bool // the last read took all the room that it had
 
+	// A bare TCP or unix socket is read and written by its descriptor. For any other
+	// connection raw is nil.
+	raw          syscall.RawConn
+	fd           int
+	reportsQueue bool // see reportQueuedInput
+	drained      bool // nothing can be read until the poller says so
+
+	pending pendingBatch
 	piece   [][]byte    // scratch for send
 	writing net.Buffers // a field, so that writing allocates nothing
 }
@@ -63,11 +73,85 @@ func (p *plain) run(start func() need) {
 			p.logPanic(value)
 		}
 	}()
-	p.mayBlock = true
-	for next := start(); p.provide(next); {
-		next = p.answer()
+	p.initPending()
+	p.findDescriptor()
+	p.next = start()
+	if p.raw != nil {
+		p.serveRaw()
+	} else {
+		p.serve()
 	}
 	p.linger()
+}
+
+// findDescriptor sets raw if nothing stands between the connection and its socket.
+// The descriptor stays open until run returns, which no pending batch outlives.
+func (p *plain) findDescriptor() {
+	var raw syscall.RawConn
+	switch socket := p.nc.(type) {
+	case *net.TCPConn:
+		raw, _ = socket.SyscallConn() // nil after an error
+	case *net.UnixConn:
+		raw, _ = socket.SyscallConn()
+	}
+	if raw != nil && raw.Control(func(fd uintptr) { p.fd = int(fd) }) == nil {
+		p.raw, p.reportsQueue = raw, reportQueuedInput(p.fd)
+	}
+}
+
+// serveRaw serves the connection from inside one call of RawConn.Read. Each new call
+// forgets what the poller has reported, and so has to try a read before it may wait.
+// That read would nearly always fail, and cost a system call for each request.
+func (p *plain) serveRaw() {
+	readable := func(uintptr) (ended bool) {
+		p.drained = false
+		return p.serve()
+	}
+	for {
+		err := p.raw.Read(readable)
+		if err == nil {
+			return
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			p.ending = true
+			p.serve()
+			return
+		}
+		_ = p.nc.SetReadDeadline(time.Time{}) // if the connection is closed, the read says so
+	}
+}
+
+// serve meets the state machine's needs until the connection ends. It returns false
+// if it has to wait for input on a raw socket first.
+func (p *plain) serve() (ended bool) {
+	for {
+		switch p.next {
+		case needResults:
+			if !p.awaitResults() {
+				return false
+			}
+			continue
+		case needInput:
+			if p.ending {
+				return true
+			}
+			if !p.fill() {
+				return false
+			}
+		case needRoom:
+			p.busy.Store(true)
+			p.srv.budget.wait(p.conn, int64(p.wants))
+			p.held = p.wants
+			p.endBusy()
+		case needClose:
+			return true
+		case needFlush, needGoroutine:
+		}
+		if p.killed.Load() {
+			return true
+		}
+		p.answer(p.srv.getWorker())
+	}
 }
 
 func (p *plain) handshake(secure *tls.Conn) bool {
@@ -82,28 +166,9 @@ func (p *plain) handshake(secure *tls.Conn) bool {
 	return true
 }
 
-// provide meets the state machine's need, and reports whether it should go on.
-func (p *plain) provide(next need) bool {
-	switch next {
-	case needInput:
-		if p.ending {
-			return false
-		}
-		p.fill()
-	case needRoom:
-		p.busy.Store(true)
-		p.srv.budget.wait(p.conn, int64(p.wants))
-		p.held = p.wants
-		p.resume()
-	case needClose:
-		return false
-	case needFlush, needGoroutine:
-	}
-	return !p.killed.Load()
-}
-
-// fill reads once. It returns without input if it is interrupted, or the waiter is due.
-func (p *plain) fill() {
+// fill reads input. It returns true without any if there is other news for the
+// connection, and false if it has to wait for input on a raw socket.
+func (p *plain) fill() bool {
 	atLeast := 1
 	if p.filled && p.in.size() < allowance && !p.session.Locked() {
 		atLeast = allowance - len(p.in.bytes())
@@ -111,23 +176,37 @@ func (p *plain) fill() {
 	room := p.in.room(&p.srv.buffers, atLeast, p.session.Need())
 	p.hold(0)
 
-	// The deadline is set before the flags are read, and an interrupt sets them in
+	// The deadline is set before the news is looked at, and an interrupt does these in
 	// the other order, so none is lost.
 	if p.deadline || p.waiter != nil {
 		var due time.Time
-		if p.deadline = p.waiter != nil; p.deadline {
+		p.deadline = p.waiter != nil
+		if p.deadline {
 			due = p.srv.started.Add(p.waiter.due)
 		}
 		_ = p.nc.SetReadDeadline(due) // if the connection is closed, the read says so
 	}
-	if p.ending = p.srv.closing.Load(); p.ending || p.killed.Load() || p.waiter != nil && p.waiter.woken.Load() {
-		return
+	p.ending = p.srv.closing.Load()
+	switch {
+	case p.ending || p.killed.Load() || len(p.pending.events) > 0 || p.waiter != nil && p.waiter.isReady():
+		return true
+	case p.raw == nil:
+		p.read(room)
+		return true
+	case p.drained || !p.readRaw(room):
+		return false
 	}
+	// A deep pipeline should be one batch, and so one write to the disk.
+	for p.filled && !p.drained && p.session.Need() == 0 && !p.session.Locked() && p.in.size() < largeTransfer {
+		p.readRaw(p.in.room(&p.srv.buffers, 1, 0))
+	}
+	return true
+}
+
+// read blocks until it has input or an error.
+func (p *plain) read(room []byte) {
 	n, err := p.nc.Read(room)
-	if p.filled = n == len(room); n > 0 {
-		p.in.grew(n)
-		p.received(n)
-	}
+	p.gotInput(n, len(room))
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		p.deadline = true
 	} else if err != nil {
@@ -135,38 +214,77 @@ func (p *plain) fill() {
 	}
 }
 
-// answer runs the state machine once, and sends its replies.
-func (p *plain) answer() need {
-	w, ok := p.srv.workers.Get().(*worker)
-	if !ok {
-		w = new(worker)
+// readRaw does not block, and reports whether it got input or found its end.
+func (p *plain) readRaw(room []byte) bool {
+	var n int
+	var errno syscall.Errno
+	if p.reportsQueue {
+		n, p.drained, errno = readQueued(p.fd, room)
+	} else {
+		n, errno = readSocket(p.fd, [][]byte{room})
 	}
-	putBack := func() {
-		w.reset()
-		p.srv.workers.Put(w)
+	switch {
+	case errno == syscall.EAGAIN:
+		p.drained = true
+		return false
+	case errno != 0 || n == 0:
+		p.ending, p.drained = true, true
+	default:
+		p.gotInput(n, len(room))
 	}
-	used, next := p.advance(w, p.in.bytes())
-	p.in.use(used)
-	p.in.trim(&p.srv.buffers, p.session.Need())
+	return true
+}
 
-	sent := true
-	switch n := w.out.Len(); {
+func (p *plain) gotInput(n, room int) {
+	p.filled = n == room
+	if n > 0 {
+		p.in.grew(n)
+		p.received(n)
+	}
+}
+
+func (p *plain) useInput(n int) {
+	p.in.use(n)
+	p.in.trim(&p.srv.buffers, p.session.Need())
+}
+
+// answer runs the state machine once. Unless that leaves a batch pending, it sends
+// the replies and gives the worker back.
+func (p *plain) answer(w *worker) {
+	var used int
+	used, p.next = p.advance(w, p.in.bytes())
+	if p.next == needResults {
+		p.in.use(used)
+		p.beginPending(w)
+		return
+	}
+	p.useInput(used)
+	w.beginSend()
+	if p.raw != nil {
+		p.sendNow(p.fd, w) // sendRest meets any error again
+	}
+	if !p.sendRest(w) {
+		p.next = needClose
+	}
+}
+
+// sendRest sends the worker's unsent replies, gives the worker back, and reports
+// whether the connection is still alive.
+func (p *plain) sendRest(w *worker) bool {
+	n := totalLen(w.unsent)
+	switch {
 	case n == 0:
-		putBack()
+		p.srv.putWorker(w)
+		return true
 	case n <= 4*allowance || p.encrypted:
 		// A client that reads slowly then keeps these bytes and not the worker,
 		// and TLS gets full records.
-		replies := p.srv.buffers.gather(w.replies())
-		putBack()
-		sent = p.sendBuffer(replies)
-	default:
-		sent = p.send(w.replies(), max(w.size(), n))
-		putBack()
+		replies := p.srv.buffers.gather(w.unsent)
+		p.srv.putWorker(w)
+		return p.sendBuffer(replies)
 	}
-	if !sent {
-		return needClose
-	}
-	return next
+	defer p.srv.putWorker(w)
+	return p.send(w.unsent, max(w.size(), n))
 }
 
 // sendBuffer sends b and gives it back to the pool.
@@ -187,7 +305,8 @@ func (p *plain) send(slices [][]byte, size int) bool {
 		p.beginWrite()
 		n, err := p.write(p.piece)
 		clear(p.piece)
-		if p.written.Add(uint64(n)); err != nil {
+		p.written.Add(uint64(n))
+		if err != nil {
 			p.kill("write: " + err.Error())
 			return false
 		}

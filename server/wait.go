@@ -44,8 +44,7 @@ func (c *conn) await(w *worker, behind int) (next need, over bool) {
 		op.Mode |= store.Uncounted
 	}
 	wt := c.waiter
-	crowded := behind > maxBehindWaiter || behind > largeTransfer/2 && s.budget.tight.Load()
-	final := c.ending || now >= wt.deadline || crowded
+	final := c.ending || now >= wt.deadline || c.tooMuchBehindWaiter(behind)
 	if woken := wt.woken.Swap(false); !first && !final && !woken && now < wt.due {
 		return needInput, false
 	}
@@ -54,9 +53,9 @@ func (c *conn) await(w *worker, behind int) (next need, over bool) {
 	// would then hold a lock that nobody releases.
 	result := store.Result{Status: store.NotStored}
 	if op.Kind != store.Add || (first || !final) && s.waits.isNext(wt) {
-		if !c.do(b) {
+		if stop, ok := c.runBatch(w); !ok {
 			wt.woken.Store(true)
-			return needRoom, false
+			return stop, false
 		}
 		result = b.Results[0]
 	}
@@ -76,6 +75,13 @@ func (c *conn) await(w *worker, behind int) (next need, over bool) {
 	return needInput, true
 }
 
+func (c *conn) tooMuchBehindWaiter(behind int) bool {
+	return behind > maxBehindWaiter || behind > largeTransfer/2 && c.srv.budget.tight.Load()
+}
+
+// isReady reports whether the waiter should be tried again.
+func (w *waiter) isReady() bool { return w.woken.Load() || w.conn.srv.now() >= w.due }
+
 func mustWait(op *store.Op, r *store.Result) bool {
 	switch {
 	case op.Kind == store.Add:
@@ -90,12 +96,12 @@ func (c *conn) stopWaiting() {
 	if c.waiter != nil {
 		c.srv.waits.leave(c.waiter)
 		c.waiter = nil
-		c.resume()
+		c.endBusy()
 	}
 }
 
-// resume starts the idle time afresh, after the server has kept the client waiting.
-func (c *conn) resume() {
+// endBusy starts the idle time afresh, after the server has kept the client waiting.
+func (c *conn) endBusy() {
 	c.active.Store(int64(c.srv.now()))
 	c.busy.Store(c.waiter != nil)
 }
@@ -185,6 +191,23 @@ func (t *waitTable) leave(w *waiter) {
 		delete(t.lines, l.key)
 		t.slot([]byte(l.key)).Add(-1)
 	}
+}
+
+// addTransaction counts a transaction that begins to wait, unless it is one too many.
+func (t *waitTable) addTransaction() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.count >= t.limit {
+		return false
+	}
+	t.count++
+	return true
+}
+
+func (t *waitTable) removeTransaction() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.count--
 }
 
 func (t *waitTable) waiting() int {

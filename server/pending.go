@@ -1,0 +1,186 @@
+package server
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/memcas/memcas/protocol"
+)
+
+// A connection has at most one pending batch: one that waits for the disk, for other
+// nodes, or for a transaction's turn. Meanwhile its goroutine does one of three things.
+//
+//   - Usually the client has sent nothing more. The goroutine waits for input, and
+//     the goroutine that completes the batch sends the replies. So no goroutine wakes
+//     only to pass a reply along.
+//   - If there is more to do after the batch, or only the goroutine can write (as
+//     with TLS), it blocks on a channel until the batch is complete.
+//   - If a transaction waits, the goroutine must notice a disconnect. It reads, and
+//     the completion interrupts that read.
+//
+// The batch points into the input buffer, so those bytes stay in place until then.
+
+var errTooManyWaiters = errors.New("too many waiters")
+
+// An event is news of the pending batch for the connection's goroutine.
+type event uint8
+
+const (
+	// waitBegan: a transaction in the batch has begun to wait.
+	waitBegan event = iota
+	// completed: the batch has its results.
+	completed
+	// partlySent: the replies are encoded, but the socket did not take them all.
+	partlySent
+	// replied: the replies are sent. The worker is back in its pool, unless a
+	// transaction has waited: then the goroutine may still want to abandon the batch.
+	replied
+)
+
+// What the connection's goroutine does while the batch is pending; see above.
+const (
+	blockedOnEvents uint32 = iota
+	readingForInput
+	readingForDisconnect
+)
+
+// pendingBatch is the state that a connection's goroutine shares with the
+// goroutine that completes its batch.
+type pendingBatch struct {
+	worker   *worker
+	activity atomic.Uint32
+	events   chan event // has room for waitBegan and one other, so no send blocks
+	counted  bool       // the batch counts as a waiter
+
+	// These are made once, so that submitting allocates nothing.
+	onComplete func()
+	onWait     func() error
+
+	// Only the connection's goroutine touches these.
+	length  int // of the batch's input
+	waiting bool
+	simple  bool // nothing is left to do after the batch but to reply
+}
+
+func (p *plain) initPending() {
+	p.pending = pendingBatch{events: make(chan event, 2), onComplete: p.complete, onWait: p.beginWait}
+	p.submit = func(w *worker) bool {
+		p.pending.worker, w.Batch.OnWait = w, p.pending.onWait
+		return p.srv.store.Submit(&w.Batch, p.pending.onComplete)
+	}
+}
+
+// beginPending notes that the state machine has left the worker's batch pending.
+func (p *plain) beginPending(w *worker) {
+	pending := &p.pending
+	pending.length, pending.waiting = w.submitted, false
+	pending.simple = p.raw != nil && w.Then.Command == protocol.None && p.held == 0 && p.in.size() <= freeInput
+	p.in.inUse = true
+	p.busy.Store(true)
+}
+
+// beginWait is the batch's OnWait.
+func (p *plain) beginWait() error {
+	if !p.srv.waits.addTransaction() {
+		return errTooManyWaiters
+	}
+	p.pending.counted = true
+	p.pending.events <- waitBegan
+	return nil
+}
+
+// complete runs on the goroutine that has completed the batch. It does not block.
+func (p *plain) complete() {
+	pending := &p.pending
+	waited := pending.counted
+	if waited {
+		pending.counted = false
+		p.srv.waits.removeTransaction()
+	}
+	outcome := completed
+	if pending.activity.Load() == readingForInput {
+		outcome = p.replyNow(pending.worker)
+	}
+	if outcome == replied && !waited {
+		p.srv.putWorker(pending.worker)
+	}
+	// The goroutine sets its activity before it looks for events, so it misses none.
+	pending.events <- outcome
+	switch activity := pending.activity.Load(); {
+	case activity == readingForDisconnect, activity == readingForInput && outcome != replied:
+		p.interrupt()
+	}
+}
+
+// replyNow sends a batch's replies without blocking, if all are ready and short.
+func (p *plain) replyNow(w *worker) event {
+	b := &w.Batch
+	if len(b.Results) < len(b.Ops) || w.out.Len()+len(b.Values) > allowance {
+		return completed
+	}
+	p.encode(w)
+	p.endBusy()
+	w.beginSend()
+	if !p.sendNow(p.fd, w) || len(w.unsent) > 0 {
+		return partlySent // the goroutine's write meets any error again
+	}
+	return replied
+}
+
+// awaitResults goes on once the pending batch is complete. It returns false if it
+// has to wait for the socket first.
+func (p *plain) awaitResults() bool {
+	pending := &p.pending
+	for {
+		behind := len(p.in.bytes()) - pending.length
+		activity := blockedOnEvents
+		switch {
+		case p.ending || p.killed.Load() || p.tooMuchBehindWaiter(behind):
+			if pending.waiting {
+				p.srv.store.Abandon(&pending.worker.Batch)
+			}
+		case pending.simple && behind == 0:
+			activity = readingForInput
+		case pending.waiting:
+			activity = readingForDisconnect
+		}
+		pending.activity.Store(activity)
+		if activity != blockedOnEvents && len(pending.events) == 0 {
+			if !p.fill() {
+				return false
+			}
+			continue
+		}
+		news := <-pending.events
+		if news != waitBegan {
+			p.endPending(news)
+			return true
+		}
+		pending.waiting = true
+	}
+}
+
+// endPending takes the connection over again after the batch's last event.
+func (p *plain) endPending(outcome event) {
+	pending := &p.pending
+	pending.activity.Store(blockedOnEvents)
+	p.in.inUse = false
+	if outcome == completed {
+		p.endBusy()
+		p.answer(pending.worker)
+		return
+	}
+	p.busy.Store(false)
+	p.useInput(pending.length)
+	if outcome == replied && pending.waiting {
+		p.srv.putWorker(pending.worker)
+	}
+	switch {
+	case outcome == partlySent && !p.sendRest(pending.worker):
+		p.next = needClose
+	case len(p.in.bytes()) > 0:
+		p.next = needFlush
+	default:
+		p.next = needInput
+	}
+}
