@@ -2,7 +2,6 @@ package server
 
 import (
 	"iter"
-	"strings"
 	"time"
 
 	"github.com/memcas/memcas/protocol"
@@ -103,7 +102,7 @@ type listing struct {
 
 func (c *conn) startListing(r *protocol.Request) {
 	c.listing = &listing{request: *r}
-	c.listing.next, c.listing.stop = iter.Pull2(c.srv.store.Keys())
+	c.listing.next, c.listing.stop = iter.Pull2(c.srv.store.KeysWithPrefix(r.Prefix))
 }
 
 // continueListing lists some more keys, and reports whether those were the last.
@@ -116,8 +115,6 @@ func (c *conn) continueListing(out *protocol.Output) bool {
 			out.Failed(&l.request, err)
 		case !ok || l.listed > 0 && l.listed == l.request.Number:
 			out.Done(&l.request)
-		case !strings.HasPrefix(item.Key, l.request.Prefix):
-			continue
 		default:
 			out.Listed(&l.request, item, now)
 			l.listed++

@@ -26,14 +26,14 @@ type conn struct {
 	writeBy       atomic.Int64
 
 	// Only the driver touches these.
-	in       input
-	window   int // how many operations to decode at once
-	held     int // the connection's share of the budget, as far as the driver knows
-	listing  *listing
-	ending   bool // no more input will be read
-	session  protocol.Session
-	waiter   *waiter
-	wants    int // the share that it needs, after needRoom
+	in      input
+	window  int // how many operations to decode at once
+	held    int // the connection's share of the budget, as far as the driver knows
+	listing *listing
+	ending  bool // no more input will be read
+	session protocol.Session
+	waiter  *waiter
+	wants   int // the share that it needs, after needRoom
 
 	// submit gives the worker's batch to the store, and reports whether that has
 	// finished it at once. It is nil on an event loop.

@@ -170,7 +170,6 @@ func (p *plain) endPending(outcome event) {
 		p.answer(pending.worker)
 		return
 	}
-	p.busy.Store(false)
 	p.useInput(pending.length)
 	if outcome == replied && pending.waiting {
 		p.srv.putWorker(pending.worker)

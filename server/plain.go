@@ -197,8 +197,8 @@ func (p *plain) fill() bool {
 		return false
 	}
 	// A deep pipeline should be one batch, and so one write to the disk.
-	for p.filled && !p.drained && p.session.Need() == 0 && !p.session.Locked() && p.in.size() < largeTransfer {
-		p.readRaw(p.in.room(&p.srv.buffers, 1, 0))
+	if p.filled && !p.drained && p.session.Need() == 0 && !p.session.Locked() && p.in.size() <= allowance {
+		p.readRaw(p.in.room(&p.srv.buffers, largeTransfer-len(p.in.bytes()), 0))
 	}
 	return true
 }
