@@ -163,18 +163,23 @@ func (db database) number(key string) (uint64, error) {
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// wantedExtensions returns what the record's Extensions must be.
+func (r *record) wantedExtensions() []byte {
+	head := codec.Encoder{version}
+	head.Uint(r.Index)
+	head.Uint(r.Term)
+	head.Uint(uint64(r.Type))
+	sum := crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, r.Data)
+	return binary.BigEndian.AppendUint32([]byte{version}, sum)
+}
+
 // record reads and verifies a record of the log.
 func (db database) record(index uint64) (*record, error) {
 	r := new(record)
 	if msgpack.Unmarshal(db.get(logBucket, binary.BigEndian.AppendUint64(nil, index)), r) != nil {
 		return nil, damaged("entry %d is missing or malformed", index)
 	}
-	head := codec.Encoder{version}
-	head.Uint(index)
-	head.Uint(r.Term)
-	head.Uint(uint64(r.Type))
-	sum := crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, r.Data)
-	if r.Index != index || !bytes.Equal(r.Extensions, binary.BigEndian.AppendUint32([]byte{version}, sum)) {
+	if r.Index != index || !bytes.Equal(r.Extensions, r.wantedExtensions()) {
 		return nil, damaged("entry %d has a wrong checksum", index)
 	}
 	return r, nil

@@ -85,7 +85,11 @@ func (s *snapshot) load(dir string, m *machine.Machine) error {
 	if !bytes.Equal(head, s.head()) {
 		return damaged("meta.json does not match state.bin")
 	}
-	return m.Load(r)
+	err = m.Load(r)
+	if errors.Is(err, codec.ErrNewerFormat) { // no later release writes this file
+		return damaged("state.bin has a wrong version")
+	}
+	return err
 }
 
 // head returns the first frame of state.bin, which repeats meta.json under a checksum.
