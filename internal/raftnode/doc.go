@@ -10,8 +10,8 @@
 //	Submit         a client's request  ─┐           ┌─ Done       answer these requests
 //	Receive        a peer's message    ─┤           ├─ Messages   send these
 //	Tick           time has passed     ─┼─▶ Poll ─▶─┼─ WantWrite  call BeginWrite, save, call EndWrite
-//	EndWrite       the log is synced   ─┤           ├─ Snapshot   save it, call SnapshotSaved
-//	TransferDone … other work is done  ─┘           └─ Transfers  send them, call TransferDone
+//	EndWrite       the log is synced   ─┤           ├─ Transfers  send these snapshots, call EndTransfer
+//	EndTransfer    a snapshot is sent  ─┘           └─ NextTick   call Tick then
 //
 // A write takes this path. Submit queues it. On a follower, Poll forwards it to
 // the leader. The leader's BeginWrite puts all that wait into one entry, which

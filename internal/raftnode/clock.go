@@ -1,0 +1,76 @@
+package raftnode
+
+import "time"
+
+const (
+	minClockStep   = 2 * time.Millisecond
+	firstClockStep = 50 * time.Millisecond
+)
+
+// A clock is a node's reading of the replicated time, on which TTLs run.
+//
+// Between any two entries of the log, the replicated time moves no more than real
+// time did. That is why no lease is cut short, whatever the wall clocks say. It holds
+// because a node sets its clock to the time in each entry of another leader when it
+// applies it, which is after that entry was stamped, and from there counts only
+// its own monotonic time. A leader stamps nothing before it has applied all earlier entries.
+//
+// The clock stands still while there is no leader, since nobody can renew a lease
+// then. It runs on followers too, so a new leader does not lose the time since the last entry.
+type clock struct {
+	reading time.Duration // the replicated time at readAt
+	readAt  time.Duration // by the host's clock
+	running bool
+
+	// These are used while leading.
+	termStart time.Duration // the replicated time at which this node began to lead
+	entryDue  time.Duration // when, by the host's clock, an entry must log the time; or never
+}
+
+func (c *clock) at(now time.Duration) time.Duration {
+	if !c.running {
+		return c.reading
+	}
+	return c.reading + max(now-c.readAt, 0)
+}
+
+func (c *clock) set(reading, now time.Duration) { c.reading, c.readAt = reading, now }
+
+// pause stops the clock as of a time, which may be in the past.
+func (c *clock) pause(since time.Duration) {
+	c.reading = c.at(since)
+	c.running = false
+}
+
+func (c *clock) resume(now time.Duration) {
+	c.set(c.at(now), now)
+	c.running = true
+}
+
+// scheduleClockEntry works out when an entry is needed just to log the time. One
+// is needed at the next deadline. Some are needed before it, because time that was
+// not logged is added to every lease if all nodes stop. The steps start small in
+// each term, so that a TTL runs down even if no leader lives long.
+func (n *Node) scheduleClockEntry() {
+	c := &n.clock
+	replica := n.machine.Replica()
+	deadline, ok := replica.NextDeadline()
+	if !ok || !n.leading || n.leadership.draining {
+		c.entryDue = never
+		return
+	}
+	logged := replica.Now()
+	left := deadline - logged
+	step := min(max(left/10, time.Second), time.Minute, max(logged-c.termStart, firstClockStep))
+	due := logged + max(min(left, step), minClockStep)
+	c.entryDue = n.now + due - c.at(n.now)
+}
+
+// publishClock tells [Node.ReadAlone] whether it may answer, and the time.
+func (n *Node) publishClock() {
+	offset := never
+	if n.leading && n.hasOnlyVote() {
+		offset = n.clock.at(n.now) - n.now
+	}
+	n.loneClock.Store(int64(offset))
+}

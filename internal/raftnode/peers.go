@@ -1,0 +1,233 @@
+package raftnode
+
+import (
+	"fmt"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+)
+
+const (
+	helloInterval = 500 * time.Millisecond
+
+	// An append that is longer than largeAppend is not repeated at once. See repeatsAppend.
+	largeAppend      = 4 << 10
+	firstRepeatPause = 200 * time.Millisecond
+	maxRepeatPause   = 30 * time.Second
+)
+
+// A condition says whether a node could take over as the leader.
+type condition uint8
+
+const (
+	fit     condition = iota
+	unfit             // its disk is slow, or it is about to stop
+	stalled           // it cannot write
+)
+
+// A promise is the least that a node's folder must hold, since the node has told others that it does.
+type promise struct {
+	Term  uint64 // that it has voted, led or followed in
+	Index uint64 // of a committed entry that it has acknowledged
+}
+
+// A hello is what each member tells each other one, twice a second and when it sees it start.
+type hello struct {
+	Condition condition
+
+	// Promised is what the receiver had promised, when it ran with the nonce PromisedBy.
+	Promised   promise
+	PromisedBy uint64
+}
+
+type peer struct {
+	heardAt   time.Duration
+	condition condition
+
+	// The promises of its present run, and of the one before.
+	nonce, earlierNonce       uint64
+	promised, earlierPromised promise
+
+	// The last large append that it was sent.
+	appendIndex           uint64
+	appendAt, appendPause time.Duration
+
+	// A learner that reaches catchUpIndex soon after catchUpAt has caught up.
+	catchUpIndex uint64
+	catchUpAt    time.Duration
+}
+
+type peerTable struct {
+	byID    map[uint64]*peer
+	greetAt time.Duration // when the next hellos are due
+	atStart promise       // what this node's folder held when it started
+}
+
+func (n *Node) peer(id uint64) *peer {
+	p := n.peers.byID[id]
+	if p == nil {
+		if n.peers.byID == nil {
+			n.peers.byID = make(map[uint64]*peer)
+		}
+		p = &peer{heardAt: n.startedAt}
+		n.peers.byID[id] = p
+	}
+	return p
+}
+
+// forgetProgress drops what holds only under one leader.
+func (t *peerTable) forgetProgress() {
+	for _, p := range t.byID {
+		p.appendPause, p.catchUpIndex = 0, 0
+	}
+}
+
+// Receive takes a message from a peer. One for another node is ignored.
+func (n *Node) Receive(now time.Duration, m Message) {
+	defer n.haltOnLibraryError()
+	n.now = now
+	if n.halted != nil || m.To != n.cfg.ID || m.From == n.cfg.ID {
+		return
+	}
+	p := n.peer(m.From)
+	p.heardAt = now
+	if m.nonce != p.nonce {
+		if p.promised != (promise{}) {
+			p.earlierNonce, p.earlierPromised = p.nonce, p.promised
+		}
+		p.nonce, p.promised = m.nonce, promise{}
+		n.greet(m.From)
+	}
+	switch {
+	case m.raft != nil:
+		n.receiveRaft(p, m.raft)
+	case m.forward != nil:
+		n.receiveProposals(m.forward)
+	case m.hello != nil:
+		n.receiveHello(p, m.From, m.hello)
+	}
+}
+
+func (n *Node) receiveRaft(p *peer, m *raftpb.Message) {
+	switch m.GetType() {
+	case raftpb.MsgSnap:
+		return // it comes with its state, through ReceiveSnapshot
+	case raftpb.MsgTimeoutNow:
+		if n.condition() != fit {
+			return
+		}
+	case raftpb.MsgHeartbeat:
+		// A leader sends no commit index above what this node has acknowledged.
+		if m.GetCommit() > n.log.lastIndex() {
+			n.haltAsOldCopy(m.GetFrom(), promise{Index: m.GetCommit()})
+			return
+		}
+		p.promised.Term = max(p.promised.Term, m.GetTerm())
+	case raftpb.MsgVote, raftpb.MsgVoteResp:
+		p.promised.Term = max(p.promised.Term, m.GetTerm())
+	case raftpb.MsgAppResp:
+		p.promised.Term = max(p.promised.Term, m.GetTerm())
+		if !m.GetReject() && n.isLeader() && m.GetTerm() == n.term {
+			p.promised.Index = max(p.promised.Index, min(m.GetIndex(), n.commit))
+		}
+	}
+	if len(n.disk.active.held)+len(n.disk.queued.held) < maxHeldMessages || m.GetType() == raftpb.MsgHeartbeat {
+		n.step(m)
+	}
+}
+
+func (n *Node) receiveHello(p *peer, from uint64, h *hello) {
+	p.condition = h.Condition
+	had := n.peers.atStart
+	if h.PromisedBy != n.cfg.Nonce && (h.Promised.Term > had.Term || h.Promised.Index > had.Index) {
+		n.haltAsOldCopy(from, h.Promised)
+	}
+}
+
+func (n *Node) haltAsOldCopy(witness uint64, promised promise) {
+	had := n.peers.atStart
+	evidence := fmt.Sprintf("acknowledge entry %d, but its log ended at %d", promised.Index, had.Index)
+	if promised.Index <= had.Index {
+		evidence = fmt.Sprintf("in term %d, but its folder was in term %d", promised.Term, had.Term)
+	}
+	n.halt(fmt.Errorf("%w: node %016x saw this node %s; start it with an empty folder, and it will join as a new member",
+		ErrOldCopy, witness, evidence))
+}
+
+func (n *Node) condition() condition {
+	switch {
+	case n.disk.err != nil || n.disk.waited(n.now) > stalledDisk:
+		return stalled
+	case n.leadership.draining || max(n.disk.waited(n.now), n.disk.lastTook) > slowDisk:
+		return unfit
+	}
+	return fit
+}
+
+func (n *Node) greetPeers() {
+	if n.now < n.peers.greetAt {
+		return
+	}
+	n.peers.greetAt = n.now + helloInterval
+	for _, m := range n.members {
+		if m.ID != n.cfg.ID {
+			n.greet(m.ID)
+		}
+	}
+}
+
+func (n *Node) greet(id uint64) {
+	p := n.peer(id)
+	m := n.messageTo(id)
+	m.hello = &hello{Condition: n.condition(), Promised: p.earlierPromised, PromisedBy: p.earlierNonce}
+	n.out.Messages = append(n.out.Messages, m)
+}
+
+// deliver passes on a message of the library, to a peer or back to the library.
+func (n *Node) deliver(m *raftpb.Message) {
+	if m.GetTo() == n.cfg.ID {
+		n.step(m)
+	} else if !n.repeatsAppend(m) {
+		n.out.Messages = append(n.out.Messages, n.raftMessage(m))
+	}
+}
+
+// repeatsAppend reports whether m is a copy of a large append that may still be on
+// its way. While the library looks for the end of a follower's log, it repeats its
+// append at every answer to a heartbeat. On a narrow link the copies would queue up
+// faster than they leave. So they are dropped, for a pause that doubles.
+func (n *Node) repeatsAppend(m *raftpb.Message) bool {
+	if m.GetType() != raftpb.MsgApp {
+		return false
+	}
+	var bytes int64
+	for _, e := range m.GetEntries() {
+		bytes += entrySize(e)
+	}
+	if bytes <= largeAppend {
+		return false
+	}
+	p := n.peer(m.GetTo())
+	repeated := p.appendPause > 0 && p.appendIndex == m.GetIndex()
+	switch {
+	case !repeated:
+		p.appendPause = firstRepeatPause
+	case n.now-p.appendAt < p.appendPause:
+		return true
+	default:
+		p.appendPause = min(2*p.appendPause, maxRepeatPause)
+	}
+	p.appendIndex, p.appendAt = m.GetIndex(), n.now
+	return false
+}
+
+// Unreachable reports that messages to a peer may have been lost.
+func (n *Node) Unreachable(now time.Duration, id uint64) {
+	n.now = now
+	if n.halted != nil {
+		return
+	}
+	n.peer(id).appendPause = 0
+	n.raft.ReportUnreachable(id)
+	n.stepped = true
+}
