@@ -13,28 +13,29 @@ import (
 type shard struct {
 	// These rarely change, so every core keeps a copy of their cache lines. The
 	// atomic ones are also read without the lock.
-	table   *table
-	index   index.Index
-	shared  atomic.Pointer[pageTable]
-	pages   []atomic.Pointer[page] // by pageID
-	flushAt atomic.Int64           // a deadline
-	number  int32
-	noted   atomic.Uint32 // a bit for each reading that an optimistic Get has made in this second
+	table     *table
+	shared    atomic.Pointer[pageTable]
+	flushAt   atomic.Int64 // a deadline
+	number    int32
+	noted     atomic.Uint32 // a bit for each reading that an optimistic Get has made in this second
+	index     index.Index
+	pages     []atomic.Pointer[page] // by pageID
+	snapshots []*shardSnapshot       // those that are open
+	_         [16]byte
 
-	// Those without the lock use these too.
+	// Optimistic reads write these without the lock.
 	readings   [readingSlots]atomic.Uint64 // a key's position, and then the second
 	optimistic sharedTally
 	second     atomic.Uint32 // of now
-	_          [cacheLine - 44]byte
+	_          [cacheLine - 20]byte
 
 	// mu guards all that is not atomic. It shares a cache line with what
 	// most writes change, so that only one line moves between cores.
 	mu         seqlock.Mutex
 	reserved   int32         // pages that are reserved for the present write
-	loans      int32         // that have not been released
 	grew       bool          // a page was added since the last look for waste
 	reusing    bool          // pages that are freed stay reserved for the present write
-	everHeld   bool          // an item
+	everHeld   bool          // the shard has had an item
 	version    atomic.Uint64 // rises as the last step of each change of the index
 	lastToken  uint64
 	tokenLimit uint64 // what the clock allowed at now
@@ -47,11 +48,10 @@ type shard struct {
 	vacating pageID // a page being emptied, which must not be written to
 	cursor   pageID // where the search for a page to compact goes on
 
-	snapshots []*shardSnapshot // those that are open
-
 	items, bytes int64
 	logPages     int64
 	charged      int64 // the shard's part of table.charged
+	loans        int64 // that have not been released
 
 	visited head            // eachItem's, which would otherwise be allocated
 	now     time.Duration   // the latest time that the shard has been told
@@ -61,7 +61,7 @@ type shard struct {
 }
 
 // shardPadding makes a shard a whole number of cache lines.
-const shardPadding = 24
+const shardPadding = 40
 
 // locked runs f under the lock, and reports whether it did. It does not if the
 // table is closed. If f panics, the table fails.

@@ -97,6 +97,9 @@ func newTable(c tableConfig) (*table, error) {
 		s := &t.shards[i]
 		s.table, s.number, s.due.shard, s.lastToken = t, int32(i), s, t.clock.token(0)
 		s.index.Owner = indexOwner{s}
+		if t.pinned {
+			s.mu.EnableFence() // its observers outlive it, so they do not come through Observe
+		}
 		s.publishAge(probation)
 		s.publishAge(protected)
 	}
@@ -192,4 +195,9 @@ func (t *table) flush(delay time.Duration) error {
 }
 
 // Observe is [Store.Observe] for one table.
-func (t *table) Observe(f func(key []byte)) (cancel func()) { return t.observers.add(f) }
+func (t *table) Observe(f func(key []byte)) (cancel func()) {
+	for i := range t.shards {
+		t.shards[i].mu.EnableFence()
+	}
+	return t.observers.add(f)
+}

@@ -17,22 +17,38 @@ const Optimistic = runtime.GOARCH == "amd64"
 type Mutex struct {
 	mu       sync.Mutex
 	sequence uint32 // odd while mu is held
+	fenced   bool   // guarded by mu
 }
 
-// Lock locks m. It counts atomically, so that readers see the lock held before its
-// holder reads anything, such as whether an observer waits.
+// Lock locks m. Lock and Unlock count with plain stores, which are cheaper than
+// atomic ones, and are enough where [Optimistic] is true.
+//
+//go:norace
 func (m *Mutex) Lock() {
 	m.mu.Lock()
-	atomic.AddUint32(&m.sequence, 1)
+	if m.fenced {
+		atomic.AddUint32(&m.sequence, 1)
+	} else {
+		m.sequence++
+	}
 }
 
-// Unlock unlocks m. It counts with a plain store, which is cheaper, and is enough
-// where [Optimistic] is true.
+// Unlock unlocks m.
 //
 //go:norace
 func (m *Mutex) Unlock() {
 	m.sequence++
 	m.mu.Unlock()
+}
+
+// EnableFence makes every later Lock visible to readers before it returns.
+//
+// That matters when a reader announces that it waits for a change, and then reads.
+// Without the fence, a writer could miss the announcement while the reader misses the write.
+func (m *Mutex) EnableFence() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.fenced = true
 }
 
 // BeginRead starts a read without the lock. It returns false if a writer holds the lock.
