@@ -91,16 +91,16 @@ func TestClusterKeepsIndexesTermsAndVotes(t *testing.T) {
 		voters           int
 		counter          string
 	}{
-		"a": {0xede6e2cded617076, 19, 20, 3, "10"},
-		"b": {0xee8b8400016401be, 18, 19, 3, "10"},
-		"c": {0xd44b6636b97959cc, 8, 9, 2, "1"}, // its own promotion is not known to be committed
+		"a": {0x9a7d24380d2d3d84, 19, 20, 3, "10"},
+		"b": {0xbdd6d19afbef5b29, 18, 19, 3, "10"},
+		"c": {0x0432c45b601266b6, 8, 9, 2, "1"}, // its own promotion is not known to be committed
 	} {
 		n := mustStart(t, copySample(t, "cluster/"+name))
 		got := want
 		got.id, got.commit, got.last = n.id.Node, n.HardState.GetCommit(), n.Snapshot.Index+uint64(len(n.Entries))
 		got.voters = len(slices.DeleteFunc(n.members, func(m raftnode.Member) bool { return !m.Voter }))
 		got.counter = string(n.get("pin:n").Value)
-		if got != want || n.Snapshot.Index != want.commit || n.HardState.GetTerm() != 2 || n.id.Cluster != 0xede6e2cded617076 {
+		if got != want || n.Snapshot.Index != want.commit || n.HardState.GetTerm() != 2 || n.id.Cluster != 0x9a7d24380d2d3d84 {
 			t.Errorf("%s: got %+v, %v and %+v, want %+v", name, got, n.HardState, n.id, want)
 		}
 		if r := n.get("pin:unknown"); r.Status == store.OK {
