@@ -1,0 +1,282 @@
+package engine
+
+import (
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/memcas/memcas/internal/txn"
+)
+
+// A draft is a transaction that has not been committed. Its steps work on copies
+// of the keys that they name, so a failure leaves nothing to undo in the tables, and
+// no observer hears of it. Only the indexes of queues change at once: see messages.
+//
+// An engine has one draft, and uses its memory again and again.
+type draft struct {
+	*Engine
+	slots    []*slot
+	byKey    map[string]*slot // only if there are too many slots to search
+	messages []messageChange
+	dropped  []*queue
+	buffer   []byte // values that were read or made
+
+	token, serial, id uint64 // the last ones, with those that the draft has used
+	growth            int64  // of what counts toward the budget
+
+	receipt     txn.Receipt
+	resultBytes int
+	resultRoom  int // what the budget for receipts or sessions allows
+	taken       int // messages
+
+	arrival uint64  // of the waiter that is tried; above all for a newcomer
+	blocked blocker // set by a step that fails, unless waiting would not help
+	blocks  []blocker
+}
+
+// A slot is a draft's copy of one key.
+type slot struct {
+	key []byte
+
+	found  bool // an ordinary item
+	head   Head
+	value  []byte // if known
+	known  bool
+	object *object
+	state  state
+
+	dirty     bool
+	rewritten bool // more than the item's deadline has changed
+
+	// What the key held before.
+	wasCharged int64 // zero if it had no item
+	wasObject  *object
+	expires    time.Duration // zero for never
+}
+
+const (
+	searchedSlots = 8
+	shortValue    = 32 // a value up to this length is read with its head
+	keptBuffer    = 64 << 10
+)
+
+func (e *Engine) begin() *draft {
+	d := &e.draft
+	if cap(d.buffer) > keptBuffer {
+		*d = draft{Engine: e}
+	}
+	d.slots, d.messages, d.dropped, d.buffer, d.blocks = d.slots[:0], d.messages[:0], d.dropped[:0], d.buffer[:0], d.blocks[:0]
+	d.byKey = nil
+	d.token, d.serial, d.id = e.host.LastToken(), e.lastSerial, e.lastID
+	d.growth, d.resultBytes, d.taken, d.arrival = 0, 0, 0, math.MaxUint64
+	d.receipt = txn.Receipt{Results: d.receipt.Results[:0]}
+	return d
+}
+
+// slot returns the draft's copy of a key, and makes it at the first call.
+func (d *draft) slot(key []byte) *slot {
+	if s := d.findSlot(key); s != nil {
+		return s
+	}
+	n := len(d.slots)
+	d.slots = slices.Grow(d.slots, 1)[:n+1]
+	if d.slots[n] == nil {
+		d.slots[n] = new(slot)
+	}
+	s := d.slots[n]
+	d.load(s, key)
+	if n == searchedSlots {
+		d.byKey = map[string]*slot{}
+		for _, s := range d.slots {
+			d.byKey[string(s.key)] = s
+		}
+	} else if n > searchedSlots {
+		d.byKey[string(key)] = s
+	}
+	return s
+}
+
+func (d *draft) findSlot(key []byte) *slot {
+	if d.byKey != nil {
+		return d.byKey[string(key)]
+	}
+	for _, s := range d.slots {
+		if string(s.key) == string(key) {
+			return s
+		}
+	}
+	return nil
+}
+
+func (d *draft) slotOf(o *object) *slot {
+	start := len(d.buffer)
+	d.buffer = append(d.buffer, o.key...)
+	return d.slot(d.buffer[start:])
+}
+
+func (d *draft) load(s *slot, key []byte) {
+	*s = slot{key: key, object: d.objects[string(key)]}
+	if s.object != nil {
+		s.wasObject, s.state = s.object, s.object.state
+	}
+	if !s.object.visible() {
+		start := len(d.buffer)
+		d.buffer, s.head, s.found = d.data.Get(d.buffer, key, shortValue)
+		s.value, s.known = d.buffer[start:], s.head.Size <= shortValue
+	}
+	s.wasCharged, s.expires = d.itemCharge(s), s.deadline()
+}
+
+// value returns what a get of a present key shows.
+func (d *draft) value(s *slot) []byte {
+	start := len(d.buffer)
+	switch {
+	case !s.found:
+		return d.format(s.object.number(&s.state))
+	case !s.known:
+		d.buffer, _, _ = d.data.Get(d.buffer, s.key, math.MaxInt)
+		s.value, s.known = d.buffer[start:], true
+	}
+	return s.value
+}
+
+func (d *draft) format(n uint64) []byte {
+	start := len(d.buffer)
+	d.buffer = strconv.AppendUint(d.buffer, n, 10)
+	return d.buffer[start:]
+}
+
+func (s *slot) exists() bool { return s.found || s.object.visible() }
+
+// holdsOnly reports whether the key is absent or an object of the given kind.
+func (s *slot) holdsOnly(kind Kind) bool { return !s.exists() || s.object.is(kind) }
+
+func (s *slot) token() uint64 {
+	if s.found {
+		return s.head.Token
+	}
+	return s.state.token
+}
+
+func (s *slot) deadline() time.Duration {
+	if s.found {
+		return s.head.Deadline
+	}
+	return s.state.deadline
+}
+
+func (d *draft) mint() uint64 {
+	d.token++
+	return d.token
+}
+
+func (d *draft) itemCharge(s *slot) int64 {
+	if !s.found {
+		return 0
+	}
+	return d.host.Charge(len(s.key), s.head.Size)
+}
+
+// write gives the key an ordinary item with a new token. A stock stays.
+func (d *draft) write(s *slot, value []byte, flags uint32, deadline time.Duration) {
+	d.growth -= d.itemCharge(s)
+	s.found, s.head = true, Head{Token: d.mint(), Deadline: deadline, Flags: flags, Size: len(value)}
+	s.value, s.known, s.dirty, s.rewritten = value, true, true, true
+	d.growth += d.itemCharge(s)
+}
+
+// setObject replaces the key's object, if any, by a new one or by nil.
+func (d *draft) setObject(s *slot, o *object) {
+	if s.object == o {
+		return
+	}
+	d.growth -= s.object.charge(&s.state)
+	s.object, s.state, s.dirty = o, state{}, true
+	d.growth += o.charge(&s.state)
+}
+
+func (d *draft) create(s *slot, kind Kind) *object {
+	d.serial++
+	d.setObject(s, &object{kind: kind, serial: d.serial, key: string(s.key)})
+	return s.object
+}
+
+// edit gives a visible object a new token.
+func (d *draft) edit(s *slot) { s.state.token, s.dirty = d.mint(), true }
+
+// remove deletes whatever the key holds.
+func (d *draft) remove(s *slot) {
+	switch {
+	case s.object.is(Hold):
+		d.release(s, true)
+	case s.object.is(Queue):
+		d.dropped = append(d.dropped, s.object.queue)
+	}
+	d.setObject(s, nil)
+	d.growth -= d.itemCharge(s)
+	s.found, s.dirty = false, true
+}
+
+// commit writes the draft to the tables and the indexes, and wakes waiters.
+func (d *draft) commit() {
+	d.host.SetLastToken(d.token)
+	d.lastSerial, d.lastID = d.serial, d.id
+	d.commitMessages()
+	d.deleted = append(d.deleted, d.dropped...)
+
+	// The table tests its budget at each write. So all that frees room comes first.
+	extra := d.census.bytes
+	for _, s := range d.slots {
+		if s.dirty {
+			d.commitObject(s)
+		}
+	}
+	if d.census.bytes < extra {
+		d.host.SetExtra(d.census.bytes)
+	}
+	for _, grows := range [...]bool{false, true} {
+		for _, s := range d.slots {
+			if s.dirty && grows == (d.itemCharge(s) > s.wasCharged) {
+				d.commitItem(s)
+				d.wake(s.key)
+			}
+		}
+	}
+	if d.census.bytes > extra {
+		d.host.SetExtra(d.census.bytes)
+	}
+}
+
+func (d *draft) commitObject(s *slot) {
+	old, o := s.wasObject, s.object
+	d.census.add(old, -1)
+	if old != nil && old != o {
+		d.expiries.remove(&old.expiry)
+		d.records.Delete(d.objectKey(old))
+		if o == nil {
+			delete(d.objects, old.key)
+		}
+	}
+	if o != nil {
+		o.state = s.state
+		d.index(o)
+		if o != old || o.visible() {
+			d.saveObject(o)
+		}
+	}
+	if old.visible() || o.visible() {
+		d.host.Notify(s.key)
+	}
+}
+
+func (d *draft) commitItem(s *slot) {
+	switch {
+	case s.found && s.rewritten:
+		d.data.Put(s.key, s.value, s.head)
+	case s.found && s.head.Deadline != s.expires:
+		d.data.SetDeadline(s.key, s.head.Deadline)
+	case !s.found && s.wasCharged > 0:
+		d.data.Delete(s.key)
+	}
+}

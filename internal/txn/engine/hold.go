@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"math"
+
+	"github.com/memcas/memcas/internal/txn"
+)
+
+func (d *draft) hold(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
+	left, reason := d.available(s, step)
+	if reason != txn.OK {
+		return reason
+	}
+	by, as := step.Amount(), d.slot(step.As)
+	if !d.canAdd(as) {
+		return d.lack(as, txn.Add, txn.Exists)
+	}
+	if by > left || d.behind(s, txn.Hold) {
+		return d.lack(s, txn.Hold, txn.OutOfRange)
+	}
+
+	if step.Gives(txn.Of) {
+		if !s.exists() {
+			d.create(s, Semaphore)
+			s.state.amount = step.Of
+		}
+		d.edit(s)
+		s.state.total += by
+	} else {
+		if s.object == nil {
+			d.create(s, stock)
+		}
+		d.setNumber(s, left-by)
+	}
+	s.state.members++
+
+	d.create(as, Hold).source = s.object
+	d.edit(as)
+	as.state.amount, as.state.deadline = by, d.deadline(step.TTL)
+	res.Number, res.Token = left-by, as.state.token
+	return txn.OK
+}
+
+// available returns how much a hold could take from its key.
+func (d *draft) available(s *slot, step *txn.Step) (uint64, txn.Reason) {
+	if step.Gives(txn.Of) {
+		switch {
+		case !s.holdsOnly(Semaphore):
+			return 0, txn.WrongType
+		case s.exists() && s.state.amount != step.Of:
+			return 0, txn.Conflict
+		case step.Amount() > step.Of: // it never fits, so it must not make others wait
+			return 0, txn.OutOfRange
+		}
+		return step.Of - s.state.total, txn.OK
+	}
+	switch {
+	case s.object.visible():
+		return 0, txn.WrongType
+	case !s.found:
+		return 0, d.lack(s, txn.Hold, txn.NotFound)
+	}
+	n, ok := d.number(s)
+	if !ok {
+		return 0, txn.NotNumber
+	}
+	return n, txn.OK
+}
+
+func (d *draft) confirm(s *slot, step *txn.Step) txn.Reason {
+	if !s.holdsOnly(Hold) {
+		return txn.WrongType
+	}
+	if reason := d.require(s, step); reason != txn.OK {
+		return reason
+	}
+	d.release(s, false)
+	d.setObject(s, nil)
+	return txn.OK
+}
+
+// release takes a hold off its stock or semaphore. With refund, a counter gets the
+// amount back. A semaphore always does, because it only counts the present holds.
+func (d *draft) release(hold *slot, refund bool) {
+	source, amount := hold.object.source, hold.state.amount
+	if source == nil {
+		return
+	}
+	s := d.slotOf(source)
+	if s.object != source {
+		return
+	}
+	s.state.members--
+	s.dirty = true
+	if source.kind == Semaphore {
+		s.state.total -= amount
+		d.edit(s)
+	} else if refund && s.found {
+		n, _ := d.number(s) // any write but a count would have ended the stock
+		d.setNumber(s, n+min(amount, math.MaxUint64-n))
+	}
+	if s.state.members == 0 {
+		d.setObject(s, nil)
+	}
+}

@@ -1,0 +1,195 @@
+package engine
+
+import (
+	"iter"
+	"math"
+	"time"
+
+	"github.com/memcas/memcas/internal/txn"
+)
+
+// A Kind says what an object is. The values are written to disk.
+type Kind uint8
+
+// The kinds of object.
+const (
+	Hold      Kind = iota + 1
+	Semaphore      // the key of holds that have "of"
+	Queue
+	Limit
+
+	// A stock links holds to the counter that they took from. It shares the key with
+	// that counter, and nobody sees it. When the counter is deleted or set anew, the
+	// stock goes away, and so its holds have nothing to give back to.
+	stock
+
+	kinds
+)
+
+// An object is a key that is not an ordinary item.
+type object struct {
+	state
+	kind   Kind
+	serial uint64 // never used again; names its record
+	key    string
+	source *object // of a hold: its stock or semaphore. That may be gone.
+	queue  *queue
+	expiry place[*object]
+}
+
+// state is the part of an object that changes. A transaction works on a copy.
+type state struct {
+	token    uint64
+	deadline time.Duration // zero for none
+	amount   uint64        // a hold's "by", a semaphore's "of", or a queue's last id
+	used     float64       // what a limit's bucket lacked at usedAt
+	usedAt   time.Duration
+
+	// These are sums over other records, so they are not saved.
+	members uint64 // the holds of a stock or a semaphore, or the messages of a queue
+	total   uint64 // the sum of those holds, or the charge of those messages
+}
+
+// objectCharge is about the memory of an object and its record, besides the key in each.
+const objectCharge = 224
+
+// charge returns what an object in a state counts toward the budget. o may be nil.
+func (o *object) charge(s *state) int64 {
+	if o == nil {
+		return 0
+	}
+	charge := int64(objectCharge + 2*len(o.key))
+	if o.kind == Queue {
+		charge += int64(s.total)
+	}
+	return charge
+}
+
+func (o *object) is(kind Kind) bool { return o != nil && o.kind == kind }
+func (o *object) visible() bool     { return o != nil && o.kind != stock }
+
+// number returns what a get of the object shows.
+func (o *object) number(s *state) uint64 {
+	switch o.kind {
+	case Semaphore:
+		return s.amount - s.total
+	case Queue:
+		return s.members
+	case Limit:
+		return uint64(math.Ceil(s.used))
+	}
+	return s.amount
+}
+
+// A census sums up the objects.
+type census struct {
+	kinds    [kinds]int64
+	messages int64
+	bytes    int64 // that count toward the budget
+}
+
+// add counts an object in, or with a sign of -1, out. o may be nil.
+func (c *census) add(o *object, sign int64) {
+	if o == nil {
+		return
+	}
+	c.kinds[o.kind] += sign
+	c.bytes += sign * o.charge(&o.state)
+	if o.kind == Queue {
+		c.messages += sign * int64(o.members)
+	}
+}
+
+// index enters a new or changed object into the indexes.
+func (e *Engine) index(o *object) {
+	e.objects[o.key] = o
+	e.census.add(o, 1)
+	if o.deadline != 0 {
+		e.expiries.set(&o.expiry, o, o.deadline, o.serial)
+	} else {
+		e.expiries.remove(&o.expiry)
+	}
+}
+
+func (e *Engine) expire(o *object) {
+	if o.kind == Hold {
+		e.counts.ExpiredHolds++
+	}
+	d := e.begin()
+	d.remove(d.slotOf(o))
+	d.commit()
+}
+
+// Expire ends the object at key if its deadline has passed. Advance may have left
+// it, when too many were due at once.
+func (e *Engine) Expire(key []byte) {
+	if e.expiries.firstTime() > e.now {
+		return
+	}
+	o := e.objects[string(key)]
+	if o != nil && o.deadline != 0 && o.deadline <= e.now {
+		e.expire(o)
+	}
+}
+
+// Tracks reports whether the engine must hear of plain operations on a key. If so,
+// call Expire, and then Describe. An object is changed through Step. An ordinary
+// item is changed in the table, and then Changed is called. Tracks changes nothing.
+func (e *Engine) Tracks(key []byte) bool {
+	return len(e.objects) > 0 && e.objects[string(key)] != nil || len(e.lines) > 0 && e.lines[string(key)] != nil
+}
+
+// Changed reports a plain write of an ordinary item. replaced says that the item
+// was deleted, created or set anew, and not just counted or touched.
+func (e *Engine) Changed(key []byte, replaced bool) {
+	if replaced && e.objects[string(key)] != nil {
+		d := e.begin()
+		d.setObject(d.slot(key), nil)
+		d.commit()
+	}
+	e.wake(key)
+	e.catchUp()
+}
+
+// Step runs one delete or touch by itself, with no receipt.
+func (e *Engine) Step(s *txn.Step) txn.Reason {
+	d := e.begin()
+	reason := d.step(s, nil)
+	if reason == txn.OK {
+		d.commit()
+		e.catchUp()
+	}
+	return reason
+}
+
+// An Info describes an object.
+type Info struct {
+	Key      string
+	Kind     Kind
+	Number   uint64 // its value: what a hold holds, a semaphore has left, a queue's length, a limit's use
+	Token    uint64
+	Deadline time.Duration // zero for none
+}
+
+func (o *object) info() Info { return Info{o.key, o.kind, o.number(&o.state), o.token, o.deadline} }
+
+// Describe returns the object at a key, if there is one. It changes nothing.
+func (e *Engine) Describe(key []byte) (Info, bool) {
+	o := e.objects[string(key)]
+	if !o.visible() {
+		return Info{}, false
+	}
+	return o.info(), true
+}
+
+// Objects yields all objects, in no particular order. It changes nothing. The engine
+// may change between two of them; one that lasts throughout still comes exactly once.
+func (e *Engine) Objects() iter.Seq[Info] {
+	return func(yield func(Info) bool) {
+		for _, o := range e.objects {
+			if o.visible() && !yield(o.info()) {
+				return
+			}
+		}
+	}
+}

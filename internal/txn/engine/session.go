@@ -1,0 +1,78 @@
+package engine
+
+import "math"
+
+// sessionBudget is what sessions may take before new ones are refused. Known
+// sessions go on up to twice as much.
+func (e *Engine) sessionBudget() int64 { return max(e.host.Budget(), minSessionBudget) }
+
+// sessionAnswer compares a request with its session's record.
+func sessionAnswer(record []byte, seq uint64, kind byte) ([]byte, Status) {
+	last, lastKind := le.Uint64(record), record[sessionHeadSize-1]
+	switch {
+	case seq < last:
+		return nil, Superseded
+	case seq > last || lastKind == noAnswer:
+		return nil, Unseen
+	case kind != lastKind:
+		return nil, Reused
+	}
+	return record[sessionHeadSize:], Decided
+}
+
+// admitToSession gives Unseen if a request may run, with the head of the session's
+// record. A request that waits in that session then ends without effect. It gives
+// Decided with the stored answer, which is valid until the next record is used.
+func (e *Engine) admitToSession(id *recordID, seq uint64, kind byte) (answer []byte, old Head, status Status) {
+	w := e.waiters[*id]
+	if w != nil && w.seq > seq {
+		return nil, old, Superseded
+	}
+	record, old, found := e.readRecord(id, math.MaxInt)
+	budget := e.sessionBudget()
+	if found {
+		answer, status = sessionAnswer(record, seq, kind)
+		budget = 2*budget + int64(old.Size)
+	}
+	switch {
+	case status == Decided:
+		e.counts.Repeated++
+		e.keepSession(id, old, record)
+	case status == Unseen && e.sessions.bytes >= budget:
+		e.counts.Refused++
+		status = Refused
+	case status == Unseen && w != nil:
+		e.forget(w)
+	}
+	return answer, old, status
+}
+
+func (e *Engine) sessionHead(seq uint64, kind byte) []byte {
+	return append(le.AppendUint64(e.scratch.value, seq), kind)
+}
+
+func (e *Engine) keepSession(id *recordID, old Head, record []byte) {
+	e.keep(id, old, record, e.lifetime(sessionTTL))
+}
+
+// A Turn is a session's permission to run one plain operation.
+type Turn struct {
+	id  recordID
+	seq uint64
+	old Head
+}
+
+// Begin admits a plain operation of a session. With Unseen, the caller must run it
+// and call Finish. With Decided, Begin returns the answer that Finish was given,
+// which is valid until the next call to the engine.
+func (e *Engine) Begin(r *Request) (Turn, []byte, Status) {
+	id := r.recordID()
+	answer, old, status := e.admitToSession(&id, r.Seq, plainAnswer)
+	return Turn{id, r.Seq, old}, answer, status
+}
+
+// Finish keeps the answer to a plain operation.
+func (e *Engine) Finish(t *Turn, answer []byte) {
+	e.keepSession(&t.id, t.old, append(e.sessionHead(t.seq, plainAnswer), answer...))
+	e.catchUp()
+}

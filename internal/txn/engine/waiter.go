@@ -1,0 +1,195 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/memcas/memcas/internal/txn"
+)
+
+const (
+	// detachedTTL is how long a waiter keeps its place after its client has gone.
+	detachedTTL = 5 * time.Second
+
+	// waiterCharge is about the memory of a waiter besides its key and its form.
+	waiterCharge = 768
+)
+
+// A waiter is a transaction that waits until it can succeed.
+type waiter struct {
+	pending
+	key, form []byte // never changed
+	arrival   uint64
+	origin    uint64
+
+	deadline time.Duration
+	retryAt  time.Duration // when time alone could let it succeed, or never
+	forgetAt time.Duration // never while it is attached
+
+	// Its last failure.
+	reason     txn.Reason
+	step       int
+	retryAfter time.Duration
+
+	lines        []*membership // none while it is detached
+	alarm, ready place[*waiter]
+}
+
+func (w *waiter) attached() bool { return w.forgetAt == never }
+func (w *waiter) charge() int64  { return int64(waiterCharge + len(w.key) + len(w.form)) }
+
+// startWaiting makes a waiter of the transaction that the draft has found blocked.
+func (e *Engine) startWaiting(r *Request, form []byte, p *pending, deadline time.Duration) {
+	e.lastArrival++
+	e.counts.Waits++
+	w := &waiter{
+		pending: *p, key: bytes.Clone(r.Key), form: bytes.Clone(form),
+		arrival: e.lastArrival, origin: r.Origin, deadline: deadline, forgetAt: never,
+	}
+	e.addWaiter(w)
+	e.park(w, &e.draft)
+	e.catchUp()
+}
+
+func (e *Engine) addWaiter(w *waiter) {
+	e.waiters[w.id] = w
+	e.ledgerOf(&w.id).bytes += w.charge()
+}
+
+func (e *Engine) park(w *waiter, d *draft) {
+	w.noteFailure(&d.receipt)
+	w.retryAt = e.join(w, d.blocks)
+	e.setAlarm(w)
+}
+
+func (w *waiter) noteFailure(r *txn.Receipt) {
+	w.reason, w.step, w.retryAfter = r.Reason, r.Step, r.RetryAfter
+}
+
+func (e *Engine) setAlarm(w *waiter) {
+	e.alarms.set(&w.alarm, w, min(w.deadline, w.retryAt, w.forgetAt), w.arrival)
+}
+
+func (e *Engine) makeReady(w *waiter) { e.ready.set(&w.ready, w, 0, w.arrival) }
+
+// ring handles a waiter whose alarm is due.
+func (e *Engine) ring(w *waiter) {
+	switch {
+	case w.forgetAt <= e.now && w.forgetAt < w.deadline:
+		e.forget(w)
+	case w.deadline <= e.now:
+		e.timeOut(w)
+	default:
+		w.retryAt = never
+		e.setAlarm(w)
+		e.makeReady(w)
+	}
+}
+
+// attemptAgain is attempt for a waiter, and counts as work.
+func (e *Engine) attemptAgain(w *waiter) *draft {
+	t := &e.decoded
+	_ = t.Decode(w.form) // it was valid when it arrived, or when it was loaded
+	d := e.attempt(t, w, e.resultRoom(&w.id))
+	e.work -= len(t.Steps) + d.taken + (len(w.form)+d.resultBytes)/bytesPerWork
+	return d
+}
+
+func (e *Engine) retry(w *waiter) {
+	d := e.attemptAgain(w)
+	e.ready.remove(&w.ready)
+	receipt := d.end()
+	if len(d.blocks) > 0 {
+		e.park(w, d)
+	} else {
+		e.decide(w, receipt)
+	}
+}
+
+// timeOut ends a wait with its last failure.
+func (e *Engine) timeOut(w *waiter) {
+	if w.reason == txn.Limited { // retry_after must count from now
+		d := e.attemptAgain(w)
+		d.discard()
+		w.retryAfter = time.Millisecond
+		if d.receipt.Reason != txn.OK {
+			w.noteFailure(&d.receipt)
+		}
+	}
+	e.decide(w, &txn.Receipt{Reason: w.reason, Step: w.step, RetryAfter: w.retryAfter})
+}
+
+func (e *Engine) decide(w *waiter, receipt *txn.Receipt) {
+	_, old, _ := e.readRecord(&w.id, 0)
+	e.keepReceipt(&w.pending, old, receipt)
+	e.forget(w)
+}
+
+// forget removes a waiter.
+func (e *Engine) forget(w *waiter) {
+	e.passOver(w)
+	e.alarms.remove(&w.alarm)
+	delete(e.waiters, w.id)
+	e.ledgerOf(&w.id).bytes -= w.charge()
+}
+
+// passOver takes a waiter out of its lines, and tells whoever waits for its decision.
+func (e *Engine) passOver(w *waiter) {
+	w.retryAt = e.join(w, nil)
+	e.ready.remove(&w.ready)
+	e.host.Notify(w.key)
+}
+
+func (e *Engine) attach(w *waiter, origin uint64) {
+	w.origin = origin
+	if !w.attached() {
+		w.forgetAt = never
+		e.setAlarm(w)
+		e.makeReady(w)
+	}
+}
+
+func (e *Engine) detach(w *waiter) {
+	w.forgetAt = e.deadline(detachedTTL)
+	e.passOver(w)
+	e.setAlarm(w)
+}
+
+// Detach says that a waiter's client has gone. It does nothing if the client has
+// come back through another node.
+func (e *Engine) Detach(r *Request) {
+	w := e.waiters[r.recordID()]
+	if w != nil && w.seq == r.Seq && w.origin == r.Origin && w.attached() {
+		e.detach(w)
+		e.catchUp()
+	}
+}
+
+// Disconnect detaches all waiters of a node.
+func (e *Engine) Disconnect(origin uint64) {
+	for _, w := range e.waitersInOrder() {
+		if w.origin == origin && w.attached() {
+			e.detach(w)
+		}
+	}
+	e.work = workPerAdvance // what Advance has left over is not in a snapshot
+	e.catchUp()
+}
+
+func (e *Engine) waitersInOrder() []*waiter {
+	return slices.SortedFunc(maps.Values(e.waiters), func(a, b *waiter) int { return cmp.Compare(a.arrival, b.arrival) })
+}
+
+// Origins returns the nodes that have attached waiters, in order. It changes nothing.
+func (e *Engine) Origins() (origins []uint64) {
+	for _, w := range e.waiters {
+		if w.attached() && !slices.Contains(origins, w.origin) {
+			origins = append(origins, w.origin)
+		}
+	}
+	slices.Sort(origins)
+	return origins
+}
