@@ -21,6 +21,32 @@ type Item struct {
 	TTL, Idle time.Duration
 
 	State State
+
+	// Only listings, such as [Store.All], set the fields below.
+	Type    ItemType
+	Number  uint64        // the value of any type but PlainItem, even if Value was left out
+	Age     time.Duration // of a queue's oldest message
+	Waiters int           // the transactions that wait for the key
+}
+
+// An ItemType says what a key holds. Only transactions make types other than PlainItem.
+// The value of such a key is a decimal number.
+type ItemType uint8
+
+// The types of item.
+const (
+	PlainItem     ItemType = iota
+	HoldItem               // its value is the amount that it holds
+	SemaphoreItem          // the key of holds that have "of"; its value is the amount left
+	QueueItem              // its value is the number of messages that are not acknowledged
+	LimitItem              // its value is what the bucket lacked after the last step
+)
+
+// String returns the type's name in lower case.
+func (t ItemType) String() string {
+	return [...]string{
+		PlainItem: "plain", HoldItem: "hold", SemaphoreItem: "semaphore", QueueItem: "queue", LimitItem: "limit",
+	}[t]
 }
 
 // doOne runs one operation, and appends what it reads to values.
@@ -69,7 +95,10 @@ func (s *Store) Get(key string) (Item, error) {
 	if err != nil {
 		return Item{}, err
 	}
-	return Item{key, value, res.Size, res.Flags, res.Token, res.TTL, res.Idle, res.State}, nil
+	return Item{
+		Key: key, Value: value, Size: res.Size, Flags: res.Flags, Token: res.Token,
+		TTL: res.TTL, Idle: res.Idle, State: res.State,
+	}, nil
 }
 
 // AppendValue appends a key's value to dst, or gives [ErrNotFound]. It is the

@@ -33,6 +33,25 @@ type TableStats struct {
 
 	Evictions, EvictedUnfetched uint64
 	Expired, ExpiredUnfetched   uint64
+
+	Txn TxnStats // zero for cache keys
+}
+
+// TxnStats describes transactions, and what they have left behind.
+type TxnStats struct {
+	// These count events, and never fall.
+	Committed, Failed, Invalid uint64 // transactions, by their receipt
+	Repeated                   uint64 // requests that were answered from a receipt or a session
+	Refused                    uint64 // requests that did not run, because receipts or sessions were full
+	Waits                      uint64 // transactions that began to wait
+	ExpiredHolds               uint64
+
+	// These describe the present. Holds, semaphores, queues and limits are part of
+	// the table's Items, and with their messages, part of its Bytes.
+	Holds, Semaphores, Queues, Limits int64
+	Messages, Waiters                 int64
+	Receipts, ReceiptBytes            int64 // their budget is as large as the table's Limit
+	Sessions, SessionBytes            int64
 }
 
 // counts are one shard's part of TableStats. The busiest come first, to share

@@ -44,7 +44,8 @@ func errTooBig(limit int64) error {
 func (m *Machine) restore(replace bool) error {
 	backup := m.staged.data
 	m.staged.data = nil
-	if !replace && m.replica.Stats().Items > 0 {
+	items, _ := m.replica.Usage()
+	if !replace && items > 0 {
 		return ErrNotEmpty
 	}
 	body, err := openBackup(bytes.NewReader(backup))

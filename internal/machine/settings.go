@@ -69,7 +69,8 @@ func (m *Machine) adopt(s Settings) {
 // Suits returns an [ErrSettings] if the data held cannot live under s.
 func (m *Machine) Suits(s Settings) error {
 	old := m.Settings()
-	if held := m.replica.Stats().Bytes; s.PinBytes != old.PinBytes && held > s.PinBytes {
+	_, held := m.replica.Usage()
+	if s.PinBytes != old.PinBytes && held > s.PinBytes {
 		return fmt.Errorf("%w: it takes %d bytes, and the pinned memory is %d", ErrSettings, held, s.PinBytes)
 	}
 	if s.Covers(old) {

@@ -37,6 +37,11 @@ func appendInvalid(dst, body []byte, err error) []byte {
 	return e
 }
 
+// Oversize returns the form of a transaction whose body was too large to be read.
+func Oversize() []byte {
+	return appendInvalid(nil, nil, errors.New("the body is larger than the server's limit on one value"))
+}
+
 // AppendForm appends the transaction's binary form. It checks nothing: [Txn.Decode] does.
 func (t *Txn) AppendForm(dst []byte) []byte { return t.appendForm(dst, true) }
 

@@ -224,6 +224,7 @@ func (d *draft) commit() {
 	d.lastSerial, d.lastID = d.serial, d.id
 	d.commitMessages()
 	d.deleted = append(d.deleted, d.dropped...)
+	d.reclaim(2 * len(d.messages)) // so that puts cannot outrun it
 
 	// The table tests its budget at each write. So all that frees room comes first.
 	extra := d.census.bytes

@@ -68,10 +68,11 @@ type Host interface {
 // never is a time that does not come.
 const never = time.Duration(math.MaxInt64)
 
-// Expiry and waking cost units of work, each about a microsecond. What does not
-// fit into one call of Advance is left for the next.
+// Expiry and waking cost units of work, each under a microsecond. What does not
+// fit is left for later. One entry of the log has one tick, and may have many batches.
 const (
-	workPerAdvance   = 2048
+	workPerTick      = 2048
+	workPerBatch     = 256
 	workPerOperation = 8
 	bytesPerWork     = 1024
 )
@@ -82,7 +83,7 @@ type Engine struct {
 	host          Host
 	data, records Table
 	now           time.Duration
-	work          int // what is left until the next Advance
+	work          int // what is left until the next Advance or Resume, so a snapshot need not hold it
 
 	lastSerial  uint64 // of an object
 	lastID      uint64 // of a message; all queues share it, so no id is used again
@@ -100,7 +101,7 @@ type Engine struct {
 
 	receipts, sessions ledger
 
-	counts  Counts
+	counts  Stats // only those of events, which are no part of the replicated state
 	draft   draft
 	decoded txn.Txn
 	scratch struct{ key, value []byte }
@@ -118,12 +119,15 @@ func New(host Host, data, records Table, now time.Duration) *Engine {
 
 // Advance sets the time, which must not go back, and does what is due.
 func (e *Engine) Advance(now time.Duration) {
-	e.now, e.work = now, workPerAdvance
+	e.now, e.work = now, workPerTick
 	e.receipts.expire(now)
 	e.sessions.expire(now)
 	e.catchUp()
-	e.reclaim(workPerAdvance)
+	e.reclaim(workPerTick)
 }
+
+// Resume takes the place of Advance before a further batch at the same time.
+func (e *Engine) Resume() { e.work = workPerBatch }
 
 // catchUp expires objects and tries waiters again, until all is done or the work
 // is used up. It follows every change, so a release and the next grant are one step.
@@ -171,19 +175,14 @@ func (e *Engine) deadline(ttl time.Duration) time.Duration {
 	return e.host.Deadline(e.now, ttl)
 }
 
-// Counts are the events that an engine has seen. They are no part of the replicated state.
-type Counts struct {
-	Committed, Failed, Invalid uint64 // transactions, by their receipt
-	Repeated                   uint64 // requests that were answered from a receipt or a session
-	Refused                    uint64 // requests that did not run because receipts or sessions were full
-	Waits                      uint64 // transactions that began to wait
-	ExpiredHolds               uint64
-}
-
-// Stats describes an engine.
+// Stats describes an engine. The store's TxnStats has the same fields, and explains them.
 type Stats struct {
-	Counts
-	Keys                              int64 // the objects that are visible as keys
+	Committed, Failed, Invalid uint64
+	Repeated                   uint64
+	Refused                    uint64
+	Waits                      uint64
+	ExpiredHolds               uint64
+
 	Holds, Semaphores, Queues, Limits int64
 	Messages, Waiters                 int64
 	Receipts, ReceiptBytes            int64
@@ -192,14 +191,12 @@ type Stats struct {
 
 // Stats changes nothing.
 func (e *Engine) Stats() Stats {
-	kinds := &e.census.kinds
-	return Stats{
-		Counts: e.counts, Keys: int64(len(e.objects)) - kinds[stock],
-		Holds: kinds[Hold], Semaphores: kinds[Semaphore], Queues: kinds[Queue], Limits: kinds[Limit],
-		Messages: e.census.messages, Waiters: int64(len(e.waiters)),
-		Receipts: e.receipts.count, ReceiptBytes: e.receipts.bytes,
-		Sessions: e.sessions.count, SessionBytes: e.sessions.bytes,
-	}
+	st, kinds := e.counts, &e.census.kinds
+	st.Holds, st.Semaphores, st.Queues, st.Limits = kinds[Hold], kinds[Semaphore], kinds[Queue], kinds[Limit]
+	st.Messages, st.Waiters = e.census.messages, int64(len(e.waiters))
+	st.Receipts, st.ReceiptBytes = e.receipts.count, e.receipts.bytes
+	st.Sessions, st.SessionBytes = e.sessions.count, e.sessions.bytes
+	return st
 }
 
 // InheritCounts makes e go on from the counts of the engine that it replaces.

@@ -175,7 +175,7 @@ func (e *Engine) Disconnect(origin uint64) {
 			e.detach(w)
 		}
 	}
-	e.work = workPerAdvance // what Advance has left over is not in a snapshot
+	e.work = workPerTick
 	e.catchUp()
 }
 

@@ -1,0 +1,120 @@
+package store
+
+import (
+	"time"
+
+	"github.com/memcas/memcas/internal/txn"
+	"github.com/memcas/memcas/internal/txn/engine"
+)
+
+// receiptToken is the token of every receipt, since none ever changes.
+const receiptToken = 1
+
+var requestStatuses = [...]Status{
+	engine.Unseen: NotFound, engine.Decided: OK, engine.Waiting: Pending,
+	engine.Reused: Reused, engine.Superseded: Superseded, engine.Refused: NoMemory,
+}
+
+func requestOf(op *Op, user string, origin uint64) engine.Request {
+	r := engine.Request{User: user, Key: op.Key, Origin: origin}
+	if op.Request.Session != 0 {
+		r.Session, r.Seq = op.Request.Session, op.Request.Seq
+	}
+	return r
+}
+
+// applyToTxn runs an operation on the key of a transaction.
+func (r *Replica) applyToTxn(b *Batch, op *Op) {
+	request, start := requestOf(op, b.User, b.Origin), len(b.Values)
+	res := Result{Status: Forbidden}
+	var status engine.Status
+	switch {
+	case op.Kind == Get:
+		r.getReceipt(b, op, r.Now(), false)
+		return
+	case op.Kind == Delete && op.Mode&(Invalidate|Empty) == 0:
+		res.Status = NotFound
+		if r.engine.DeleteReceipt(&engine.Request{User: b.User, Key: op.Key}) {
+			res.Status = OK
+		}
+	case op.Kind == Txn:
+		form := op.Value
+		if op.Mode&Oversize != 0 {
+			form = txn.Oversize()
+		}
+		b.Values, status = r.engine.Run(b.Values, &request, form, op.TTL)
+		if status == engine.Refused && request.Session == 0 {
+			status = engine.Decided // many clients hide errors, so the get says "busy"
+		}
+		res = txnResult(status, len(b.Values)-start)
+	case op.Kind == Detach:
+		r.engine.Detach(&request)
+		b.Values, status = r.engine.Lookup(b.Values, &request)
+		res = txnResult(status, len(b.Values)-start)
+		if status == engine.Unseen || status == engine.Waiting {
+			res.Status = Unavailable
+		}
+	}
+	r.finish(b, op, res, start)
+}
+
+func txnResult(status engine.Status, size int) Result {
+	if status == engine.Decided {
+		return Result{Token: receiptToken, Size: size}
+	}
+	return Result{Status: requestStatuses[status]}
+}
+
+// getReceipt answers a Get of a transaction's key. For Read, it leaves the Get
+// without a result if the answer may have changed by now.
+func (r *Replica) getReceipt(b *Batch, op *Op, now time.Duration, forRead bool) {
+	start := len(b.Values)
+	if op.Mode&(SetTTL|Create) != 0 {
+		r.finish(b, op, Result{Status: Forbidden}, start)
+		return
+	}
+	values, deadline, until := r.engine.AppendReceipt(b.Values, &engine.Request{User: b.User, Key: op.Key})
+	switch {
+	case forRead && until <= now:
+	case len(values) == start:
+		r.finish(b, op, Result{Status: NotFound}, start)
+	default:
+		ttl := deadlineAt(deadline).left(now)
+		b.Values = values
+		r.finishGet(b, op, Result{Token: receiptToken, TTL: ttl, PriorTTL: ttl}, start)
+	}
+}
+
+// Decided returns the result of a Txn that gave [Pending], and whether it has one.
+// If it has none, the status is Pending while the transaction waits with its client
+// attached. Otherwise it is [NotFound], and the caller may send the Txn again.
+// Observers hear of the Txn's key whenever this answer changes from Pending.
+func (r *Replica) Decided(op *Op, user string) (Result, bool) {
+	r.view.RLock()
+	defer r.view.RUnlock()
+	if r.stopped() {
+		return Result{Status: Unknown, Value: []byte(ErrClosed.Error())}, true
+	}
+	request := requestOf(op, user, 0)
+	receipt, status := r.engine.Lookup(nil, &request)
+	res := txnResult(status, len(receipt))
+	res.Value = receipt
+	return res, status != engine.Unseen && status != engine.Waiting
+}
+
+// Disconnect detaches all waiting transactions whose batches had the given Origin.
+func (r *Replica) Disconnect(origin uint64) {
+	r.lock()
+	defer r.unlock()
+	if !r.stopped() {
+		r.engine.Disconnect(origin)
+	}
+}
+
+// Origins returns the nodes at which the clients of waiting transactions are
+// attached, in order.
+func (r *Replica) Origins() []uint64 {
+	r.view.RLock()
+	defer r.view.RUnlock()
+	return r.engine.Origins()
+}
