@@ -74,6 +74,7 @@ func TestSnapshotsShowOneInstant(t *testing.T) {
 	var want []map[string]record
 	for range 3 {
 		change()
+		tb.expireAll(r.Now()) // a snapshot may hold expired items, which a loader leaves out
 		snapshots, want = append(snapshots, tb.openSnapshot()), append(want, presentRecords(t, tb))
 	}
 	for i, ts := range snapshots {

@@ -153,7 +153,10 @@ func (e *Engine) NextDeadline() (time.Duration, bool) {
 		return e.now, true
 	}
 	next := min(e.nextChange(), e.receipts.order.firstTime(), e.sessions.order.firstTime())
-	return next, next != never
+	if next == never {
+		return 0, false
+	}
+	return next, true
 }
 
 // Due reports whether Advance to now could change an object or decide a waiter.
