@@ -118,6 +118,7 @@ func (s *Session) decodeBinary(in []byte, p *Pipeline) int {
 		return headerLen
 	}
 
+	fr.value = s.lengthInInput(fr.value)
 	keyAt := headerLen + fr.extras
 	valueAt, end := keyAt+fr.key, keyAt+fr.key+fr.value
 	oversize := sh.class == classValue && fr.value > s.MaxValue

@@ -221,6 +221,7 @@ func withoutPlus(word []byte) []byte {
 // readValue gives op, which is p's last, the value at in[start:], and returns
 // where the request ends. Where that is not possible it takes op out again.
 func (s *Session) readValue(op *store.Op, length int, in []byte, start int, onError traits, p *Pipeline) int {
+	length = s.lengthInInput(length)
 	end := start + length + len(crlf)
 	switch {
 	case length > s.MaxValue:

@@ -54,9 +54,9 @@ func (o *Output) binaryResult(f *form, op *store.Op, r *store.Result) {
 	}
 	switch {
 	case r.Status == store.OK && op.Kind == store.Get:
-		b := appendResponse(o.buf, f, statusOK, frame{flagsExtrasLen, len(key), len(r.Value)}, r.Token)
+		b := appendResponse(o.buf, f, statusOK, frame{flagsExtrasLen, len(key), o.valueLen(r)}, r.Token)
 		b = append(binary.BigEndian.AppendUint32(b, r.Flags), key...)
-		o.buf = o.withValue(b, r.Value)
+		o.buf = o.withValue(b, r)
 	case hushed && (r.Status == store.OK || r.Status == store.NotFound && op.Kind == store.Get):
 	case r.Status == store.NotFound && key != nil:
 		o.buf = append(appendResponse(o.buf, f, statusNotFound, frame{key: len(key)}, 0), key...)

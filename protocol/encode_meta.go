@@ -58,7 +58,7 @@ func (o *Output) metaHit(f *form, op *store.Op, r *store.Result) {
 	if bare {
 		b = append(b, metaDone...)
 	} else {
-		b = appendNumber(append(b, metaValue+" "...), uint64(len(r.Value)))
+		b = appendNumber(append(b, metaValue+" "...), uint64(o.valueLen(r)))
 	}
 	if f.returns != 0 {
 		b = appendReturns(b, f, op, r)
@@ -73,7 +73,7 @@ func (o *Output) metaHit(f *form, op *store.Op, r *store.Result) {
 		b = append(b, " W"...)
 	}
 	if b = append(b, crlf...); !bare {
-		b = append(o.withValue(b, r.Value), crlf...)
+		b = append(o.withValue(b, r), crlf...)
 	}
 	o.buf = b
 }

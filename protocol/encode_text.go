@@ -21,11 +21,11 @@ func (s *Session) encodeGet(o *Output, f *form, op *store.Op, r *store.Result) {
 		b = append(b, wordValue+" "...)
 		b = append(append(b, op.Key...), ' ')
 		b = append(appendNumber(b, uint64(r.Flags)), ' ')
-		b = appendNumber(b, uint64(len(r.Value)))
+		b = appendNumber(b, uint64(o.valueLen(r)))
 		if f.traits&withToken != 0 {
 			b = appendNumber(append(b, ' '), r.Token)
 		}
-		b = o.withValue(append(b, crlf...), r.Value)
+		b = o.withValue(append(b, crlf...), r)
 		b = append(b, crlf...)
 		o.buf = b
 	case r.Status != store.NotFound:

@@ -49,6 +49,7 @@ type Pipeline struct {
 	keys  []byte // those that came in base64
 	limit int    // on the number of operations
 	meta  lastMeta
+	split []splitValue // those of the results that Encode has yet to answer
 }
 
 // Clear drops the pipeline's requests, so that they get no reply, and lets go of
@@ -110,6 +111,8 @@ type Session struct {
 	refusals int // requests made before login
 	rest     getLine
 
+	valueOmitted bool // see OmitValue
+
 	// muted means that an error has taken the place of the rest of a get line's reply.
 	muted bool
 }
@@ -170,8 +173,15 @@ func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
 // into the batch's Values. It returns how many of the operations were meta commands.
 func (s *Session) Encode(out *Output, p *Pipeline) (metaCommands int) {
 	ops, results := p.Batch.Ops[:len(p.forms)], p.Batch.Results[:len(p.forms)]
+	split := p.split
 	for i := range p.forms {
 		f, op, r := &p.forms[i], &ops[i], &results[i]
+		if len(p.split) > 0 {
+			out.split = splitValue{}
+			if len(split) > 0 && split[0].result == i {
+				out.split, split = split[0], split[1:]
+			}
+		}
 		if r.Status == store.TooLarge && op.Mode&store.Oversize == 0 && (op.Kind == store.Append || op.Kind == store.Prepend) {
 			r.Status = store.NotStored // memcached's word when only the sum is too large
 		}
@@ -190,6 +200,7 @@ func (s *Session) Encode(out *Output, p *Pipeline) (metaCommands int) {
 			out.textWrite(f, op, r)
 		}
 	}
+	out.split, p.split = splitValue{}, p.split[:0]
 	if p.Then.decided {
 		out.reply(&p.Then, p.Then.status, p.Then.text)
 	}

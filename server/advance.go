@@ -43,6 +43,9 @@ const (
 // its bytes stay unused and are decoded again later. So a connection can change
 // drivers, or wait, with nothing but its input.
 func (c *conn) advance(w *worker, in []byte) (used int, next need) {
+	if c.uploading() {
+		return 0, needInput
+	}
 	outputLimit := maxOutput
 	if c.srv.budget.tight.Load() {
 		outputLimit = allowance / 2 // so that a slow reader keeps little
@@ -81,7 +84,7 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 			return used, next
 		case w.Then.Command != protocol.None && !c.execute(&w.Then, &w.out):
 			return used, needClose
-		case w.out.Len() >= outputLimit || len(w.Batch.Values) >= outputLimit:
+		case w.out.Len() >= outputLimit || w.valueBytes() >= outputLimit:
 			return used, needFlush
 		case used == len(in) && c.listing == nil:
 			return used, needInput
@@ -132,7 +135,7 @@ func (c *conn) run(w *worker, behind int) (next need, whole bool) {
 		return stop, false
 	}
 	switch done := len(b.Results); {
-	case done < len(b.Ops) && len(b.Values) >= b.ValueLimit:
+	case done < len(b.Ops) && w.valueBytes() >= b.ValueLimit:
 		c.window = min(done+1, maxBatch) // decoding much further ahead would be wasted
 		return needFlush, false
 	case done < len(b.Ops), !c.mayBlock() && blocks(command):
@@ -152,18 +155,29 @@ func startsWithTransaction(b *store.Batch) bool {
 // runBatch runs the worker's batch, or goes on with one that was pending. It gives
 // up if the batch is left pending, or comes to a value that must wait for the budget.
 func (c *conn) runBatch(w *worker) (next need, ok bool) {
-	b, ran := &w.Batch, w.submitted > 0
-	w.submitted = 0
-	for ; !ran || b.Unread > 0; ran = true {
-		if ran && !c.reserve(b.Unread) {
-			return needRoom, false
-		}
-		b.ReadLimit = max(largeTransfer, c.held)
-		if b.NoWait || w.Then.Command == protocol.Wait {
+	b, waits := &w.Batch, w.Then.Command == protocol.Wait
+	b.ReadLimit = maxCopied
+	if c.upload != nil {
+		c.commitUpload(b)
+	}
+	for {
+		switch {
+		case w.submitted > 0:
+			w.submitted = 0
+		case b.NoWait || waits:
 			c.srv.store.Do(b)
-		} else if !c.submit(w) {
+		case !c.submit(w):
 			return needResults, false
 		}
+		switch {
+		case b.Unread == 0:
+			return needInput, true
+		case !c.reserve(b.Unread):
+			return needRoom, false
+		case waits || !c.borrow(w): // a command that waits may drop its result
+			b.ReadLimit = max(largeTransfer, c.held)
+		case len(b.Results) == len(b.Ops) || w.valueBytes() >= b.ValueLimit:
+			return needInput, true
+		}
 	}
-	return needInput, true
 }

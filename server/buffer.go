@@ -131,6 +131,13 @@ func (in *input) room(pool *bufferPool, n, need int) []byte {
 
 func (in *input) grew(n int) { in.buf.bytes = in.buf.bytes[:len(in.buf.bytes)+n] }
 
+// truncate keeps the first n unused bytes.
+func (in *input) truncate(n int) {
+	if in.buf != nil {
+		in.buf.bytes = in.buf.bytes[:in.start+n]
+	}
+}
+
 // add copies data to the end.
 func (in *input) add(pool *bufferPool, data []byte, need int) {
 	in.grew(copy(in.room(pool, len(data), need), data))

@@ -5,7 +5,6 @@ import (
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/memcas/memcas/protocol"
 )
@@ -29,6 +28,7 @@ type conn struct {
 	in      input
 	window  int // how many operations to decode at once
 	held    int // the connection's share of the budget, as far as the driver knows
+	upload  *upload
 	listing *listing
 	ending  bool // no more input will be read
 	session protocol.Session
@@ -84,20 +84,6 @@ func (c *conn) kill(why string) bool {
 // mayBlock reports whether the driver is a goroutine of the connection's own.
 func (c *conn) mayBlock() bool { return c.submit != nil }
 
-// sendNow sends as much of the worker's unsent replies as the socket takes without
-// blocking. It reports whether the connection is still alive.
-func (c *conn) sendNow(fd int, w *worker) bool {
-	for len(w.unsent) > 0 {
-		n, errno := writeSocket(fd, w.unsent)
-		if errno != 0 {
-			return errno == syscall.EAGAIN
-		}
-		c.written.Add(uint64(n))
-		w.sent(n)
-	}
-	return true
-}
-
 // received notes that n bytes have come.
 func (c *conn) received(n int) {
 	c.read.Add(uint64(n))
@@ -113,6 +99,9 @@ func (c *conn) hold(replies int) {
 	input := max(c.in.size(), c.requestSize(len(c.in.bytes())))
 	if input <= freeInput {
 		input = 0
+	}
+	if c.upload != nil {
+		input += c.upload.size
 	}
 	if c.listing != nil {
 		replies += listingSize
@@ -169,6 +158,7 @@ func (c *conn) finish() {
 	c.setLink(nil)
 	c.stopWaiting()
 	c.stopListing()
+	c.endUpload()
 	c.in.free(&c.srv.buffers)
 	c.release()
 	c.srv.forget(c)

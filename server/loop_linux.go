@@ -38,6 +38,9 @@ type loopGroup struct {
 
 func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 	g := &loopGroup{srv: s, loops: make([]loop, s.cfg.Loops), done: make(chan struct{})}
+	for i := range g.loops {
+		g.loops[i].worker = new(worker)
+	}
 	// evio removes whatever is at a unix socket's path, and reads options from an
 	// address, so it is given only TCP addresses that have been resolved here.
 	urls := make([]string, len(addrs))
@@ -239,7 +242,7 @@ func loopDetached(ec evio.Conn, _ io.ReadWriteCloser) evio.Action {
 
 func loopClosed(ec evio.Conn, _ error) evio.Action {
 	if l, ok := ec.Context().(*looped); ok {
-		l.finish()
+		l.close()
 	}
 	return evio.None
 }

@@ -26,7 +26,7 @@ const yieldEvery = 5 * time.Millisecond
 
 // A loop is what one event loop's connections share.
 type loop struct {
-	worker
+	worker  *worker
 	yielded int64 // on the server's clock
 }
 
@@ -36,9 +36,9 @@ type looped struct {
 	loop *loop
 
 	// These are for the plain driver, once fate is handOver.
-	fate   fate
-	unsent *buffer
-	next   need
+	fate    fate
+	backlog backlog
+	next    need
 
 	conn // not a pointer, which among many connections would be one more cache miss
 }
@@ -48,7 +48,7 @@ func (l *looped) handle(in []byte) (f fate) {
 	defer func() {
 		if value := recover(); value != nil {
 			l.logPanic(value)
-			l.loop.worker, l.fate, f = worker{}, hangUp, hangUp
+			l.loop.worker, l.fate, f = new(worker), hangUp, hangUp
 		}
 	}()
 	switch {
@@ -57,7 +57,8 @@ func (l *looped) handle(in []byte) (f fate) {
 	case l.fate != stay:
 	case len(in) > 0:
 		l.received(len(in))
-		if l.fate = l.serve(in); l.fate == stay && len(in) >= allowance && l.readAhead() {
+		l.fate = l.serve(in)
+		if l.fate == stay && len(in) >= allowance && l.readAhead() {
 			l.fate = l.serve(nil)
 		}
 		if now := l.active.Load(); now-l.loop.yielded > int64(yieldEvery) {
@@ -73,40 +74,54 @@ func (l *looped) handle(in []byte) (f fate) {
 // serve works straight on the loop's buffer unless an earlier read left bytes over.
 func (l *looped) serve(in []byte) fate {
 	pool := &l.srv.buffers
+	if l.uploading() {
+		in = l.feedUpload(in)
+	}
 	buffered := l.in.buf != nil
 	if buffered {
 		l.in.add(pool, in, l.session.Need())
 		in = l.in.bytes()
 	}
 	used, f := l.answer(in)
+	rest := in[used:]
+	if f == stay && len(rest) >= allowance {
+		rest = rest[:l.beginUpload(l.loop.worker, rest)]
+		l.loop.worker.reset()
+	}
 	switch {
-	case used == len(in):
+	case len(rest) == 0:
 		l.in.free(pool)
 	case buffered:
 		l.in.use(used)
+		l.in.truncate(len(rest))
 		l.in.trim(pool, l.session.Need())
 	default:
-		l.in.add(pool, in[used:], l.session.Need())
+		l.in.add(pool, rest, l.session.Need())
 	}
 	if f == handOver { // which waits until the socket has room
 		l.beginWrite()
 	}
-	if l.unsent != nil {
-		l.hold(cap(l.unsent.bytes))
+	if size := l.backlog.size(); size > 0 {
+		l.hold(size)
 	} else if l.next != needRoom && (l.held > 0 || l.in.buf != nil) {
 		l.hold(0)
 	}
 	return f
 }
 
-// readAhead reads more of a large value straight into the input, which saves a
-// copy and a turn of the loop for every 64 KiB. It reports whether it got any.
+// readAhead reads more of a large value straight into its upload or the input, which
+// saves a copy and a turn of the loop for every 64 KiB. It reports whether it got any.
+// The loop's next read meets any error again.
 func (l *looped) readAhead() bool {
+	if l.uploading() {
+		n, errno := l.readUpload(l.fd)
+		return errno == 0 && n > 0
+	}
 	need := l.session.Need()
 	if len(l.in.bytes()) >= need {
 		return false
 	}
-	n, _ := syscall.Read(l.fd, l.in.room(&l.srv.buffers, 1, need)) // the loop's next read meets the same error
+	n, _ := syscall.Read(l.fd, l.in.room(&l.srv.buffers, 1, need))
 	if n <= 0 {
 		return false
 	}
@@ -117,7 +132,7 @@ func (l *looped) readAhead() bool {
 
 // answer runs the state machine and sends its replies, for as long as neither blocks.
 func (l *looped) answer(in []byte) (used int, f fate) {
-	w := &l.loop.worker
+	w := l.loop.worker
 	for range maxTurns {
 		var n int
 		n, l.next = l.advance(w, in[used:])
@@ -125,14 +140,14 @@ func (l *looped) answer(in []byte) (used int, f fate) {
 		w.beginSend()
 		ok := l.sendNow(l.fd, w)
 		if ok && len(w.unsent) > 0 {
-			l.unsent = l.srv.buffers.gather(w.unsent)
+			l.backlog = l.srv.takeBacklog(w)
+			l.loop.worker = l.srv.getWorker()
+			return used, handOver
 		}
 		w.reset()
 		switch {
 		case !ok:
 			return used, hangUp
-		case l.unsent != nil:
-			return used, handOver
 		case l.next == needInput:
 			return used, stay
 		case l.next == needClose && unsentBytes(l.fd) == 0:
@@ -144,21 +159,32 @@ func (l *looped) answer(in []byte) (used int, f fate) {
 	return used, handOver
 }
 
+// close ends a connection that has not reached the plain driver.
+func (l *looped) close() {
+	l.backlog.free(l.srv)
+	l.finish()
+}
+
 // becomePlain gives the connection, which the loop has let go, a goroutine.
 func (l *looped) becomePlain() {
 	nc, err := adopt(l.fd)
 	if err != nil {
 		l.srv.cfg.Logger.Warn("dropped a connection that had to wait", "client", l.remote, "error", err)
-		l.finish()
+		l.close()
 		return
 	}
 	l.srv.counts.handovers.Add(1)
 	l.setLink(netLink{nc})
 	p := &plain{conn: &l.conn, nc: nc}
+	unsent := l.backlog
+	l.backlog = backlog{}
 	go p.run(func() need {
-		unsent := l.unsent
 		l.writeBy.Store(0)
-		if l.unsent = nil; l.killed.Load() || unsent != nil && !p.sendBuffer(unsent) {
+		if l.killed.Load() {
+			unsent.free(l.srv)
+			return needClose
+		}
+		if !p.sendBacklog(unsent) {
 			return needClose
 		}
 		return l.next

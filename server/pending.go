@@ -115,7 +115,7 @@ func (p *plain) complete() {
 // replyNow sends a batch's replies without blocking, if all are ready and short.
 func (p *plain) replyNow(w *worker) event {
 	b := &w.Batch
-	if len(b.Results) < len(b.Ops) || w.out.Len()+len(b.Values) > allowance {
+	if len(b.Results) < len(b.Ops) || w.out.Len()+w.valueBytes() > allowance {
 		return completed
 	}
 	p.encode(w)
@@ -170,12 +170,13 @@ func (p *plain) endPending(outcome event) {
 		p.answer(pending.worker)
 		return
 	}
-	p.useInput(pending.length)
+	p.in.use(pending.length)
+	p.in.trim(&p.srv.buffers, p.session.Need())
 	if outcome == replied && pending.waiting {
 		p.srv.putWorker(pending.worker)
 	}
 	switch {
-	case outcome == partlySent && !p.sendRest(pending.worker):
+	case outcome == partlySent && !p.sendBacklog(p.srv.takeBacklog(pending.worker)):
 		p.next = needClose
 	case len(p.in.bytes()) > 0:
 		p.next = needFlush

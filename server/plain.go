@@ -13,11 +13,10 @@ import (
 // A plain is the plain driver: a goroutine that runs one connection, and may block.
 type plain struct {
 	*conn
-	nc        net.Conn
-	next      need
-	encrypted bool
-	deadline  bool // a read deadline may be set
-	filled    bool // the last read took all the room that it had
+	nc       net.Conn
+	next     need
+	deadline bool // a read deadline may be set
+	filled   bool // the last read took all the room that it had
 
 	// A bare TCP or unix socket is read and written by its descriptor. For any other
 	// connection raw is nil.
@@ -46,7 +45,7 @@ func (l netLink) interrupt(cut bool) {
 // servePlain starts a goroutine for nc, or closes it and says why.
 func (s *Server) servePlain(nc net.Conn, trusted bool) error {
 	secure, encrypted := nc.(*tls.Conn)
-	p := &plain{conn: new(conn), nc: nc, encrypted: encrypted}
+	p := &plain{conn: new(conn), nc: nc}
 	if err := s.admit(p.conn, netLink{nc}, nc.LocalAddr(), nc.RemoteAddr(), trusted); err != nil {
 		// A new socket takes a line without blocking, but TLS would start a handshake.
 		if errors.Is(err, errTooManyConns) && !encrypted {
@@ -205,8 +204,16 @@ func (p *plain) fill() bool {
 
 // read blocks until it has input or an error.
 func (p *plain) read(room []byte) {
+	if p.uploading() {
+		room = p.upload.Parts()[0]
+	}
 	n, err := p.nc.Read(room)
-	p.gotInput(n, len(room))
+	if p.uploading() {
+		p.upload.Advance(n)
+		p.received(n)
+	} else {
+		p.gotInput(n, len(room))
+	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		p.deadline = true
 	} else if err != nil {
@@ -218,9 +225,13 @@ func (p *plain) read(room []byte) {
 func (p *plain) readRaw(room []byte) bool {
 	var n int
 	var errno syscall.Errno
-	if p.reportsQueue {
+	uploading := p.uploading()
+	switch {
+	case uploading:
+		n, errno = p.readUpload(p.fd)
+	case p.reportsQueue:
 		n, p.drained, errno = readQueued(p.fd, room)
-	} else {
+	default:
 		n, errno = readSocket(p.fd, [][]byte{room})
 	}
 	switch {
@@ -229,7 +240,7 @@ func (p *plain) readRaw(room []byte) bool {
 		return false
 	case errno != 0 || n == 0:
 		p.ending, p.drained = true, true
-	default:
+	case !uploading:
 		p.gotInput(n, len(room))
 	}
 	return true
@@ -243,11 +254,6 @@ func (p *plain) gotInput(n, room int) {
 	}
 }
 
-func (p *plain) useInput(n int) {
-	p.in.use(n)
-	p.in.trim(&p.srv.buffers, p.session.Need())
-}
-
 // answer runs the state machine once. Unless that leaves a batch pending, it sends
 // the replies and gives the worker back.
 func (p *plain) answer(w *worker) {
@@ -258,106 +264,16 @@ func (p *plain) answer(w *worker) {
 		p.beginPending(w)
 		return
 	}
-	p.useInput(used)
+	p.in.use(used)
+	if p.next == needInput {
+		p.in.truncate(p.beginUpload(w, p.in.bytes()))
+	}
+	p.in.trim(&p.srv.buffers, p.session.Need())
 	w.beginSend()
 	if p.raw != nil {
-		p.sendNow(p.fd, w) // sendRest meets any error again
+		p.sendNow(p.fd, w) // sendBacklog meets any error again
 	}
-	if !p.sendRest(w) {
+	if !p.sendBacklog(p.srv.takeBacklog(w)) {
 		p.next = needClose
-	}
-}
-
-// sendRest sends the worker's unsent replies, gives the worker back, and reports
-// whether the connection is still alive.
-func (p *plain) sendRest(w *worker) bool {
-	n := totalLen(w.unsent)
-	switch {
-	case n == 0:
-		p.srv.putWorker(w)
-		return true
-	case n <= 4*allowance || p.encrypted:
-		// A client that reads slowly then keeps these bytes and not the worker,
-		// and TLS gets full records.
-		replies := p.srv.buffers.gather(w.unsent)
-		p.srv.putWorker(w)
-		return p.sendBuffer(replies)
-	}
-	defer p.srv.putWorker(w)
-	return p.send(w.unsent, max(w.size(), n))
-}
-
-// sendBuffer sends b and gives it back to the pool.
-func (p *plain) sendBuffer(b *buffer) bool {
-	defer p.srv.buffers.put(b)
-	return p.send([][]byte{b.bytes}, cap(b.bytes))
-}
-
-// send writes slices, which keep size bytes of memory meanwhile. It goes piece
-// by piece, so that the watchdog and the budget can tell slow from stalled.
-func (p *plain) send(slices [][]byte, size int) bool {
-	defer p.writeBy.Store(0)
-	for len(slices) > 0 {
-		p.piece, slices = cutPiece(p.piece[:0], slices, maxOutput)
-		if size > allowance {
-			p.hold(size)
-		}
-		p.beginWrite()
-		n, err := p.write(p.piece)
-		clear(p.piece)
-		p.written.Add(uint64(n))
-		if err != nil {
-			p.kill("write: " + err.Error())
-			return false
-		}
-		if size > allowance { // a client that reads a long reply is not idle
-			p.active.Store(int64(p.srv.now()))
-		}
-	}
-	return true
-}
-
-// cutPiece moves the first n bytes of slices to piece.
-func cutPiece(piece, slices [][]byte, n int) (_, rest [][]byte) {
-	for ; len(slices) > 0 && len(slices[0]) <= n; slices = slices[1:] {
-		piece, n = append(piece, slices[0]), n-len(slices[0])
-	}
-	if len(slices) > 0 && n > 0 {
-		piece, slices[0] = append(piece, slices[0][:n]), slices[0][n:]
-	}
-	return piece, slices
-}
-
-func (p *plain) write(piece [][]byte) (int64, error) {
-	if len(piece) == 1 {
-		n, err := p.nc.Write(piece[0])
-		return int64(n), err
-	}
-	p.writing = piece
-	return p.writing.WriteTo(p.nc)
-}
-
-// linger waits until the kernel has sent the last replies. Input that comes to a
-// closed socket resets the connection, and that drops what is still queued.
-func (p *plain) linger() {
-	const poll = 10 * time.Millisecond
-	socket := p.nc
-	if secure, ok := socket.(*tls.Conn); ok {
-		socket = secure.NetConn()
-	}
-	tcp, ok := socket.(*net.TCPConn)
-	if !ok {
-		return
-	}
-	queued := func() (n int) {
-		_ = control(tcp, func(fd int) error { n = unsentBytes(fd); return nil }) // a closed socket has none
-		return n
-	}
-	p.beginWrite()
-	for !p.killed.Load() && queued() > 0 {
-		_ = tcp.SetReadDeadline(time.Now().Add(poll))
-		if _, err := io.Copy(io.Discard, tcp); !errors.Is(err, os.ErrDeadlineExceeded) {
-			return // no more input can come
-		}
 	}
 }

@@ -27,7 +27,8 @@ type Server struct {
 	started time.Time
 
 	buffers bufferPool
-	workers sync.Pool // of *worker, for the plain driver
+	workers sync.Pool // of *worker
+	uploads sync.Pool // of *upload
 	budget  budget
 	waits   waitTable
 	counts  counts

@@ -2,6 +2,7 @@ package server
 
 import (
 	"github.com/memcas/memcas/protocol"
+	"github.com/memcas/memcas/store"
 )
 
 // maxWorkerSize is the most buffer memory that a worker keeps for its next use.
@@ -16,6 +17,10 @@ type worker struct {
 	// submitted is the length of the pipeline's input while its batch is pending,
 	// and until the state machine has taken the results. Otherwise it is zero.
 	submitted int
+
+	loans         []*store.Loan // the first borrowed of them hold values for out
+	borrowed      int
+	borrowedBytes int
 
 	out    protocol.Output
 	slices [][]byte // out, ready to send
@@ -39,10 +44,18 @@ func (w *worker) sent(n int) {
 	}
 }
 
+// valueBytes returns the length of the values that have been read since the last reset.
+func (w *worker) valueBytes() int { return len(w.Batch.Values) + w.borrowedBytes }
+
+// size returns the memory of the worker's own buffers.
 func (w *worker) size() int { return cap(w.Batch.Values) + w.out.Cap() }
 
 // reset readies the worker for another connection.
 func (w *worker) reset() {
+	for _, loan := range w.loans[:w.borrowed] {
+		loan.Release()
+	}
+	w.borrowed, w.borrowedBytes = 0, 0
 	if w.size() > maxWorkerSize {
 		*w = worker{}
 		return
