@@ -103,13 +103,11 @@ func TestUnfinishedLargeValueChangesNothing(t *testing.T) {
 		f.sendInPieces(c, request, 50_000)
 		c.Expect("CLIENT_ERROR bad data chunk\r\n" + reply)
 
-		memory := f.stat("total_malloced")
+		f.await("buffer_bytes", 0)
 		c.Send(string(request[:50_000]))
-		testbed.Eventually(f.t, "the upload to count toward the store's memory", func() bool {
-			return f.stat("total_malloced") >= memory+100_000
-		})
+		f.await("buffer_bytes", 100_000)
 		c.Close()
-		f.await("total_malloced", memory)
+		f.await("buffer_bytes", 0)
 		c = f.dial()
 		c.Send("get k\r\n")
 		c.Expect(reply)
