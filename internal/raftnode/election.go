@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 )
 
@@ -18,6 +19,7 @@ const (
 // leaderState is what a node needs to win, keep and give up the leadership.
 type leaderState struct {
 	electionTickAt time.Duration // when the library's election timer last moved
+	preVoteAt      time.Duration // when this node last asked for pre-votes
 	disconnectAt   time.Duration // when to look for silent peers again
 	handingOver    bool          // the library refuses proposals, since it is making another node the leader
 	draining       bool          // the node is about to stop
@@ -99,6 +101,15 @@ func (n *Node) electionTickInterval() time.Duration {
 	return max(tickInterval<<backoff, min(4*n.disk.lastTook/electionTicks, tickInterval<<maxBackoff))
 }
 
+// winsTie reports whether to ignore a rival that has asked for pre-votes at the same
+// moment as this node, with a log of the same length. If each granted the other's,
+// they would split the real vote, which on slow disks costs seconds. Nodes that were
+// started together tick together, so that is common. The higher ID goes first.
+func (n *Node) winsTie(preVote *raftpb.Message) bool {
+	sameMoment := n.role == raft.StatePreCandidate && n.now-n.leadership.preVoteAt < 2*tickInterval
+	return sameMoment && preVote.GetIndex() == n.lastIndex && preVote.GetFrom() < n.cfg.ID
+}
+
 // tickLeader does a leader's housekeeping.
 func (n *Node) tickLeader() {
 	if !n.isLeader() {
@@ -173,7 +184,7 @@ func (n *Node) handOverToStop() {
 	}
 }
 
-// Drained reports whether a node that drains has nothing left to do.
+// Drained reports whether a node that drains has nothing left to do. Poll after it.
 func (n *Node) Drained() bool {
 	if n.halted != nil {
 		return true

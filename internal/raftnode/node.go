@@ -259,6 +259,9 @@ func (n *Node) handleReady(rd raft.Ready) {
 			n.queueWrite(m, mustSave)
 		case raftpb.MsgStorageApply:
 			n.applyEntries(m)
+		case raftpb.MsgPreVote:
+			n.leadership.preVoteAt = n.now
+			n.deliver(m)
 		case raftpb.MsgVote:
 			// A candidate that won before its term was on disk could crash, and lead that term again.
 			n.disk.queued.needed = true

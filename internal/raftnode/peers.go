@@ -7,14 +7,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 )
 
-const (
-	helloInterval = 500 * time.Millisecond
-
-	// An append that is longer than largeAppend is not repeated at once. See repeatsAppend.
-	largeAppend      = 4 << 10
-	firstRepeatPause = 200 * time.Millisecond
-	maxRepeatPause   = 30 * time.Second
-)
+const helloInterval = 500 * time.Millisecond
 
 // A condition says whether a node could take over as the leader.
 type condition uint8
@@ -48,9 +41,8 @@ type peer struct {
 	nonce, earlierNonce       uint64
 	promised, earlierPromised promise
 
-	// The last large append that it was sent.
-	appendIndex           uint64
-	appendAt, appendPause time.Duration
+	// unanswered is the first index in the last append that it was sent, until it answers any.
+	unanswered uint64
 
 	// A learner that reaches catchUpIndex soon after catchUpAt has caught up.
 	catchUpIndex uint64
@@ -78,7 +70,7 @@ func (n *Node) peer(id uint64) *peer {
 // forgetProgress drops what holds only under one leader.
 func (t *peerTable) forgetProgress() {
 	for _, p := range t.byID {
-		p.appendPause, p.catchUpIndex = 0, 0
+		p.unanswered, p.catchUpIndex = 0, 0
 	}
 }
 
@@ -112,6 +104,10 @@ func (n *Node) receiveRaft(p *peer, m *raftpb.Message) {
 	switch m.GetType() {
 	case raftpb.MsgSnap:
 		return // it comes with its state, through ReceiveSnapshot
+	case raftpb.MsgPreVote:
+		if n.winsTie(m) {
+			return
+		}
 	case raftpb.MsgTimeoutNow:
 		if n.condition() != fit {
 			return
@@ -126,6 +122,7 @@ func (n *Node) receiveRaft(p *peer, m *raftpb.Message) {
 	case raftpb.MsgVote, raftpb.MsgVoteResp:
 		p.promised.Term = max(p.promised.Term, m.GetTerm())
 	case raftpb.MsgAppResp:
+		p.unanswered = 0
 		p.promised.Term = max(p.promised.Term, m.GetTerm())
 		if !m.GetReject() && n.isLeader() && m.GetTerm() == n.term {
 			p.promised.Index = max(p.promised.Index, min(m.GetIndex(), n.commit))
@@ -187,38 +184,24 @@ func (n *Node) greet(id uint64) {
 func (n *Node) deliver(m *raftpb.Message) {
 	if m.GetTo() == n.cfg.ID {
 		n.step(m)
-	} else if !n.repeatsAppend(m) {
-		n.out.Messages = append(n.out.Messages, n.raftMessage(m))
+		return
 	}
+	if m.GetType() == raftpb.MsgApp && len(m.GetEntries()) > 0 {
+		n.shortenRepeatedAppend(m)
+	}
+	n.out.Messages = append(n.out.Messages, n.raftMessage(m))
 }
 
-// repeatsAppend reports whether m is a copy of a large append that may still be on
-// its way. While the library looks for the end of a follower's log, it repeats its
-// append at every answer to a heartbeat. On a narrow link the copies would queue up
-// faster than they leave. So they are dropped, for a pause that doubles.
-func (n *Node) repeatsAppend(m *raftpb.Message) bool {
-	if m.GetType() != raftpb.MsgApp {
-		return false
+// shortenRepeatedAppend leaves out entries that may still be on their way. While the
+// library looks for the end of a follower's log, it repeats its append at every answer
+// to a heartbeat. On a narrow link the copies would queue up faster than they leave.
+// An append without entries gets an answer just as well, if the first one was lost.
+func (n *Node) shortenRepeatedAppend(m *raftpb.Message) {
+	p, first := n.peer(m.GetTo()), m.GetEntries()[0].GetIndex()
+	if p.unanswered == first {
+		m.Entries = nil
 	}
-	var bytes int64
-	for _, e := range m.GetEntries() {
-		bytes += entrySize(e)
-	}
-	if bytes <= largeAppend {
-		return false
-	}
-	p := n.peer(m.GetTo())
-	repeated := p.appendPause > 0 && p.appendIndex == m.GetIndex()
-	switch {
-	case !repeated:
-		p.appendPause = firstRepeatPause
-	case n.now-p.appendAt < p.appendPause:
-		return true
-	default:
-		p.appendPause = min(2*p.appendPause, maxRepeatPause)
-	}
-	p.appendIndex, p.appendAt = m.GetIndex(), n.now
-	return false
+	p.unanswered = first
 }
 
 // Unreachable reports that messages to a peer may have been lost.
@@ -227,7 +210,6 @@ func (n *Node) Unreachable(now time.Duration, id uint64) {
 	if n.halted != nil {
 		return
 	}
-	n.peer(id).appendPause = 0
 	n.raft.ReportUnreachable(id)
 	n.stepped = true
 }

@@ -35,6 +35,7 @@ type Status struct {
 
 	Applied, Commit uint64
 	Members         Members
+	LogBytes        int64 // the memory that the log takes
 
 	// Peers describes the other members, in their order.
 	Peers []PeerStatus
@@ -59,7 +60,7 @@ func (n *Node) Status(now time.Duration) Status {
 	n.now = now
 	s := Status{
 		Role: n.role, Leader: n.leader, Term: n.term, Applied: n.applied, Commit: n.commit,
-		Members: n.members, Problem: n.problem(), Halted: n.halted != nil,
+		Members: n.members, LogBytes: n.log.bytes, Problem: n.problem(), Halted: n.halted != nil,
 	}
 	match := make(map[uint64]uint64)
 	if n.isLeader() {

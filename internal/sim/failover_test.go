@@ -1,0 +1,188 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/memcas/memcas/internal/raftnode"
+	"github.com/memcas/memcas/store"
+)
+
+func TestFailoverIsOnlyAPause(t *testing.T) {
+	for name, test := range map[string]struct {
+		syncTime time.Duration
+		strike   func(leader *host)
+	}{
+		"crash":                 {ms, (*host).crash},
+		"crash with slow syncs": {250 * ms, (*host).crash},
+		"stop":                  {ms, func(h *host) { h.stop(func() {}) }},
+		"partition":             {ms, func(h *host) { h.world.network.partition(h) }},
+		"hung disk":             {ms, func(h *host) { h.stalledUntil = time.Hour }},
+		"failed disk":           {ms, func(h *host) { h.failingUntil = time.Hour }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, 10, func(w *world) {
+				w.syncTime = test.syncTime
+				leader, followers := w.startCluster(3)
+				leader.expect(store.OK, set("pin:n", "0"))
+				stopFirst := followers[0].keepCalling(incr("pin:n"), 0)
+				stopSecond := followers[1].keepCalling(incr("pin:n"), 0)
+				stopReader := followers[0].keepCalling(get("pin:n"), 0)
+				w.runFor(w.about(20 * test.syncTime))
+				test.strike(leader)
+				w.runFor(300 * ms)
+				want := strconv.Itoa(stopFirst() + stopSecond())
+				stopReader()
+				if c := followers[1].expect(store.OK, get("pin:n")); string(c.result.Value) != want {
+					w.failf("after %s increments: %v", want, c)
+				}
+			})
+		})
+	}
+}
+
+func TestLeaderThatStopsHandsOverAtOnce(t *testing.T) {
+	scenario(t, 10, func(w *world) {
+		leader, followers := w.startCluster(3)
+		followers[0].crash() // so the successor needs the vote of the one that stops
+		w.runFor(time.Second)
+		leader.stop(func() {})
+		w.runFor(100 * ms)
+		if w.leader() != followers[1] || leader.node != nil {
+			w.failf("%s has not taken over", followers[1].name)
+		}
+	})
+}
+
+func TestIdleLeaderWithABadDiskGivesWay(t *testing.T) {
+	scenario(t, 20, func(w *world) {
+		leader, followers := w.startCluster(3)
+		*pick(w, &leader.stalledUntil, &leader.failingUntil) = w.now + 10*time.Second
+		took := w.await(3*time.Second, "another node should lead", func() error {
+			if next := w.leader(); next == leader || next == nil {
+				return errors.New("none does")
+			}
+			return nil
+		})
+		leader.awaitProblem(5*time.Second-took, raftnode.ErrDisk)
+		leader.expect(store.Unavailable, set("pin:k", "refused"))
+		followers[0].expect(store.OK, set("pin:k", "v"))
+		w.awaitWell(12 * time.Second)
+		leader.expect(store.OK, set("pin:k", "w"))
+	})
+}
+
+func TestElectionsSucceedHoweverSlowTheDisks(t *testing.T) {
+	for _, syncTime := range []time.Duration{250 * ms, 900 * ms} {
+		scenario(t, 20, func(w *world) {
+			leader, followers := w.startCluster(pick(w, 3, 5))
+			for _, h := range followers[w.rng.IntN(2):] {
+				h.syncTime = syncTime
+			}
+			leader.crash()
+			w.await(16*syncTime, "a write should succeed", func() error {
+				if c := followers[0].do(set("pin:k", "v")); !c.hasOutcome() {
+					return fmt.Errorf("%v", c)
+				}
+				return nil
+			})
+			term := followers[0].status().Term
+			w.runFor(10 * time.Second)
+			if now := followers[0].status().Term; now != term {
+				w.failf("the term went from %d to %d without a fault", term, now)
+			}
+		})
+	}
+}
+
+func TestNodeWithoutAQuorumSaysSo(t *testing.T) {
+	scenario(t, 10, func(w *world) {
+		w.startCluster(3)
+		h := pick(w, w.hosts...)
+		mend := w.network.partition(h)
+		h.awaitProblem(time.Second, raftnode.ErrNoQuorum)
+		h.expect(store.Unavailable, set("pin:k", "waits for a leader"))
+		if c := h.expect(store.Unavailable, set("pin:k", "is refused at once")); c.answeredAt != c.calledAt {
+			w.failf("it waited: %v", c)
+		}
+		mend()
+		w.awaitWell(2 * time.Second)
+		h.expect(store.NotFound, get("pin:k"))
+	})
+}
+
+func TestIdleLeaderNoticesThatTheOthersCannotWrite(t *testing.T) {
+	scenario(t, 5, func(w *world) {
+		leader, followers := w.startCluster(3)
+		for _, h := range followers {
+			h.stalledUntil = w.now + 6*time.Second
+		}
+		leader.awaitProblem(5*time.Second, raftnode.ErrNoQuorum)
+		leader.expect(store.Unavailable, set("pin:k", "v"))
+		w.awaitWell(5 * time.Second)
+	})
+}
+
+func TestLoneNodeReadsWhileItsDiskFailsAndThenResumes(t *testing.T) {
+	scenario(t, 5, func(w *world) {
+		h, _ := w.startCluster(1)
+		h.expect(store.OK, set("pin:k", "v"))
+		h.failingUntil = w.now + 8*time.Second
+		h.awaitProblem(2*time.Second, errDiskFailed)
+		h.expect(store.Unavailable, set("pin:k", "w"))
+		if c := h.expect(store.OK, get("pin:k")); c.answeredAt != c.calledAt {
+			w.failf("a lone node's read waited: %v", c)
+		}
+		w.awaitWell(9 * time.Second)
+		h.expect(store.OK, set("pin:k", "w"))
+	})
+}
+
+func TestReadsWriteNothing(t *testing.T) {
+	scenario(t, 3, func(w *world) {
+		leader, _ := w.startCluster(3)
+		leader.expect(store.OK, set("pin:k", "v"))
+		w.runFor(10 * ms)
+		for _, h := range w.hosts {
+			syncs := h.syncs
+			for range 50 {
+				h.call(get("pin:k"), nil)
+			}
+			c := h.expect(store.OK, get("pin:k"))
+			// The first read starts a round, and all others share the second.
+			if h.syncs != syncs || c.answeredAt-c.calledAt > 2*4*2*w.network.delay {
+				w.failf("%d syncs, and %v", h.syncs-syncs, c)
+			}
+		}
+	})
+}
+
+func TestFollowersApplyACommitAtOnce(t *testing.T) {
+	scenario(t, 5, func(w *world) {
+		leader, followers := w.startCluster(3)
+		leader.expect(store.OK, set("pin:k", "v"))
+		w.runFor(2*w.network.delay + w.syncTime)
+		for _, h := range followers {
+			if h.node.Applied() != leader.node.Applied() {
+				w.failf("%s has not heard of the commit", h.name)
+			}
+		}
+	})
+}
+
+func TestWaitingWritesShareAnEntry(t *testing.T) {
+	scenario(t, 3, func(w *world) {
+		leader, _ := w.startCluster(pick(w, 1, 3))
+		entries := len(w.ledger.log)
+		for range 500 {
+			leader.call(set("pin:k", "v"), nil)
+		}
+		leader.expect(store.OK, set("pin:k", "v"))
+		if made := len(w.ledger.log) - entries; made > 2 {
+			w.failf("they took %d entries", made)
+		}
+	})
+}
