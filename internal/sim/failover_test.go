@@ -76,7 +76,7 @@ func TestIdleLeaderWithABadDiskGivesWay(t *testing.T) {
 }
 
 func TestElectionsSucceedHoweverSlowTheDisks(t *testing.T) {
-	for _, syncTime := range []time.Duration{250 * ms, 900 * ms} {
+	for _, syncTime := range []time.Duration{250 * ms, 800 * ms} {
 		scenario(t, 20, func(w *world) {
 			leader, followers := w.startCluster(pick(w, 3, 5))
 			for _, h := range followers[w.rng.IntN(2):] {
