@@ -161,7 +161,8 @@ func TestPanicStopsTheTable(t *testing.T) {
 		"batch":    func(s *Store) { s.Do(&Batch{Ops: []Op{{Key: []byte("k")}, {Kind: Delete, Key: []byte(keyOf(2998))}}}) },
 		"eviction": func(s *Store) { set(t, s, "big", make([]byte, 1<<20), 0) },
 	} {
-		s := open(t, Options{MaxBytes: 2 << 20})
+		failures := make(chan error, 1)
+		s := open(t, Options{MaxBytes: 2 << 20, OnFailure: func(err error) { failures <- err }})
 		fill(t, s, 0, 3000, 1000, 0)
 		use(t, s, keyOf(2997))
 		cancel := s.Observe(func([]byte) { panic("observer") })
@@ -174,7 +175,7 @@ func TestPanicStopsTheTable(t *testing.T) {
 			interrupted(s)
 		}()
 		cancel()
-		wantError(t, s.cache.err(), errPanic)
+		wantError(t, <-failures, errPanic)
 		wantError(t, errOf(s.AppendValue(nil, keyOf(2997))), ErrClosed)
 		wantError(t, errOf(s.AppendValue(nil, "absent")), ErrClosed)
 		wantError(t, errOf(s.Set("big", make([]byte, 1<<20), 0)), ErrClosed)

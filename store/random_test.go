@@ -135,7 +135,7 @@ func runTrial(t *testing.T, c trialConfig, seed uint64) {
 }
 
 func stopJanitor(s *Store) {
-	s.stop <- struct{}{}
+	s.endLife()
 	s.janitor.Wait()
 }
 

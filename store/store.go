@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -54,9 +55,14 @@ type Options struct {
 	// Clock tells the time, for tests. If nil, the system's clock does.
 	Clock func() time.Time
 
-	// Logger gets a warning when the pinned budget is nearly used up.
-	// If nil, [slog.Default] does.
+	// Logger gets warnings, such as that the pinned budget is nearly used up or that
+	// the system refuses memory. If nil, [slog.Default] does.
 	Logger *slog.Logger
+
+	// OnFailure, if set, is called once if the cache keys, or the pinned keys in
+	// memory, can no longer be served. That happens when a panic interrupts a change.
+	// Their operations then give [ErrClosed]. It must not call Close.
+	OnFailure func(error)
 }
 
 // A Backend holds the pinned keys. Its methods must be safe for concurrent use.
@@ -93,17 +99,19 @@ type Store struct {
 	routes  atomic.Pointer[routeTable]
 	unwatch func() // stops following the backend's prefixes
 	waiters txnWaiters
+	loads   loads
 	logger  *slog.Logger
 
 	closed  atomic.Bool
 	closing sync.Once
-	stop    chan struct{}
+	life    context.Context // ends at Close
+	endLife context.CancelFunc
 	janitor sync.WaitGroup
 }
 
 // New returns an empty store. The caller must close it.
 func New(o Options) (*Store, error) {
-	s := &Store{pinned: o.Pinned, logger: cmp.Or(o.Logger, slog.Default()), stop: make(chan struct{})}
+	s := &Store{pinned: o.Pinned, logger: cmp.Or(o.Logger, slog.Default())}
 	for _, p := range o.PinPrefixes {
 		if p == "" || len(p) > MaxKeyLen {
 			return nil, fmt.Errorf("store: PinPrefixes: %w: %q must have 1 to %d bytes", ErrBadOption, p, MaxKeyLen)
@@ -128,8 +136,9 @@ func New(o Options) (*Store, error) {
 		}
 		s.pinned = s.local
 	}
+	s.life, s.endLife = context.WithCancel(context.Background())
 	s.unwatch = s.pinned.WatchPrefixes(func(prefixes []string, known bool) { s.followPrefixes(own, prefixes, known) })
-	s.janitor.Go(s.keepHouse)
+	s.janitor.Go(func() { s.runJanitor(o.OnFailure) })
 	return s, nil
 }
 
@@ -139,7 +148,7 @@ func (s *Store) Close() error {
 	var err error
 	s.closing.Do(func() {
 		s.closed.Store(true)
-		close(s.stop)
+		s.endLife()
 		s.janitor.Wait()
 		s.unwatch()
 		s.waiters.stop()

@@ -75,6 +75,13 @@ func TestIdle(t *testing.T) {
 			do(s, Op{Key: []byte("k")})
 		}
 
+		for _, pause := range []time.Duration{30 * time.Second, 5 * time.Second} {
+			time.Sleep(pause)
+			if idle := wantValue(t, s, "k", "").Idle; (idle - pause).Abs() > time.Second {
+				t.Fatalf("Get says idle for %v after a pause of %v", idle, pause)
+			}
+		}
+
 		fill(t, s, 0, 1000, 1, 0)
 		time.Sleep(time.Minute)
 		for i := range 1000 {

@@ -74,7 +74,7 @@ func (sub *submission) await(op *Op) Result {
 		case <-sub.woken:
 		case reason := <-waiter.failed:
 			return Result{Status: Unknown, Value: reason}
-		case <-s.stop:
+		case <-s.life.Done():
 			return Result{Status: Unknown, Value: []byte(ErrClosed.Error())}
 		}
 	}
@@ -176,7 +176,7 @@ func (t *txnWaiters) each(visit func(*txnWaiter)) {
 func (t *txnWaiters) probe(s *Store) {
 	for waiting := true; waiting; {
 		select {
-		case <-s.stop:
+		case <-s.life.Done():
 			return
 		case <-time.After(probePeriod):
 		}

@@ -180,7 +180,7 @@ var flagOfOption = strings.NewReplacer("store: ", "",
 	"MaxBytes", "-m", "MaxValue", "-I", "PinBytes", "--pin-memory", "PinPrefixes", "--pin-prefix")
 
 func (s *service) openStore() (err error) {
-	s.store.Logger = s.log
+	s.store.Logger, s.store.OnFailure = s.log, s.stop
 	if s.st, err = store.New(s.store); err != nil {
 		return errors.New(flagOfOption.Replace(err.Error()))
 	}
