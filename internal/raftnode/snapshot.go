@@ -160,7 +160,8 @@ func (n *Node) trimLog() {
 	}
 	upTo := n.applied
 	if n.isLeader() {
-		n.log.trim(upTo, catchUpFactor*retain+2*n.machine.Replica().Stats().Bytes)
+		stats := n.machine.Replica().Stats()
+		n.log.trim(upTo, catchUpFactor*retain+2*(stats.Bytes+stats.Txn.ReceiptBytes+stats.Txn.SessionBytes))
 		n.raft.WithProgress(func(id uint64, _ raft.ProgressType, pr tracker.Progress) {
 			if id == n.cfg.ID || n.now-n.peer(id).heardAt > silenceLimit && pr.State != tracker.StateSnapshot {
 				return

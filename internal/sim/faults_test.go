@@ -11,7 +11,7 @@ type fault func(w *world, lasting time.Duration)
 
 // faults lists all kinds. Each seed uses some of them, so that no kind always hides another.
 var faults = []fault{
-	crashOne, crashAll, restartGently, pauseProcess,
+	crashOne, crashAll, restartAtOnce, restartGently, pauseProcess,
 	isolateOne, splitCluster, cutOneWay, disturbNetwork,
 	stallDisk, failDisk, slowDisks,
 	moveWallClock, handOver, addMember, removeMember,
@@ -41,6 +41,9 @@ func crashOne(w *world, lasting time.Duration) {
 	h.crash()
 	w.after(lasting, h.start)
 }
+
+// restartAtOnce lets answers to the old process reach the new one.
+func restartAtOnce(w *world, _ time.Duration) { crashOne(w, 0) }
 
 func crashAll(w *world, lasting time.Duration) {
 	for _, h := range w.hosts {

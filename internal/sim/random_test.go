@@ -79,10 +79,13 @@ func (w *world) runRandomFaults() {
 	span := pick(w, 2*time.Second, 3*time.Second, 6*time.Second)
 	leaseTTL := pick(w, 100*ms, 400*ms, 1500*ms)
 	kinds := []fault{pick(w, faults...), pick(w, faults...), pick(w, faults...), pick(w, faults...)}
-	for range 2 + w.rng.IntN(7) {
+	if w.chance(0.3) {
+		disturbNetwork(w, span)
+	}
+	for range 2 + w.rng.IntN(11) {
 		at := w.between(0, span)
 		strike := pick(w, kinds...)
-		lasting := w.about(pick(w, 20*ms, 600*ms, 1200*ms, span/2))
+		lasting := w.about(pick(w, ms, 50*ms, 600*ms, 1200*ms, span/2, span))
 		w.after(at, func() { strike(w, lasting) })
 		w.crowdAround(at, leaseTTL) // most bugs need a call that is under way when a fault strikes
 	}
@@ -126,7 +129,7 @@ func (w *world) crowdAround(at, leaseTTL time.Duration) {
 }
 
 // recoveryLimit is how long the cluster may take to be well again. It includes the rest of the last fault.
-const recoveryLimit = 15 * time.Second
+const recoveryLimit = 20 * time.Second
 
 // checkServiceReturns waits until all members are well, and then uses each of them.
 func (w *world) checkServiceReturns() {
