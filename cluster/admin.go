@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,9 +11,19 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/memcas/memcas/internal/peers"
+	"github.com/memcas/memcas/internal/storage"
+	"github.com/memcas/memcas/store"
 )
 
+// adminSocket is the file in a lone node's folder on which the node serves an [Admin].
+const adminSocket = "admin.sock"
+
 // An Admin manages a cluster through any of its nodes. Set Addr or Dir.
+//
+// If a call may have taken effect although it failed, its error is
+// [store.ErrUnknown] for [errors.Is].
 type Admin struct {
 	// Addr is a node's peer address, and TLS is as in [Config].
 	Addr string
@@ -27,28 +36,41 @@ type Admin struct {
 // Members returns the status of every member, and of every other listed peer.
 // It needs no quorum.
 func (a Admin) Members(ctx context.Context) ([]Member, error) {
-	ans, err := a.call(ctx, hello{Purpose: forMembers}, nil)
-	return ans.Members, err
+	var result answer
+	err := a.call(ctx, hello{Purpose: forMembers}, func(conn net.Conn) (err error) {
+		result, err = receiveAnswer(conn)
+		return err
+	})
+	return result.Members, err
 }
 
 // Add makes the running node at the peer address addr a member, in place of any
 // that had this address before. It returns when the node has caught up and votes.
 func (a Admin) Add(ctx context.Context, addr string) error {
-	_, err := a.call(ctx, hello{Purpose: forAdd, Node: addr}, nil)
-	return err
+	return a.call(ctx, hello{Purpose: forAdd, Node: addr}, requestChange)
 }
 
 // Remove drops the member with this ID or peer address, unless that would cost the quorum.
 func (a Admin) Remove(ctx context.Context, member string) error {
-	_, err := a.call(ctx, hello{Purpose: forRemove, Node: member}, nil)
-	return err
+	return a.call(ctx, hello{Purpose: forRemove, Node: member}, requestChange)
 }
 
-// Backup writes all pinned keys as they were at one moment, and returns their number.
+// Backup writes all pinned keys as they were at one moment, and returns their
+// number. Writes go on meanwhile.
 func (a Admin) Backup(ctx context.Context, w io.Writer) (items int, err error) {
-	_, err = a.call(ctx, hello{Purpose: forBackup}, func(conn net.Conn) error {
-		_, items, err = copyBackup(w, bufio.NewReader(conn))
-		return err
+	err = a.call(ctx, hello{Purpose: forBackup}, func(conn net.Conn) error {
+		result, err := receiveAnswer(conn)
+		if err != nil {
+			return err
+		}
+		download := peers.NewDownload(conn)
+		_, err = io.Copy(w, download)
+		if err != nil {
+			return err
+		}
+		items = result.Items
+		_ = download.Accept() // The backup is whole, even if the node does not hear that.
+		return nil
 	})
 	return items, err
 }
@@ -58,55 +80,91 @@ func (a Admin) Backup(ctx context.Context, w io.Writer) (items int, err error) {
 // Each key gets a new token, above all that either cluster has given out, and
 // the time to live that it had left.
 func (a Admin) Restore(ctx context.Context, backup io.Reader, replace bool) (items int, err error) {
-	_, err = a.call(ctx, hello{Purpose: forRestore, Replace: replace}, func(conn net.Conn) error {
-		w := bufio.NewWriter(conn)
-		if _, items, err = copyBackup(w, bufio.NewReader(backup)); err != nil && w.Flush() == nil {
-			return fmt.Errorf("the backup: %w", err)
-		}
-		_ = w.Flush() // if the node has hung up, its answer says why
+	err = a.call(ctx, hello{Purpose: forRestore, Replace: replace}, func(conn net.Conn) error {
 		_, err := receiveAnswer(conn)
+		if err != nil {
+			return err
+		}
+		items, err = uploadBackup(conn, backup)
 		return err
 	})
 	return items, err
 }
 
-// call greets the node, and then runs the rest of the exchange, if there is one.
-func (a Admin) call(ctx context.Context, h hello, rest func(net.Conn) error) (ans answer, err error) {
-	conn, done, err := a.connect(ctx, h.Purpose == forRestore)
-	if err != nil {
-		return ans, err
+// uploadBackup sends a backup and reads the outcome. A node restores only what
+// has arrived with its end mark.
+func uploadBackup(conn net.Conn, backup io.Reader) (items int, err error) {
+	source := &trackedReader{Reader: backup}
+	err = peers.Upload(conn, func(w io.Writer) error {
+		_, err := io.Copy(w, source)
+		return err
+	})
+	switch {
+	case err == nil || errors.Is(source.err, io.EOF):
+		result, err := receiveOutcome(conn)
+		return result.Items, err
+	case source.err != nil:
+		return 0, fmt.Errorf("the backup: %w", source.err)
 	}
-	conn = bind(ctx, conn)
-	opening, cancel := context.WithTimeout(ctx, helloTimeout)
-	defer cancel()
-	if _, err = greet(opening, conn, h); err == nil {
-		ans, err = receiveAnswer(conn)
-	}
-	if err == nil && rest != nil {
-		err = rest(conn)
-	}
-	_ = conn.Close() // all has been said
-	if err != nil && ctx.Err() != nil {
-		err = ctx.Err()
-	}
-	return ans, errors.Join(err, done())
+	_, err = receiveAnswer(conn) // The node has hung up, and may have said why.
+	return 0, err
 }
 
-func (a Admin) connect(ctx context.Context, create bool) (conn net.Conn, done func() error, err error) {
-	done = func() error { return nil }
+// A trackedReader remembers the result of its last read.
+type trackedReader struct {
+	io.Reader
+	err error
+}
+
+func (r *trackedReader) Read(p []byte) (n int, err error) {
+	n, r.err = r.Reader.Read(p)
+	return n, r.err
+}
+
+// call greets the node, and then runs the rest of the exchange.
+func (a Admin) call(ctx context.Context, h hello, exchange func(net.Conn) error) error {
+	conn, node, err := a.connect(ctx, h.Purpose == forRestore)
+	if err != nil {
+		return err
+	}
+	closeConn := peers.CloseWith(ctx, conn)
+	handshake, cancel := context.WithTimeout(ctx, peers.HandshakeTimeout)
+	defer cancel()
+	_, err = greet(handshake, conn, h)
+	if err == nil {
+		err = exchange(conn)
+	}
+	closeConn()
+	switch {
+	case err == nil || ctx.Err() == nil:
+	case errors.Is(err, store.ErrUnknown):
+		err = fmt.Errorf("%w: %w", store.ErrUnknown, ctx.Err())
+	default:
+		err = ctx.Err()
+	}
+	if node != nil {
+		err = errors.Join(err, node.Close())
+	}
+	return err
+}
+
+// connect reaches a running node, or else opens the folder and returns that node too.
+func (a Admin) connect(ctx context.Context, create bool) (net.Conn, *Node, error) {
 	if (a.Addr == "") == (a.Dir == "") {
 		return nil, nil, fmt.Errorf("%w: give either a peer address or a data folder", ErrConfig)
 	}
 	if a.Addr != "" {
-		ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+		ctx, cancel := context.WithTimeout(ctx, peers.HandshakeTimeout)
 		defer cancel()
-		conn, err = dialPeer(ctx, a.Addr, a.TLS)
-		return conn, done, err
+		conn, err := peers.Dial(ctx, a.Addr, a.TLS)
+		return conn, nil, err
 	}
-	if conn, err = new(net.Dialer).DialContext(ctx, "unix", filepath.Join(a.Dir, adminSocket)); err == nil {
-		return conn, done, nil
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", filepath.Join(a.Dir, adminSocket))
+	if err == nil {
+		return conn, nil, nil
 	}
-	if err := checkOffline(a.Dir, create); err != nil {
+	err = checkOffline(a.Dir, create)
+	if err != nil {
 		return nil, nil, err
 	}
 	node, err := Open(Config{Dir: a.Dir, Logger: slog.New(slog.DiscardHandler), offline: true})
@@ -116,19 +174,14 @@ func (a Admin) connect(ctx context.Context, create bool) (conn net.Conn, done fu
 	if err != nil {
 		return nil, nil, err
 	}
-	g, err := node.start()
+	conn, err = node.connectLocally()
 	if err != nil {
 		return nil, nil, errors.Join(err, node.Close())
 	}
-	// Unlike net.Pipe, a socket pair lets a node answer before it has read all.
-	conn, served, err := socketPair()
-	if err != nil {
-		return nil, nil, errors.Join(err, node.Close())
-	}
-	g.conns.Go(func() { g.serve(g.door.enter(served)) })
-	return conn, node.Close, nil
+	return conn, node, nil
 }
 
+// socketPair is used in place of net.Pipe, because a node may answer before it has read all.
 func socketPair() (net.Conn, net.Conn, error) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err != nil {
@@ -138,20 +191,23 @@ func socketPair() (net.Conn, net.Conn, error) {
 	for i, fd := range fds {
 		f := os.NewFile(uintptr(fd), "admin")
 		conn, connErr := net.FileConn(f)
-		conns[i], err = conn, errors.Join(err, connErr, f.Close())
+		conns[i] = conn
+		err = errors.Join(err, connErr, f.Close())
 	}
 	return conns[0], conns[1], err
 }
 
 // checkOffline guards work on a folder without its server.
 func checkOffline(dir string, create bool) error {
-	if !create && !holdsData(dir) {
-		return fmt.Errorf("%s holds no pinned keys: %w", dir, os.ErrNotExist)
-	}
-	if info, err := os.Stat(dir); err == nil {
-		if stat, ok := info.Sys().(*syscall.Stat_t); ok && int(stat.Uid) != os.Geteuid() {
+	info, err := os.Stat(dir)
+	if err == nil {
+		stat, ok := info.Sys().(*syscall.Stat_t)
+		if ok && int(stat.Uid) != os.Geteuid() {
 			return fmt.Errorf("%s belongs to user %d, who could not read the files made here; run this as that user", dir, stat.Uid)
 		}
+	}
+	if !create && !storage.Exists(dir) {
+		return fmt.Errorf("%s holds no pinned keys: %w", dir, os.ErrNotExist)
 	}
 	return nil
 }

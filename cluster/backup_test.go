@@ -85,9 +85,9 @@ func TestRestoreThatDoesNotFitChangesNothing(t *testing.T) {
 	}
 	file := backup(t, adminOf(source), 3)
 	for reason, cfg := range map[string]Config{
-		"none of the prefixes": {},
-		"does not fit":         {PinPrefixes: []string{"lock:"}, PinBytes: 1 << 20},
-		"does not take":        {PinPrefixes: []string{"lock:"}, MaxValue: 1 << 10},
+		"this server pins only": {},
+		"does not fit":          {PinPrefixes: []string{"lock:"}, PinBytes: 1 << 20},
+		"too large":             {PinPrefixes: []string{"lock:"}, MaxValue: 1 << 10},
 	} {
 		cfg.Dir = t.TempDir()
 		n := open(t, cfg)
@@ -114,7 +114,7 @@ func TestRestoreOfManyKeysInPlace(t *testing.T) {
 	}
 	n.Do(&b)
 	must(t, restore(t, adminOf(n), backup(t, adminOf(n), keys), true))
-	if must(t, n.machine.replica.Check()); n.Stats().Items != int64(keys) {
+	if must(t, n.machine.Replica().Check()); n.Stats().Items != int64(keys) {
 		t.Errorf("%d items", n.Stats().Items)
 	}
 }

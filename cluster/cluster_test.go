@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -53,7 +54,7 @@ func TestManyLargeReadsThroughAFollower(t *testing.T) {
 	want(t, nodes[1], set("pin:a", value), store.OK)
 	var wg sync.WaitGroup
 	var served atomic.Int32
-	for range 3 * replyBytes / len(value) { // more than one entry may answer
+	for range 12 {
 		wg.Go(func() {
 			if r := do(nodes[1], get("pin:a")); string(r.Value) == value {
 				served.Add(1)
@@ -77,7 +78,7 @@ func TestNoQuorum(t *testing.T) {
 	for _, err := range nodes[0].Scan(false) {
 		wantError(t, err, "no quorum")
 	}
-	if s := nodes[0].Status(); s.Quorum || s.Problem != "no quorum" {
+	if s := nodes[0].Status(); s.Quorum || !strings.Contains(s.Problem, "no quorum") {
 		t.Errorf("status %+v", s)
 	}
 	wantValue(t, open(t, nodes[1].cfg), "pin:a", "1")
@@ -110,11 +111,11 @@ func TestCatchUpBySnapshot(t *testing.T) {
 	nodes := openAll(t, clusterConfigs(t, 3))
 	must(t, nodes[0].SetLimit(32<<20))
 	must(t, nodes[2].Close())
-	for i := range 5 * minTrailing {
-		want(t, nodes[0], set("pin:a", fmt.Sprint(i)), store.OK)
-	}
-	for _, n := range nodes[:2] {
-		must(t, n.group.Load().compact())
+	want(t, nodes[0], set("pin:a", "missed"), store.OK)
+	for i, n := range nodes[:2] { // After this, neither has the entry any more.
+		wantValue(t, n, "pin:a", "missed")
+		compact(t, n)
+		nodes[i] = reopen(t, n)
 	}
 	late := open(t, nodes[2].cfg)
 	must(t, nodes[0].Close())
@@ -126,36 +127,35 @@ func TestCatchUpBySnapshot(t *testing.T) {
 		t.Fatalf("recovered %d items: %v", items, err)
 	}
 	late = open(t, Config{Dir: late.cfg.Dir})
-	if wantValue(t, late, "pin:a", fmt.Sprint(5*minTrailing-1)); late.Stats().Limit != 32<<20 {
+	if wantValue(t, late, "pin:a", "missed"); late.Stats().Limit != 32<<20 {
 		t.Errorf("the budget is %d", late.Stats().Limit)
 	}
 }
 
-func TestWipedNodeWaitsToBeAdded(t *testing.T) {
+func TestWipedNodeRejoinsByItself(t *testing.T) {
 	t.Parallel()
 	nodes := openAll(t, clusterConfigs(t, 3))
 	want(t, nodes[0], set("pin:a", "1"), store.OK)
-	for i, n := range nodes { // the founder too
+	for i, n := range nodes[:2] { // the founder too
+		old := n.Status().ID
 		must(t, errors.Join(n.Close(), os.RemoveAll(n.cfg.Dir)))
+		if i == 0 {
+			must(t, nodes[2].Close())
+		}
 		nodes[i] = open(t, n.cfg)
 		other := nodes[(i+1)%3]
 		if i == 0 {
 			// It does not count as its old self.
-			must(t, nodes[2].Close())
 			wantRefusal(t, other, get("pin:a"), "no quorum")
 			wantRefusal(t, nodes[i], get("pin:a"), "not a member")
 			nodes[2] = open(t, nodes[2].cfg)
 		}
-		wantValue(t, other, "pin:a", "1")
-		if s := nodes[i].Status(); s.Role != "waiting" || s.Cluster != "" || s.Nodes != 0 {
-			t.Fatalf("a wiped node has the status %+v", s)
-		}
-		must(t, adminOf(other).Add(patient(t), n.cfg.Addr))
 		wantValue(t, nodes[i], "pin:a", "1")
-	}
-	members, err := adminOf(nodes[0]).Members(patient(t))
-	if must(t, err); len(members) != 3 {
-		t.Fatalf("members: %+v", members)
+		testbed.Eventually(t, "three voters, without the old ID", func() bool {
+			members, err := adminOf(other).Members(patient(t))
+			must(t, err)
+			return len(members) == 3 && !slices.ContainsFunc(members, func(m Member) bool { return !m.Voter || m.ID == old })
+		})
 	}
 }
 
@@ -212,7 +212,7 @@ func TestRecoverFromOneSurvivor(t *testing.T) {
 
 	old := open(t, configs[1])
 	wantError(t, adminOf(survivor).Add(patient(t), configs[1].Addr), "another cluster")
-	wantRefusal(t, old, get("pin:a"), "no quorum")
+	wantRefusal(t, old, get("pin:a"), "another cluster")
 	must(t, errors.Join(old.Close(), os.RemoveAll(configs[1].Dir)))
 	fresh := open(t, configs[1])
 	must(t, adminOf(survivor).Add(patient(t), configs[1].Addr))
@@ -252,7 +252,7 @@ func TestSettingsChangeOnceAllNodesHaveThem(t *testing.T) {
 	for i, n := range nodes {
 		if i > 0 {
 			want(t, nodes[0], set("pin:a", ""), store.OK)
-			wantRefusal(t, nodes[0], set("new:a", ""), errPrefix.Error())
+			wantRefusal(t, nodes[0], set("new:a", ""), "not pinned on every node")
 		}
 		must(t, n.Close())
 		cfg := n.cfg
@@ -263,20 +263,6 @@ func TestSettingsChangeOnceAllNodesHaveThem(t *testing.T) {
 	for _, n := range nodes {
 		testbed.Eventually(t, "the new budget", func() bool { return n.Stats().Limit == 5<<20 && n.Status().Problem == "" })
 	}
-}
-
-func TestLeaderWithAFullDiskHandsOver(t *testing.T) {
-	t.Parallel()
-	configs, free := clusterConfigs(t, 3), map[string]*atomic.Int64{}
-	for i := range configs {
-		free[configs[i].Addr] = fillable(&configs[i])
-	}
-	nodes := openAll(t, configs)
-	leaderFirst(t, nodes)
-	free[nodes[0].cfg.Addr].Store(0)
-	want(t, nodes[0], set("pin:a", "1"), store.OK)
-	free[nodes[0].cfg.Addr].Store(1 << 40)
-	testbed.Eventually(t, "the node to catch up", func() bool { return nodes[0].Stats().Items == 1 })
 }
 
 func TestPeersAuthenticate(t *testing.T) {
@@ -312,7 +298,7 @@ func TestNodeMovesWithItsDisk(t *testing.T) {
 	wantValue(t, nodes[0], "pin:a", "1")
 	addr := testbed.FreeAddr(t)
 	moved := open(t, Config{Dir: nodes[2].cfg.Dir, Addr: addr, Peers: []string{nodes[0].cfg.Addr, nodes[1].cfg.Addr, addr}})
-	must(t, adminOf(nodes[0]).Add(patient(t), addr))
+	wantValue(t, moved, "pin:a", "1")
 	must(t, nodes[1].Close())
 	if wantValue(t, moved, "pin:a", "1"); moved.Status().Nodes != 3 {
 		t.Errorf("status %+v", moved.Status())

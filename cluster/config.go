@@ -6,25 +6,30 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/netip"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/memcas/memcas/internal/certs"
+	"github.com/memcas/memcas/internal/machine"
+	"github.com/memcas/memcas/internal/peers"
+	"github.com/memcas/memcas/internal/prefix"
+	"github.com/memcas/memcas/internal/storage"
 	"github.com/memcas/memcas/store"
 )
 
 // Errors of [Open], [Recover] and [Admin], for [errors.Is].
 var (
 	ErrConfig      = errors.New("bad cluster configuration")
-	ErrInUse       = errors.New("another server is using the folder")
-	ErrDamaged     = errors.New("damaged data")
-	ErrNewerFormat = errors.New("written by a newer memcas")
+	ErrInUse       = storage.ErrInUse
+	ErrDamaged     = storage.ErrDamaged
+	ErrNewerFormat = storage.ErrNewerFormat
 	// ErrSettings means that the budget or the prefixes do not suit the data held.
-	ErrSettings = errors.New("the settings do not suit the pinned data")
+	ErrSettings = machine.ErrSettings
 )
+
+// Settings are the parts of a [Config] on which all nodes must agree, since they
+// decide the results of operations: PinBytes, MaxValue and PinPrefixes.
+type Settings = machine.Settings
 
 // Config describes a [Node]. Only Dir is needed.
 type Config struct {
@@ -47,8 +52,13 @@ type Config struct {
 	// Listen is the address to bind, if that is not Addr.
 	Listen string
 
+	// ClientAddr is the HOST:PORT at which clients reach this node. The node only
+	// tells it to the others: see [Node.ClientAddrs].
+	ClientAddr string
+
 	// TLS holds this node's certificate, and in RootCAs the authority of all
-	// peers and administrators. It is needed beyond loopback. See [LoadTLS].
+	// peers and administrators. It is needed beyond loopback. See [LoadTLS] and
+	// [Node.SetTLS].
 	TLS *tls.Config
 
 	// Logger defaults to [slog.Default].
@@ -57,29 +67,32 @@ type Config struct {
 	// Now is the wall clock, [time.Now] by default. It only gives tokens a floor.
 	Now func() time.Time
 
-	offline   bool                            // opened by Admin: keep the folder's own settings
-	freeBytes func(dir string) (int64, error) // tests fill the disk with it
+	// OnCommit, if set, is called for each pinned write that came in through this
+	// node, with the time from its arrival to its result. It must not block.
+	OnCommit func(time.Duration)
+
+	offline bool // The node was opened by Admin, and keeps the folder's own settings.
 }
 
 // complete fills in the defaults and checks the rest.
 func (c *Config) complete() error {
 	c.PinBytes = cmp.Or(c.PinBytes, store.DefaultPinBytes)
 	c.MaxValue = cmp.Or(c.MaxValue, store.DefaultMaxValue)
-	c.PinPrefixes = sortedSet(append([]string{store.PinPrefix}, c.PinPrefixes...))
-	c.Peers = sortedSet(c.Peers)
+	c.PinPrefixes = prefix.Union([]string{store.PinPrefix}, c.PinPrefixes)
+	c.Peers = distinct(c.Peers)
 	c.Listen = cmp.Or(c.Listen, c.Addr)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Now == nil {
 		c.Now = time.Now
 	}
-	if c.freeBytes == nil {
-		c.freeBytes = freeBytes
-	}
-	if err := c.checkPeers(); err != nil {
+	err := c.checkPeers()
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrConfig, err)
 	}
 	return nil
 }
+
+var errNoAuthority = errors.New("peer TLS needs an authority of its own, or any public certificate would be let in")
 
 func (c *Config) checkPeers() error {
 	switch {
@@ -92,25 +105,13 @@ func (c *Config) checkPeers() error {
 	case c.Dir == "":
 		return errors.New("a node of a cluster needs a data folder")
 	case c.TLS != nil && c.TLS.RootCAs == nil:
-		return errors.New("peer TLS needs an authority of its own, or any public certificate would be let in")
+		return errNoAuthority
 	}
 	for _, addr := range append([]string{c.Listen}, c.Peers...) {
-		if err := checkAddr(addr, c.TLS); err != nil {
+		err := peers.CheckAddr(addr, c.TLS)
+		if err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// checkAddr accepts a HOST:PORT that is on loopback or protected by TLS.
-func checkAddr(addr string, secure *tls.Config) error {
-	host, port, err := net.SplitHostPort(addr)
-	if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 {
-		return fmt.Errorf("the peer address %q is not HOST:PORT", addr)
-	}
-	ip, _ := netip.ParseAddr(host) // a name gives the zero address, which is not loopback
-	if secure == nil && host != "localhost" && !ip.IsLoopback() {
-		return fmt.Errorf("the peer address %q is beyond loopback, which needs TLS: a peer certificate, its key and their authority", addr)
 	}
 	return nil
 }
@@ -119,7 +120,11 @@ func (c *Config) settings() Settings {
 	return Settings{PinBytes: c.PinBytes, MaxValue: c.MaxValue, PinPrefixes: c.PinPrefixes}
 }
 
-func sortedSet(s []string) []string { return slices.Compact(slices.Sorted(slices.Values(s))) }
+// distinct returns the addresses sorted, each once, and without the empty one.
+func distinct(addrs []string) []string {
+	sorted := slices.Compact(slices.Sorted(slices.Values(addrs)))
+	return slices.DeleteFunc(sorted, func(addr string) bool { return addr == "" })
+}
 
 // LoadTLS reads the PEM files for [Config.TLS] or [Admin.TLS]. The certificate
 // must be valid both for a server and for a client. With no keyFile, the key is in certFile.

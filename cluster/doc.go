@@ -14,8 +14,8 @@
 // [Admin] shows and changes the members and takes and restores backups.
 // [Recover] is the way back from one surviving node.
 //
-// Inside, [Node.Do] encodes operations as a command and queues it. One goroutine
-// takes all that is queued and either commits it as one log entry (lead.go) or
-// sends it to the leader (forward.go). Every node applies the entries to its
-// [store.Replica] (machine.go), and the leader's results are the replies.
+// Inside, this package gives a disk, sockets and a clock to a Raft node that has
+// none. A write goes from [Node.Submit] (submit.go) to the driver (driver.go),
+// whose log writer saves it and completes it. Everything else runs beside that
+// path: survey.go asks the peers how they are, and acts on their answers.
 package cluster

@@ -4,196 +4,109 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
-	"time"
 
-	"github.com/hashicorp/raft"
+	"github.com/memcas/memcas/internal/raftnode"
 )
 
-var errNotMember = errors.New("this node is not a member of the cluster; add it with memcasctl cluster add")
-
-func (g *group) self() raft.Server {
-	id := g.id.Load().node
-	return raft.Server{ID: raft.ServerID(id), Address: raftAddress(id, g.cfg.Addr)}
-}
-
-// members returns the latest membership, which the caller must not change.
-func (g *group) members() []raft.Server { return g.raft.GetConfiguration().Configuration().Servers }
-
-func (g *group) member(id raft.ServerID) (raft.Server, bool) {
-	for _, s := range g.members() {
-		if s.ID == id {
-			return s, true
-		}
-	}
-	return raft.Server{}, false
-}
-
-// alone reports whether this node is the only member.
-func (g *group) alone() bool { return onlyMember(g.members(), g.id.Load().node) }
-
-// onlyMember looks at the ID too, since a leader that removes itself goes on leading for a while.
-func onlyMember(members []raft.Server, id string) bool {
-	return len(members) == 1 && string(members[0].ID) == id
-}
-
-// join ties an empty node to the first cluster that calls it by name, for good.
-func (g *group) join(cluster string) error {
-	g.joining.Lock()
-	defer g.joining.Unlock()
-	id := *g.id.Load()
-	switch {
-	case cluster == "" || id.cluster != "" && id.cluster != cluster:
-		return fmt.Errorf("this node belongs to cluster %q, not %q", id.cluster, cluster)
-	case id.cluster == cluster:
-		return nil
-	}
-	id.cluster = cluster
-	if err := g.folder.logs.setIdentity(id); err != nil {
-		return err
-	}
-	g.id.Store(&id)
-	g.obstacle.Store(nil)
-	return nil
-}
-
-// found starts a new cluster, which takes this node's ID as its own.
-func (g *group) found(members []raft.Server) error {
-	g.joining.Lock()
-	defer g.joining.Unlock()
-	id := *g.id.Load()
-	if id.cluster != "" {
-		return nil
-	}
-	if err := g.raft.BootstrapCluster(raft.Configuration{Servers: members}).Error(); err != nil {
-		return err
-	}
-	id.cluster = id.node
-	g.id.Store(&id)
-	g.obstacle.Store(nil)
-	return errors.Join(g.folder.logs.setIdentity(id), g.standNow())
-}
-
-// probe asks nodes for their status, all at once.
-func (g *group) probe(addrs []string) []Member {
-	found := make([]Member, len(addrs))
-	var wg sync.WaitGroup
-	for i, addr := range addrs {
-		wg.Go(func() {
-			found[i].Addr = addr
-			if addr == g.cfg.Addr {
-				found[i].Status = new(g.status())
-				return
-			}
-			conn, a, err := g.dial(addr, hello{Purpose: forStatus})
-			if err == nil {
-				err = conn.Close()
-			}
-			if found[i].Status = a.Status; a.Status == nil {
-				found[i].Error = fmt.Sprint(err)
-			}
-		})
-	}
-	wg.Wait()
-	return found
-}
-
-// survey forms the cluster, and then looks after what only shows by asking around.
-func (g *group) survey() {
-	var said string
-	for began := time.Now(); ; {
-		pause := time.Second
-		if g.id.Load().cluster == "" {
-			if err := g.form(); err != nil {
-				g.obstacle.Store(&err)
-			}
-			if time.Since(began) < 10*time.Second {
-				pause = 5 * retryPause
-			}
-		} else {
-			g.obstacle.Store(nil)
-			g.lookForRival()
-			g.reconcile()
-		}
-		if problem := g.status().Problem; problem != said && time.Since(began) > leaderWait {
-			if said = problem; problem != "" {
-				g.log.Warn("pinned keys need attention", "problem", problem)
-			}
-		}
-		if !sleep(g.stopping, pause) {
-			return
-		}
-	}
-}
+var (
+	errWaitingForPeers = errors.New("a new cluster waits for all of its peers")
+	errNotMember       = fmt.Errorf("%w; in place of a lost member it joins by itself once there is a quorum, "+
+		"and at a new address it needs memcasctl cluster add", raftnode.ErrNotMember)
+)
 
 // form founds the cluster if every peer says that it is empty. Only the first
 // peer does, so there is one founder. A node that has lost its disk finds the
-// others in use, and waits to be added.
-func (g *group) form() error {
-	peers := g.probe(g.cfg.Peers)
-	if slices.ContainsFunc(peers, func(p Member) bool { return p.Status != nil && p.Status.Cluster != "" }) {
-		return errNotMember
+// others in use, and waits for their leader to add it.
+func (g *group) form(s survey) {
+	members, err := g.foundingMembers(s)
+	g.identityMu.Lock()
+	if err != nil && g.standing() == empty {
+		g.setState(empty, err)
 	}
-	var members []raft.Server
-	for _, p := range peers {
-		switch s := p.Status; {
-		case s == nil:
-			return fmt.Errorf("a new cluster waits for all of its peers: %s", p.Error)
-		case s.Addr != p.Addr || !slices.Equal(s.Peers, g.cfg.Peers):
-			return fmt.Errorf("the peer at %s calls itself %s among %q, and this node lists %q", p.Addr, s.Addr, s.Peers, g.cfg.Peers)
-		case !s.Settings.equal(g.cfg.settings()):
-			return fmt.Errorf("%s has %v, and this node has %v", p.Addr, s.Settings, g.cfg.settings())
-		}
-		members = append(members, raft.Server{ID: raft.ServerID(p.Status.ID), Address: raftAddress(p.Status.ID, p.Addr)})
+	g.identityMu.Unlock()
+	if err != nil {
+		return
 	}
-	if g.cfg.Addr != g.cfg.Peers[0] {
-		return fmt.Errorf("waiting for %s to found the cluster", g.cfg.Peers[0])
+	err = g.found(members)
+	if err != nil {
+		g.log.Warn("could not found the cluster", "err", err)
 	}
-	return g.found(members)
 }
 
-// outsiders returns the listed peers that are not members.
-func (g *group) outsiders() []string {
-	members := g.members()
-	return slices.DeleteFunc(slices.Clone(g.cfg.Peers), func(addr string) bool {
-		return slices.ContainsFunc(members, func(s raft.Server) bool {
-			return hostPort(s.Address) == addr || s.ID == g.self().ID && addr == g.cfg.Addr
-		})
+// foundingMembers returns an error unless this node is to found the cluster now.
+func (g *group) foundingMembers(s survey) (raftnode.Members, error) {
+	if slices.ContainsFunc(s, func(p probe) bool { return p.Report != nil && p.Report.Cluster != "" }) {
+		return nil, errNotMember
+	}
+	members := raftnode.Members{{ID: g.id(), Addr: g.cfg.Addr, Voter: true}}
+	for _, p := range s {
+		r := p.Report
+		if r == nil || r.Standing != empty {
+			return nil, fmt.Errorf("%w: %s", errWaitingForPeers, p.trouble())
+		}
+		_, duplicate := members.Find(parseID(r.ID))
+		switch {
+		case r.Addr != p.addr || !slices.Equal(r.Peers, g.cfg.Peers):
+			return nil, fmt.Errorf("the peer at %s calls itself %s among %q, and this node lists %q", p.addr, r.Addr, r.Peers, g.cfg.Peers)
+		case !r.Settings.Equal(g.cfg.settings()):
+			return nil, fmt.Errorf("%s has %v, and this node has %v", p.addr, r.Settings, g.cfg.settings())
+		case duplicate:
+			return nil, fmt.Errorf("the node at %s has the ID of another, so its data folder is a copy; start it with an empty folder", p.addr)
+		}
+		members = append(members, raftnode.Member{ID: parseID(r.ID), Addr: p.addr, Voter: true})
+	}
+	if g.cfg.Addr != g.cfg.Peers[0] {
+		return nil, fmt.Errorf("waiting for %s to found the cluster", g.cfg.Peers[0])
+	}
+	return members, nil
+}
+
+// found starts a new cluster, which takes this node's ID as its own.
+func (g *group) found(members raftnode.Members) error {
+	g.node.prefixes.add(nil, true)
+	meta := raftnode.SnapshotMeta{Index: 1, Term: 1, Members: members}
+	return g.enter(g.id(), func() (raftnode.Stored, error) {
+		return raftnode.Stored{Snapshot: meta}, beginHistory(g.folder, g.machine, meta)
 	})
 }
 
-// lookForRival stops this node serving while a peer that lists it serves other
-// data, as when two lone nodes are given each other as peers. Their clients would
-// take them for one cluster, and a lock could have two holders.
-func (g *group) lookForRival() {
-	for _, p := range g.probe(g.outsiders()) {
-		if s := p.Status; s != nil && s.Leader != "" && s.Cluster != g.id.Load().cluster && slices.Contains(s.Peers, g.cfg.Addr) {
-			g.rival.Store(new(fmt.Errorf("the peer %s belongs to another cluster; stop one of the two and empty its folder", p.Addr)))
-			return
-		}
+// join ties an empty node to the first cluster that calls it by its ID, for good.
+func (g *group) join(caller *report) error {
+	cluster := parseID(caller.Cluster)
+	if g.standing() != empty || cluster == 0 || caller.ID == formatID(g.id()) {
+		return nil
 	}
-	g.rival.Store(nil)
+	g.node.prefixes.add(caller.Prefixes, caller.PrefixesKnown)
+	return g.enter(cluster, func() (raftnode.Stored, error) { return raftnode.Stored{}, nil })
 }
 
-// reconcile has a leader put its own address and settings in the log, the
-// settings only when every member has them. Both are tried again in a second.
-func (g *group) reconcile() {
-	if g.raft.State() != raft.Leader {
-		return
+// enter puts the node in a cluster, unless it is in one. The function saves and
+// returns the state that Raft starts with.
+func (g *group) enter(cluster uint64, firstState func() (raftnode.Stored, error)) error {
+	g.identityMu.Lock()
+	defer g.identityMu.Unlock()
+	if g.driver.Load() != nil {
+		return nil
 	}
-	self, own := g.self(), g.cfg.settings()
-	if s, ok := g.member(self.ID); ok && s.Address != self.Address {
-		_ = g.raft.AddVoter(self.ID, self.Address, 0, requestTimeout).Error()
+	id := g.folder.Identity()
+	id.Cluster = cluster
+	err := g.folder.SetIdentity(withNotes(id, notes{Prefixes: g.node.prefixes.toSave()}))
+	if err != nil {
+		return err
 	}
-	if own.equal(g.machine.settings()) {
-		return
+	g.machine.Replica().SetCluster(formatID(cluster))
+	stored, err := firstState()
+	if err != nil {
+		return err
 	}
-	for _, m := range g.roster() {
-		if m.ID != "" && (m.Status == nil || !m.Status.Settings.equal(own)) {
-			return
-		}
+	d, err := g.newDriver(stored)
+	if err != nil {
+		return err
 	}
-	if g.machine.suits(own) == nil && g.queue.submit(own.command(), requestTimeout).outcome == applied {
-		g.log.Info("the cluster has new settings", "settings", own.String())
+	g.startDriver(d)
+	if isOnlyMember(stored.Snapshot.Members, g.id()) {
+		_ = d.run(new(raftnode.Request)) // It waits for the election. The status shows a failure.
 	}
+	g.setState(active, nil)
+	return nil
 }

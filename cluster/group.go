@@ -2,271 +2,164 @@ package cluster
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"math"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/raft"
+	"github.com/memcas/memcas/internal/machine"
+	"github.com/memcas/memcas/internal/peers"
+	"github.com/memcas/memcas/internal/raftnode"
+	"github.com/memcas/memcas/internal/storage"
 )
 
 const (
-	// A follower stands for election after one to three of these without a word
-	// from its leader, and a leader steps down after one without a majority.
-	electionTimeout = 400 * time.Millisecond
+	// startWait is how long a request waits for a node that is starting.
+	startWait = 3 * time.Second
 
-	// leaderWait is how long commands wait for an election. After it they are
-	// refused at once, so that clients can try another node.
-	leaderWait = 2 * time.Second
+	// closeTimeout bounds a stop. Only a hung disk, or the replay of a very long log, takes that long.
+	closeTimeout = 4 * time.Second
 
-	retryPause = 10 * time.Millisecond
-	forever    = time.Duration(math.MaxInt64 / 4) // Raft adds up to as much again
+	pollInterval = 5 * time.Millisecond
 )
 
-// A group is a running member of a Raft group, which may be a group of one.
+var errLoading = errors.New("the pinned keys are still being loaded")
+
+// A group is a running member of a Raft group, which may be a group of one. It
+// holds the folder, the peer port and the goroutines.
 type group struct {
-	cfg       *Config
-	log       *slog.Logger
-	machine   *machine
-	folder    *folder
-	raft      *raft.Raft
-	transport *transport
-	queue     queue
-	listener  net.Listener // or nil
-	door      door
-	changed   chan raft.Observation // has a value after the leader has changed
+	node    *Node
+	cfg     *Config
+	log     *slog.Logger
+	machine *machine.Machine
+	folder  *storage.Folder
+	links   links
+	process string // tells this process from another with the same node ID
+	started time.Time
 
-	// Work that waits on Raft ends at stopping, since Raft drops its futures when
-	// it shuts down. Connections last until stopped, to deliver the last replies.
-	stopping, stopped context.Context
-	stop, disconnect  context.CancelFunc
-	work, conns       sync.WaitGroup
+	ctx  context.Context // ends when the node stops
+	stop context.CancelFunc
+	work sync.WaitGroup
 
-	id       atomic.Pointer[identity]
-	joining  sync.Mutex            // guards changes of id
-	obstacle atomic.Pointer[error] // why the node is in no cluster yet, or nil
-	rival    atomic.Pointer[error] // why the node must not serve, or nil
-	reloads  sync.Mutex
-	changing chan struct{} // full through a change of members, or a restore
+	loaded  chan struct{} // closed when loading has ended
+	loadErr error
 
-	// Only run uses these.
-	reign reign
-	link  *link
+	nodeID  atomic.Uint64          // zero until it is known
+	driver  atomic.Pointer[driver] // nil until the node is in a cluster
+	serving atomic.Pointer[driver] // the same, but nil while requests are not served
+	state   atomic.Pointer[state]
+	stateMu sync.Mutex // held to change state and serving
+
+	identityMu sync.Mutex // held to change the folder's identity, and to found or join a cluster
+	restoreMu  sync.Mutex // held through a restore
+
+	surveyWanted chan struct{}
+	lastSurvey   atomic.Pointer[survey]
+	listenErr    atomic.Pointer[error] // why the peer port is not bound yet, or nil
+
+	liveBytes        atomic.Int64 // the size of the data, a moment ago
+	disksToSpare     atomic.Int32 // see countDisks
+	nextCompactCheck atomic.Int64 // a size of the log
+	logGrown         chan struct{}
 }
 
-func startGroup(cfg *Config, m *machine) (*group, error) {
-	f, err := lockFolder(cfg)
+// startGroup locks the folder and binds the peer port. The data loads in the background.
+func startGroup(n *Node) (*group, error) {
+	folder, err := storage.Open(n.cfg.Dir)
 	if err != nil {
 		return nil, err
 	}
-	g := &group{cfg: cfg, log: cfg.Logger, machine: m, folder: f, changed: make(chan raft.Observation, 1)}
-	g.queue.ready, g.changing = make(chan struct{}, 1), make(chan struct{}, 1)
-	g.stopping, g.stop = context.WithCancel(context.Background())
-	g.stopped, g.disconnect = context.WithCancel(context.Background())
-	if err := g.start(); err != nil {
+	g := &group{
+		node: n, cfg: &n.cfg, log: n.cfg.Logger, machine: n.machine, folder: folder,
+		process: rand.Text(), started: time.Now(),
+		loaded: make(chan struct{}), surveyWanted: make(chan struct{}, 1), logGrown: make(chan struct{}, 1),
+	}
+	g.ctx, g.stop = context.WithCancel(context.Background())
+	g.links.group = g
+	g.state.Store(&state{loading, errLoading})
+	g.lastSurvey.Store(new(survey))
+	err = g.prepare()
+	if err != nil {
 		return nil, errors.Join(err, g.close())
 	}
+	g.work.Go(func() {
+		defer close(g.loaded)
+		err := g.load()
+		if err != nil {
+			g.loadErr = inFolder(g.cfg.Dir, err)
+			g.setState(refused, g.loadErr)
+		}
+	})
 	return g, nil
 }
 
-func (g *group) start() error {
-	c, err := g.load()
+func (g *group) id() uint64 { return g.nodeID.Load() }
+
+// members returns the members as this node knows them. The list is empty until it is in a cluster.
+func (g *group) members() raftnode.Members {
+	d := g.driver.Load()
+	if d == nil {
+		return nil
+	}
+	return d.status().Members
+}
+
+// awaitServing returns the driver. It waits a little for a node that is starting.
+func (g *group) awaitServing() (*driver, error) {
+	arrived := time.Now()
+	for {
+		s, d := g.state.Load(), g.serving.Load()
+		if d != nil {
+			return d, nil
+		}
+		starting := time.Since(g.started) < startWait || s.standing == loading && time.Since(arrived) < startWait
+		if s.problem != nil && (!starting || s.standing == refused) {
+			return nil, s.problem
+		}
+		if !peers.Sleep(g.ctx, pollInterval) {
+			return nil, raftnode.ErrClosed
+		}
+	}
+}
+
+// run waits for the outcome of a request.
+func (g *group) run(r *raftnode.Request) error {
+	d, err := g.awaitServing()
 	if err != nil {
-		return err
+		return notApplied(err)
 	}
-	if err := g.listen(); err != nil {
-		return err
-	}
-	if err := g.folder.openForWriting(g.stopping, c); err != nil {
-		return err
-	}
-	g.id.Store(&c.id)
-	if err := g.startRaft(c.alone()); err != nil {
-		return err
-	}
-	if c.id.cluster == "" && len(g.cfg.Peers) <= 1 {
-		err = g.found([]raft.Server{g.self()})
-	} else if c.alone() {
-		err = g.standNow()
-	}
-	if err != nil {
-		return err
-	}
-	g.log.Info("pinned keys are on disk", "dir", g.cfg.Dir, "node", c.id.node, "items", g.machine.replica.Stats().Items)
-	g.work.Go(g.run)
-	g.work.Go(g.compactWhenDue)
-	if g.cfg.Addr != "" {
-		g.work.Go(g.survey)
-	}
-	if g.listener != nil {
-		g.conns.Go(g.accept)
-	}
-	return nil
+	return d.run(r)
 }
 
-// load checks the folder, and that the configuration suits it.
-func (g *group) load() (*contents, error) {
-	// The end of a member's log may never commit, so it is replayed only on trial.
-	trial, err := newMachine(g.cfg.settings(), "")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = trial.replica.Close() }() // it holds only memory
-	m := trial
-	c, err := g.folder.check(func(c *contents) *machine {
-		if c.alone() {
-			m = g.machine
-		}
-		return m
-	})
-	switch {
-	case err != nil:
-		return nil, err
-	case g.cfg.Addr == "" && c.id.cluster != "" && !c.alone():
-		return nil, fmt.Errorf("%w: the folder belongs to a node of a cluster; give its peer address and peers, "+
-			"or if the others are lost for good, run memcasctl cluster recover", ErrConfig)
-	case g.cfg.offline:
-		return c, nil
-	}
-	return c, m.suits(g.cfg.settings())
-}
-
-func (g *group) startRaft(loaded bool) error {
-	conf := raftConfig(g.self().ID, g.log)
-	conf.NoSnapshotRestoreOnStart = loaded
-	logs, err := raft.NewLogCache(minTrailing, g.folder.logs)
-	if err != nil {
-		return err
-	}
-	g.transport = newTransport(g, conf.Logger)
-	g.folder.logs.onStore = g.transport.sendEarly
-	if g.raft, err = raft.NewRaft(conf, g.machine, logs, g.folder.logs, g.folder.snapshots, g.transport); err != nil {
-		return err
-	}
-	close(g.transport.started)
-	g.conns.Go(g.transport.screen)
-	g.raft.RegisterObserver(raft.NewObserver(g.changed, false, func(o *raft.Observation) bool {
-		_, ok := o.Data.(raft.LeaderObservation)
-		return ok
-	}))
-	return nil
-}
-
-func raftConfig(id raft.ServerID, log *slog.Logger) *raft.Config {
-	conf := raft.DefaultConfig()
-	conf.LocalID = id
-	conf.HeartbeatTimeout = electionTimeout + 1 // see standNow
-	conf.ElectionTimeout = electionTimeout + 1
-	conf.LeaderLeaseTimeout = electionTimeout
-	conf.CommitTimeout = 100 * time.Millisecond // see transport.announce
-	conf.MaxAppendEntries = 16
-	conf.SnapshotInterval = forever // see growth
-	conf.TrailingLogs = minTrailing
-	conf.ShutdownOnRemove = false
-	conf.NoLegacyTelemetry = true
-	// Raft reports every failed call as an error, many times a second. What an
-	// operator needs to know is logged by this package.
-	logger := hclog.NewInterceptLogger(&hclog.LoggerOptions{Level: hclog.Off, Output: io.Discard})
-	logger.RegisterSink(debugSink{log})
-	conf.Logger = logger
-	return conf
-}
-
-type debugSink struct{ log *slog.Logger }
-
-func (s debugSink) Accept(_ string, _ hclog.Level, msg string, args ...any) {
-	s.log.Debug("raft: "+msg, args...)
-}
-
-func (g *group) reload(change func(*raft.ReloadableConfig)) error {
-	g.reloads.Lock()
-	defer g.reloads.Unlock()
-	c := g.raft.ReloadableConfig()
-	change(&c)
-	return g.raft.ReloadConfig(c)
-}
-
-// standNow starts the first election without waiting to hear from a leader that
-// cannot exist. Raft looks at its timer whenever the timeout is shortened.
-func (g *group) standNow() error {
-	return g.reload(func(c *raft.ReloadableConfig) { c.HeartbeatTimeout = electionTimeout })
-}
-
-// run moves commands from the queue to the leader's log, one batch at a time.
-// Whatever arrives meanwhile makes the next batch, so the busier the node, the
-// more writes share a sync.
-func (g *group) run() {
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	var known raft.ServerAddress
-	changedAt := time.Now()
-	for g.stopping.Err() == nil {
-		leader, id := g.raft.LeaderWithID()
-		if leader != known {
-			known, changedAt = leader, time.Now()
-			g.dropLink()
-			g.logLeader(leader)
-		}
-		wait := forever
-		switch rival := g.rival.Load(); {
-		case rival != nil:
-			g.queue.refuse(*rival)
-			wait = time.Second
-		case id == g.self().ID:
-			wait = g.lead()
-		case leader != "":
-			wait = g.forward(leader)
-		case time.Since(changedAt) < leaderWait:
-			g.queue.putBack(g.takeOwn())
-			wait = leaderWait - time.Since(changedAt)
-		default:
-			g.queue.refuse(g.whyNoLeader())
-		}
-		if wait <= 0 {
-			continue
-		}
-		timer.Reset(wait)
-		select {
-		case <-g.queue.ready:
-		case <-g.changed:
-		case <-timer.C:
-		case <-g.stopping.Done():
-		}
-	}
-	g.queue.close()
-	g.resign()
-}
-
-func (g *group) logLeader(leader raft.ServerAddress) {
-	switch {
-	case g.cfg.Addr == "":
-	case leader == "":
-		g.log.Warn("the cluster has no leader")
-	default:
-		g.log.Info("the cluster has a leader", "leader", hostPort(leader), "term", g.raft.CurrentTerm())
-	}
-}
+// catchUp waits until this node has applied all that was committed before the call.
+func (g *group) catchUp() error { return g.run(new(raftnode.Request)) }
 
 func (g *group) close() error {
+	d := g.driver.Load()
+	if d != nil {
+		d.drain()
+	}
 	g.stop()
 	g.work.Wait()
-	g.disconnect()
-	var errs []error
-	if g.listener != nil {
-		errs = append(errs, g.listener.Close())
+	d = g.driver.Load()
+	if d != nil {
+		d.halt() // It may have been started meanwhile.
 	}
-	g.conns.Wait()
-	if g.raft != nil {
-		errs = append(errs, g.raft.Shutdown().Error())
+	return g.folder.Close()
+}
+
+// finishInTime returns the result of f, or gives up on it after closeTimeout.
+// A sync that hangs cannot be interrupted, and must not keep the process alive.
+func finishInTime(f func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- f() }()
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(closeTimeout):
+		return fmt.Errorf("stopped without closing the data folder, which has not answered for %v; no acknowledged write is lost", closeTimeout)
 	}
-	if g.transport != nil {
-		errs = append(errs, g.transport.Close())
-	}
-	return errors.Join(append(errs, g.folder.close())...)
 }

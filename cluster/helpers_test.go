@@ -76,7 +76,7 @@ func do(n *Node, op store.Op) store.Result {
 // a loaded machine may bring about at any time, so op must bear repeating.
 func want(t testing.TB, n *Node, op store.Op, status store.Status) (r store.Result) {
 	t.Helper()
-	for deadline := time.Now().Add(testbed.Patience); ; time.Sleep(retryPause) {
+	for deadline := time.Now().Add(testbed.Patience); ; time.Sleep(pollInterval) {
 		r = do(n, op)
 		if r.Status == status {
 			return r
@@ -141,6 +141,11 @@ func leaderFirst(t testing.TB, nodes []*Node) {
 		}
 		return false
 	})
+}
+
+func compact(t testing.TB, n *Node) {
+	t.Helper()
+	must(t, n.group.Load().driver.Load().compact(t.Context()))
 }
 
 func adminOf(n *Node) Admin {

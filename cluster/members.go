@@ -1,12 +1,24 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/hashicorp/raft"
+	"github.com/memcas/memcas/internal/peers"
+	"github.com/memcas/memcas/internal/raftnode"
+	"github.com/memcas/memcas/store"
+)
+
+const (
+	// leaderWait is how long a change of members looks for a leader that takes it.
+	leaderWait       = 5 * time.Second
+	changeRetryPause = 50 * time.Millisecond
+
+	// learnerSilence is how long a node that is being added may fail to answer.
+	learnerSilence = 10 * time.Second
 )
 
 // A Member is one line of a cluster's status.
@@ -20,23 +32,59 @@ type Member struct {
 
 // roster asks every member, and every other listed peer, for its status.
 func (g *group) roster() []Member {
-	members := g.members()
+	var roster []Member
+	for _, m := range g.members() {
+		roster = append(roster, Member{ID: formatID(m.ID), Addr: g.addrOf(m.ID), Voter: m.Voter})
+	}
+	listed := g.cfg.Peers
+	if len(roster) == 0 && len(listed) == 0 {
+		listed = []string{""}
+	}
+	for _, addr := range listed {
+		if !slices.ContainsFunc(roster, func(m Member) bool { return m.Addr == addr }) {
+			roster = append(roster, Member{Addr: addr})
+		}
+	}
+	slices.SortStableFunc(roster, func(a, b Member) int { return cmp.Compare(a.Addr, b.Addr) })
 	var addrs []string
-	for _, s := range members {
-		if s.ID == g.self().ID {
-			s = g.self()
-		}
-		addrs = append(addrs, hostPort(s.Address))
-	}
-	all := g.probe(append(addrs, g.outsiders()...))
-	for i, s := range members {
-		m := &all[i]
-		m.ID, m.Voter = string(s.ID), s.Suffrage == raft.Voter
-		if m.Status != nil && m.Status.ID != m.ID {
-			m.Status, m.Error = nil, fmt.Sprintf("a new node, %s, has its address; add that to replace it", m.Status.ID)
+	for _, m := range roster {
+		if m.Addr != g.cfg.Addr {
+			addrs = append(addrs, m.Addr)
 		}
 	}
-	return all
+	s := append(g.probe(g.ctx, distinct(addrs), nil), probe{addr: g.cfg.Addr, answer: answer{Report: g.report()}})
+	for i := range roster {
+		roster[i].fill(s)
+	}
+	return roster
+}
+
+func (m *Member) fill(s survey) {
+	i := slices.IndexFunc(s, func(p probe) bool { return p.addr == m.Addr })
+	switch {
+	case i < 0:
+		m.Error = "its address is not known"
+	case s[i].Report == nil:
+		m.Error = s[i].trouble()
+	case m.ID != "" && s[i].Report.ID != "" && s[i].Report.ID != m.ID:
+		m.Error = fmt.Sprintf("another node, %s, has its address; if that one started empty, it will replace this member", s[i].Report.ID)
+	default:
+		m.Status = &s[i].Report.Status
+	}
+}
+
+func (g *group) changeMembers(h hello) error {
+	if h.Purpose == forChange {
+		return g.run(&raftnode.Request{Change: h.Change})
+	}
+	err := g.catchUp()
+	if err != nil {
+		return err
+	}
+	if h.Purpose == forAdd {
+		return g.add(h.Node)
+	}
+	return g.remove(h.Node)
 }
 
 // add makes the node at addr a voter, in place of any member that had its
@@ -46,71 +94,124 @@ func (g *group) add(addr string) error {
 	if g.cfg.Addr == "" {
 		return errors.New("this node has no peer address; restart it with one, and the list of peers")
 	}
-	peer := g.probe([]string{addr})[0]
-	s := peer.Status
+	p := g.probe(g.ctx, []string{addr}, nil)[0]
+	r := p.Report
 	switch {
-	case s == nil:
-		return errors.New(peer.Error)
-	case s.Addr != addr:
-		return fmt.Errorf("the node at %s calls itself %s; use that address", addr, s.Addr)
-	case s.Cluster != "" && s.Cluster != g.id.Load().cluster:
+	case r == nil:
+		return p.err
+	case r.Addr != addr:
+		return fmt.Errorf("the node at %s calls itself %s; use that address", addr, r.Addr)
+	case r.Cluster != "" && r.Cluster != g.status().Cluster:
 		return fmt.Errorf("%s holds the data of another cluster; start it with an empty folder", addr)
-	case !s.Settings.covers(g.machine.settings()):
-		return fmt.Errorf("%s has the prefixes %q, and the cluster has %q", addr, s.Settings.PinPrefixes, g.machine.settings().PinPrefixes)
+	case r.Standing != empty && r.Standing != active:
+		return fmt.Errorf("%s cannot be added: %s", addr, r.Problem)
 	}
-	id, address := raft.ServerID(s.ID), raftAddress(s.ID, addr)
-	for _, old := range g.members() {
-		if hostPort(old.Address) == addr && old.ID != id {
-			if err := g.remove(string(old.ID)); err != nil {
-				return err
-			}
-		}
-	}
-	g.reconcile() // a lone node's own address may not be in the log yet
-	// For a member this only updates the address.
-	added := g.raft.AddNonvoter(id, address, 0, requestTimeout)
-	if err := added.Error(); err != nil {
+	id := parseID(r.ID)
+	err := g.change(&raftnode.Change{ID: id, Addr: addr})
+	if err != nil {
 		return err
 	}
-	if err := g.waitForCatchUp(id, added.Index()); err != nil {
-		return fmt.Errorf("%s is a member without a vote, as it %w; add it again, or remove it", addr, err)
+	g.log.Info("added a member", "node", r.ID, "addr", addr)
+	err = g.awaitVote(id, addr)
+	if err == nil {
+		err = g.removeReplaced(id, addr)
 	}
-	g.log.Info("adding a member", "node", id, "addr", addr)
-	return g.raft.AddVoter(id, address, 0, requestTimeout).Error()
+	if err != nil {
+		return fmt.Errorf("%w: %s is a member, but %v; see cluster status", store.ErrUnknown, addr, err) //nolint:errorlint // The cause must not count as the outcome.
+	}
+	return nil
 }
 
-func (g *group) waitForCatchUp(id raft.ServerID, index uint64) error {
-	patience := 30*time.Second + time.Duration(g.machine.replica.Stats().Bytes>>20)*time.Second
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
-		if matched, alive := g.transport.progress(id); alive && matched >= index {
+// awaitVote has no limit on its time, since the data may be large and the network narrow.
+func (g *group) awaitVote(id uint64, addr string) error {
+	answeredAt := time.Now()
+	for peers.Sleep(g.ctx, changeRetryPause) {
+		m, _ := g.members().Find(id)
+		if m.Voter {
 			return nil
 		}
-		if g.raft.State() != raft.Leader || !sleep(g.stopping, retryPause) {
-			return errors.New("was still catching up when the leader changed")
+		if time.Since(answeredAt) < surveyInterval {
+			continue
+		}
+		r := g.probe(g.ctx, []string{addr}, nil).reportOf(id)
+		if r != nil && r.Standing == active && r.Leader != "" {
+			answeredAt = time.Now()
+		}
+		if time.Since(answeredAt) > learnerSilence {
+			return errors.New("it has no vote, since it does not follow the leader")
 		}
 	}
-	return fmt.Errorf("did not catch up within %v", patience)
+	return raftnode.ErrClosed
+}
+
+// removeReplaced removes the other members that were last seen at addr.
+func (g *group) removeReplaced(successor uint64, addr string) error {
+	s := g.probe(g.ctx, g.otherAddrs(), nil)
+	for _, m := range g.members() {
+		if m.ID == successor || g.addrOf(m.ID) != addr || s.reportOf(m.ID) != nil {
+			continue
+		}
+		err := g.change(&raftnode.Change{ID: m.ID, Remove: true})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // remove drops the member with this ID or address, unless the rest would have no quorum.
 func (g *group) remove(name string) error {
 	roster := g.roster()
+	// If a lost member and its successor share the address, the lost one is meant.
+	slices.SortStableFunc(roster, func(a, b Member) int { return cmp.Compare(b.Error, a.Error) })
 	i := slices.IndexFunc(roster, func(m Member) bool { return m.ID != "" && (m.ID == name || m.Addr == name) })
 	if i < 0 {
 		return fmt.Errorf("no member has the ID or address %q", name)
 	}
-	gone, voters, alive := roster[i], 0, 0
+	gone := roster[i]
+	remaining, up := 0, 0
 	for _, m := range slices.Delete(roster, i, i+1) {
 		if m.Voter {
-			voters++
-			if m.Status != nil {
-				alive++
-			}
+			remaining++
+		}
+		if m.Voter && m.Status != nil {
+			up++
 		}
 	}
-	if alive <= voters/2 {
-		return fmt.Errorf("without %s only %d of %d voters would be up, which is no quorum", name, alive, voters)
+	if up <= remaining/2 {
+		return fmt.Errorf("without %s only %d of %d voters would be up, which is no quorum", name, up, remaining)
 	}
-	g.log.Info("removing a member", "node", gone.ID, "addr", gone.Addr)
-	return g.raft.RemoveServer(raft.ServerID(gone.ID), 0, requestTimeout).Error()
+	err := g.change(&raftnode.Change{ID: parseID(gone.ID), Remove: true})
+	if err == nil {
+		g.log.Info("removed a member", "node", gone.ID, "addr", gone.Addr)
+	}
+	return err
+}
+
+// change has the leader make a change of members, whichever node that is.
+func (g *group) change(c *raftnode.Change) error {
+	deadline := time.Now().Add(leaderWait)
+	for {
+		err := g.run(&raftnode.Request{Change: c})
+		if errors.Is(err, raftnode.ErrNotLeader) {
+			err = g.passToLeader(c)
+		}
+		if !errors.Is(err, raftnode.ErrNotLeader) || time.Now().After(deadline) || !peers.Sleep(g.ctx, changeRetryPause) {
+			return err
+		}
+	}
+}
+
+func (g *group) passToLeader(c *raftnode.Change) error {
+	leader := g.driver.Load().status().Leader
+	if leader == 0 || leader == g.id() {
+		return raftnode.ErrNotLeader
+	}
+	conn, _, err := g.dial(g.ctx, g.addrOf(leader), hello{Purpose: forChange, Change: c})
+	if err != nil {
+		return fmt.Errorf("%w, and cannot reach it: %w", raftnode.ErrNotLeader, err)
+	}
+	defer peers.CloseWith(g.ctx, conn)()
+	conn.SetDeadline(time.Now().Add(2 * leaderWait))
+	return requestChange(conn)
 }

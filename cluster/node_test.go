@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/memcas/memcas/internal/raftnode"
 	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/store"
 )
@@ -35,7 +36,7 @@ func TestNoFolderUntilSomethingIsStored(t *testing.T) {
 	}
 
 	want(t, n, set("pin:a", "1"), store.OK)
-	must(t, n.group.Load().compact())
+	compact(t, n)
 	must(t, filepath.Walk(filepath.Dir(dir), func(path string, info fs.FileInfo, err error) error {
 		if err == nil && info.Mode().Perm()&0o077 != 0 {
 			t.Errorf("%s has mode %v", path, info.Mode())
@@ -46,11 +47,14 @@ func TestNoFolderUntilSomethingIsStored(t *testing.T) {
 
 func TestWritesAreRefusedWithoutAFolder(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "file")
-	must(t, os.WriteFile(file, nil, fileMode))
+	must(t, os.WriteFile(file, nil, 0o600))
 	for dir, reason := range map[string]string{"": "no data folder", filepath.Join(file, "dir"): "not a directory"} {
 		n := open(t, Config{Dir: dir})
 		wantRefusal(t, n, set("pin:a", "1"), reason)
 		want(t, n, get("pin:a"), store.NotFound)
+		if s := n.Status(); s.Quorum || !strings.Contains(s.Problem, reason) {
+			t.Errorf("status %+v", s)
+		}
 	}
 }
 
@@ -70,7 +74,7 @@ func TestTwoServersOnOneFolder(t *testing.T) {
 func TestRestartKeepsItemsAndTokensRise(t *testing.T) {
 	n := open(t, Config{Dir: t.TempDir()})
 	want(t, n, set("pin:old", "in the snapshot"), store.OK)
-	must(t, n.group.Load().compact())
+	compact(t, n)
 	kept := want(t, n, store.Op{Kind: store.Set, Key: []byte("pin:new"), Value: []byte("in the log"), Flags: 7, TTL: time.Hour}, store.OK)
 	last := want(t, n, set("pin:gone", ""), store.OK).Token
 	want(t, n, del("pin:gone"), store.OK)
@@ -111,9 +115,15 @@ func TestLoneReadsAreNotLogged(t *testing.T) {
 	n := open(t, Config{Dir: t.TempDir()})
 	want(t, n, set("pin:a", "1"), store.OK)
 	before := n.Status().Syncs
-	wantValue(t, n, "pin:a", "1")
-	if after := n.Status().Syncs; after != before {
-		t.Errorf("a read cost %d syncs", after-before)
+	for range 100 {
+		b := store.Batch{Ops: []store.Op{get("pin:a")}, NoWait: true}
+		n.Do(&b)
+		if len(b.Results) != 1 || string(b.Results[0].Value) != "1" {
+			t.Fatalf("a read that may not wait gave %v", b.Results)
+		}
+	}
+	if after := n.Status().Syncs; after > before+10 { // An idle node tests its disk now and then.
+		t.Errorf("100 reads cost %d syncs", after-before)
 	}
 }
 
@@ -208,68 +218,18 @@ func TestSettingsMustSuitTheData(t *testing.T) {
 func TestDiskUseFollowsLiveData(t *testing.T) {
 	n := open(t, Config{Dir: t.TempDir()})
 	value := strings.Repeat("v", 200<<10)
-	for i := range 200 {
+	for i := range 400 {
 		want(t, n, set("pin:a", fmt.Sprint(i, value)), store.OK)
 	}
 	n = reopen(t, n)
-	wantValue(t, n, "pin:a", fmt.Sprint(199, value))
+	wantValue(t, n, "pin:a", fmt.Sprint(399, value))
 	size := 0
 	for _, data := range files(t, n.cfg.Dir) {
 		size += len(data)
 	}
-	if size > 36<<20 {
-		t.Errorf("40 MiB of writes to one key take %d MiB", size>>20)
+	if size > 50<<20 {
+		t.Errorf("80 MiB of writes to one key take %d MiB", size>>20)
 	}
-}
-
-func TestCompactionIsDue(t *testing.T) {
-	for name, c := range map[string]struct {
-		snapshot, live int64
-		entries, size  int
-		due            bool
-	}{
-		"a short log":         {entries: 100, size: 100},
-		"many entries":        {entries: 8200, size: 10, due: true},
-		"large entries":       {entries: 5, size: 1 << 20, due: true},
-		"less than the data":  {snapshot: 50 << 20, live: 50 << 20, entries: 40, size: 1 << 20},
-		"the data has shrunk": {snapshot: 50 << 20, live: 1 << 20, entries: 1, due: true},
-	} {
-		g := growth{due: make(chan struct{}, 1), snapshotBytes: c.snapshot}
-		for range c.entries {
-			g.add(c.size, c.live)
-		}
-		if due := len(g.due) > 0; due != c.due {
-			t.Errorf("%s: due is %v", name, due)
-		}
-	}
-}
-
-// fillable gives cfg a disk whose free space the test sets.
-func fillable(cfg *Config) *atomic.Int64 {
-	free := new(atomic.Int64)
-	free.Store(1 << 40)
-	cfg.freeBytes = func(string) (int64, error) { return free.Load(), nil }
-	return free
-}
-
-func TestFullDisk(t *testing.T) {
-	cfg := Config{Dir: t.TempDir()}
-	free := fillable(&cfg)
-	n := open(t, cfg)
-	want(t, n, set("pin:a", "1"), store.OK)
-	for _, bytes := range []int64{writeReserve - 1, 0} {
-		free.Store(bytes)
-		for range 2 {
-			wantRefusal(t, n, set("pin:a", "2"), errDiskFull.Error())
-			wantValue(t, n, "pin:a", "1")
-			if n.Status().Problem == "" {
-				t.Error("the status shows no problem")
-			}
-			n = reopen(t, n)
-		}
-	}
-	free.Store(1 << 40)
-	want(t, n, set("pin:a", "3"), store.OK)
 }
 
 func TestClosedNodeRefuses(t *testing.T) {
@@ -279,8 +239,8 @@ func TestClosedNodeRefuses(t *testing.T) {
 			want(t, n, set("pin:a", "1"), store.OK)
 		}
 		must(t, n.Close())
-		wantRefusal(t, n, set("pin:a", "2"), errClosed.Error())
-		wantRefusal(t, n, get("pin:a"), errClosed.Error())
+		wantRefusal(t, n, set("pin:a", "2"), raftnode.ErrClosed.Error())
+		wantRefusal(t, n, get("pin:a"), raftnode.ErrClosed.Error())
 	}
 }
 

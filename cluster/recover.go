@@ -4,10 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
-	"github.com/hashicorp/raft"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/memcas/memcas/internal/format1"
+	"github.com/memcas/memcas/internal/machine"
+	"github.com/memcas/memcas/internal/raftnode"
+	"github.com/memcas/memcas/internal/storage"
+	"github.com/memcas/memcas/store"
 )
 
 // Recover turns the folder of a stopped node into that of a lone node, and
@@ -15,66 +20,74 @@ import (
 // good: writes that had not reached this node are gone, and the old members must
 // never run again with their data. The node gets a new identity, so they cannot
 // join it, and its tokens leap past any that were lost.
+//
+// If the error is [store.ErrUnknown], the work is half done; call Recover again.
 func Recover(dir string) (items int64, err error) {
-	if err := checkOffline(dir, false); err != nil {
-		return 0, err
-	}
-	cfg := Config{Dir: dir, Logger: slog.New(slog.DiscardHandler)}
-	if err := cfg.complete(); err != nil {
-		return 0, err
-	}
-	m, err := newMachine(cfg.settings(), dir)
+	err = checkOffline(dir, false)
 	if err != nil {
 		return 0, err
 	}
-	f, err := lockFolder(&cfg)
+	m, err := machine.New(Settings{})
+	if err != nil {
+		return 0, err
+	}
+	defer m.Close()
+	folder, err := storage.Open(dir)
 	if err == nil {
-		err = errors.Join(f.secede(m), f.close())
+		err = errors.Join(recoverFolder(folder, m), folder.Close())
 	}
 	if err != nil {
-		err = fmt.Errorf("pinned keys in %s: %w", dir, err)
+		return 0, inFolder(dir, err)
 	}
-	return m.replica.Stats().Items, errors.Join(err, m.replica.Close())
+	return m.Replica().Stats().Items, nil
 }
 
-func (f *folder) secede(m *machine) error {
-	c, err := f.check(func(*contents) *machine { return m })
+func recoverFolder(f *storage.Folder, m *machine.Machine) error {
+	err := format1.Migrate(f, nil)
 	if err != nil {
 		return err
 	}
-	if len(c.members.Servers) == 0 {
-		return errors.New("this node never received any of the cluster's data")
-	}
-	if err := f.openForWriting(context.Background(), c); err != nil {
+	stored, members, err := readFolder(context.Background(), f, m)
+	if err != nil {
 		return err
 	}
-	m.replica.Apply(nil, m.replica.Now(), max(m.replica.LastToken(), tokenFloor(time.Now()))+tokenLeap)
+	if len(members) == 0 {
+		return errors.New("this node never received any of the cluster's data")
+	}
+	// The entries that are not known to be committed count too: they may have been acknowledged.
+	meta := stored.Snapshot
+	for _, e := range stored.Entries {
+		meta.Index, meta.Term = e.GetIndex(), e.GetTerm()
+		if e.GetType() != raftpb.EntryNormal || len(e.GetData()) == 0 {
+			continue
+		}
+		err = m.Apply(e.GetTerm(), e.GetData(), nil)
+		if err != nil {
+			return err
+		}
+	}
+	m.LeapTokens(machine.TokenFloor(time.Now()))
+	for _, origin := range m.Replica().Origins() {
+		m.Replica().Disconnect(origin)
+	}
+	err = f.Start()
+	if err != nil {
+		return err
+	}
 
 	// The identity changes first. After a crash from here on, the node is no
 	// member of anything until Recover is run again.
-	id := newID()
-	if err := f.logs.setIdentity(identity{node: id, cluster: id}); err != nil {
-		return err
+	old, _ := members.Find(f.Identity().Node)
+	id := storage.NewID()
+	meta.Index++
+	meta.Term = max(meta.Term, stored.HardState.GetTerm()) + 1
+	meta.Members = raftnode.Members{{ID: id, Addr: old.Addr, Voter: true}}
+	err = f.SetIdentity(withNotes(storage.Identity{Node: id, Cluster: id}, notes{Prefixes: m.Settings().PinPrefixes}))
+	if err == nil {
+		err = beginHistory(f, m, meta)
 	}
-	self := raft.Server{ID: raft.ServerID(id), Address: raftAddress(id, "")}
-	_, transport := raft.NewInmemTransport(self.Address)
-	state, err := m.Snapshot()
 	if err != nil {
-		return err
+		return fmt.Errorf("%w, so run the recovery again: %w", store.ErrUnknown, err)
 	}
-	defer state.Release()
-	// As raft.RecoverCluster does, but past the log's end, so that this snapshot is
-	// the newest whatever the clock says, and a crash leaves the log superseded.
-	index := max(c.last, c.snapshotIndex()) + 1
-	sink, err := f.snapshots.Create(raft.SnapshotVersionMax, index, c.term, raft.Configuration{Servers: []raft.Server{self}}, index, transport)
-	if err != nil {
-		return err
-	}
-	if err := state.Persist(sink); err != nil {
-		return errors.Join(err, sink.Cancel())
-	}
-	if err := sink.Close(); err != nil {
-		return err
-	}
-	return f.logs.DeleteRange(c.first, c.last)
+	return nil
 }

@@ -1,111 +1,215 @@
 package cluster
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"syscall"
 	"time"
 
-	"github.com/hashicorp/raft"
+	"github.com/memcas/memcas/internal/netaddr"
+	"github.com/memcas/memcas/internal/peers"
+	"github.com/memcas/memcas/internal/raftnode"
 )
 
-// serveAdmin is the node's end of an [Admin] call.
-func (g *group) serveAdmin(conn net.Conn, h hello) error {
-	if h.Purpose == forStatus {
-		return send(conn, answer{Status: new(g.status())})
+const listenRetryPause = 250 * time.Millisecond
+
+// listenForPeers binds the peer port. If the address is a name that does not lead
+// to this machine yet, it goes on trying in the background.
+func (g *group) listenForPeers() error {
+	l, err := netaddr.Listen(g.cfg.Listen)
+	if err != nil && !waitsForName(g.cfg.Listen, err) {
+		return fmt.Errorf("peer address: %w", err)
 	}
-	// The hello is answered at once, and the request, which may take long, after it.
-	if err := sendResult(conn, nil); err != nil {
+	g.work.Go(func() {
+		for err != nil {
+			g.listenErr.Store(new(fmt.Errorf("waiting for the peer address to lead to this machine: %w", err)))
+			if !peers.Sleep(g.ctx, listenRetryPause) {
+				return
+			}
+			l, err = netaddr.Listen(g.cfg.Listen)
+		}
+		g.listenErr.Store(nil)
+		g.accept(l)
+	})
+	return nil
+}
+
+func waitsForName(addr string, err error) bool {
+	host, _, _ := net.SplitHostPort(addr) // The address has been checked.
+	_, notIP := netip.ParseAddr(host)
+	return notIP != nil && (errors.As(err, new(*net.DNSError)) || errors.Is(err, syscall.EADDRNOTAVAIL))
+}
+
+// listenInFolder gives a lone node a private socket for an [Admin].
+func (g *group) listenInFolder() {
+	path := filepath.Join(g.cfg.Dir, adminSocket)
+	info, err := os.Lstat(path)
+	if err == nil && info.Mode().Type() == fs.ModeSocket {
+		_ = os.Remove(path) // It is stale, since the folder is locked. If it stays, Listen says so.
+	}
+	l, err := net.Listen("unix", path)
+	if err == nil {
+		err = os.Chmod(path, 0o600)
+		if err != nil {
+			err = errors.Join(err, l.Close())
+		}
+	}
+	if err != nil {
+		g.log.Warn("no admin socket: backups need this server stopped, or a shorter path to its folder", "err", err)
+		return
+	}
+	g.work.Go(func() { g.accept(l) })
+}
+
+func (g *group) accept(l net.Listener) {
+	server := peers.Server[hello]{
+		TLS:    g.node.tlsConfig,
+		Handle: g.serve,
+		Refuse: func(conn net.Conn, err error) { _ = peers.Send(conn, answerOf(err)) }, // The caller may have gone.
+	}
+	server.Serve(g.ctx, l)
+}
+
+// connectLocally returns a connection to a node that an [Admin] has opened itself.
+func (n *Node) connectLocally() (net.Conn, error) {
+	g, err := n.startGroup()
+	if err == nil {
+		err = n.Wait()
+	}
+	if err != nil {
+		return nil, err
+	}
+	conn, served, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	g.work.Go(func() {
+		defer peers.CloseWith(g.ctx, served)()
+		h, err := peers.Receive[hello](served)
+		if err == nil {
+			g.serve(served, h)
+		}
+	})
+	return conn, nil
+}
+
+func (g *group) serve(conn net.Conn, h hello) {
+	var err error
+	switch h.Purpose {
+	case forStatus:
+		err = g.serveStatus(conn, h)
+	case forStream, forSnapshot:
+		err = g.serveMember(conn, h)
+	default:
+		err = g.serveAdmin(conn, h)
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		g.log.Debug("a peer connection ended", "remote", conn.RemoteAddr(), "peer", h.From, "purpose", h.Purpose, "err", err)
+	}
+}
+
+func (g *group) serveStatus(conn net.Conn, h hello) error {
+	var a answer
+	if h.Caller != nil {
+		a = g.recognize(g.ctx, h.Caller)
+		a.Error = "" // Any caller gets the report.
+	}
+	if a.Recognized {
+		g.node.prefixes.add(h.Caller.Settings.PinPrefixes, false)
+	}
+	a.Report = g.report()
+	return peers.Send(conn, a)
+}
+
+// serveMember receives another node's messages, or its snapshot.
+func (g *group) serveMember(conn net.Conn, h hello) error {
+	a := g.admitMember(h)
+	err := peers.Send(conn, a)
+	if err != nil {
+		return err
+	}
+	if !a.Recognized {
+		return errors.New(a.Error)
+	}
+	session, ok := g.links.session(parseID(h.Caller.ID), h.Caller.Process)
+	if !ok {
+		return errors.New("a later process has taken the caller's place")
+	}
+	defer peers.CloseWith(session, conn)()
+	d := g.driver.Load()
+	if h.Purpose == forSnapshot {
+		return d.receiveSnapshot(conn)
+	}
+	return d.receiveMessages(conn)
+}
+
+func (g *group) admitMember(h hello) answer {
+	if h.Caller == nil || h.Node != formatID(g.id()) {
+		return answerOf(fmt.Errorf("this is node %q, not %q", formatID(g.id()), h.Node))
+	}
+	err := g.join(h.Caller)
+	if err != nil {
+		return answerOf(err)
+	}
+	s := g.state.Load()
+	if s.standing != active {
+		return answerOf(s.problem)
+	}
+	return g.recognize(g.ctx, h.Caller)
+}
+
+// receiveMessages steps the node once for all the messages that arrive together.
+func (d *driver) receiveMessages(conn net.Conn) error {
+	var messages []raftnode.Message
+	return peers.ReadStream(conn, func(encoded [][]byte) error {
+		messages = messages[:0]
+		defer func() { clear(messages) }()
+		for _, data := range encoded {
+			m, err := raftnode.ParseMessage(data)
+			if err != nil {
+				return err
+			}
+			messages = append(messages, m)
+		}
+		d.update(func(now time.Duration) {
+			for _, m := range messages {
+				d.raft.Receive(now, m)
+			}
+		})
+		return nil
+	})
+}
+
+// serveAdmin is the node's end of an [Admin] call. The hello is answered at once,
+// and the request, which may take long, after it.
+func (g *group) serveAdmin(conn net.Conn, h hello) error {
+	err := peers.Send(conn, answer{})
+	if err != nil {
 		return err
 	}
 	switch h.Purpose {
 	case forMembers:
-		g.awaitLeader(electionTimeout) // a folder that was just opened has none for a moment
-		return send(conn, answer{Members: g.roster()})
+		return peers.Send(conn, answer{Members: g.roster()})
 	case forBackup:
-		return g.sendBackup(impatient{conn})
-	case forAdd, forRemove, forRestore:
-	default:
-		return sendResult(conn, fmt.Errorf("unknown request %q", h.Purpose))
-	}
-	leader := g.awaitLeader(leaderWait)
-	switch {
-	case leader == "":
-		return sendResult(conn, g.whyNoLeader())
-	case leader != g.self().Address:
-		return g.relay(conn, leader, h)
-	}
-	select {
-	case g.changing <- struct{}{}:
-	case <-time.After(requestTimeout):
-		return sendResult(conn, errors.New("another change of members, or a restore, is under way"))
-	}
-	err := g.change(conn, h)
-	<-g.changing
-	return sendResult(conn, err)
-}
-
-func (g *group) change(conn net.Conn, h hello) error {
-	if err := g.catchUp(); err != nil {
-		return err
-	}
-	switch h.Purpose {
-	case forAdd:
-		return g.add(h.Node)
-	case forRemove:
-		return g.remove(h.Node)
-	}
-	if err := sendResult(conn, nil); err != nil {
-		return err
-	}
-	return g.restore(bufio.NewReader(impatient{conn}), h.Replace)
-}
-
-func (g *group) awaitLeader(patience time.Duration) raft.ServerAddress {
-	for deadline := time.Now().Add(patience); ; {
-		if leader, _ := g.raft.LeaderWithID(); leader != "" || time.Now().After(deadline) || !sleep(g.stopping, retryPause) {
-			return leader
+		return g.sendBackup(conn)
+	case forRestore:
+		items, err := g.restore(conn, h.Replace)
+		a := answerOf(err)
+		a.Items = items
+		return peers.Send(conn, a)
+	case forAdd, forRemove, forChange:
+		conn.SetReadDeadline(time.Now().Add(peers.HandshakeTimeout))
+		_, err = receiveAnswer(conn) // See requestChange.
+		if err != nil {
+			return err
 		}
+		return peers.Send(conn, answerOf(g.changeMembers(h)))
 	}
-}
-
-// relay joins the caller to the leader, so that an administrator need reach only one node.
-func (g *group) relay(conn net.Conn, leader raft.ServerAddress, h hello) error {
-	if h.From != "" { // it has been relayed once
-		return sendResult(conn, errors.New("the leader has just changed; try again"))
-	}
-	onward, _, err := g.dial(hostPort(leader), h)
-	if err != nil {
-		return sendResult(conn, fmt.Errorf("the leader: %w", err))
-	}
-	defer func() { _ = onward.Close() }() // all has been said
-	g.conns.Go(func() {
-		if _, err := io.Copy(onward, conn); err == nil {
-			_ = onward.Close() // the caller has gone
-		}
-	})
-	_, err = io.Copy(conn, onward)
-	return err
-}
-
-// impatient gives up on a caller that stalls, and so would block other changes or
-// keep a backup's spool on the disk.
-type impatient struct{ conn net.Conn }
-
-const adminPatience = time.Minute
-
-func (c impatient) Write(p []byte) (int, error) {
-	if err := c.conn.SetWriteDeadline(time.Now().Add(adminPatience)); err != nil {
-		return 0, err
-	}
-	return c.conn.Write(p)
-}
-
-func (c impatient) Read(p []byte) (int, error) {
-	if err := c.conn.SetReadDeadline(time.Now().Add(adminPatience)); err != nil {
-		return 0, err
-	}
-	return c.conn.Read(p)
+	return peers.Send(conn, answerOf(fmt.Errorf("unknown request %q", h.Purpose)))
 }

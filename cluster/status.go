@@ -2,28 +2,37 @@ package cluster
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/hashicorp/raft"
+	"go.etcd.io/raft/v3"
+
+	"github.com/memcas/memcas/internal/machine"
+	"github.com/memcas/memcas/internal/raftnode"
 )
 
 // Status is one node's view of itself and its cluster.
 type Status struct {
-	ID      string   `json:"id"`      // empty while the node is idle
-	Cluster string   `json:"cluster"` // the same on all members; empty until it is one
-	Addr    string   `json:"addr"`
-	Peers   []string `json:"peers"` // as configured
+	ID         string   `json:"id"`      // empty while the node is idle
+	Cluster    string   `json:"cluster"` // the same on all members; empty until it is one
+	Addr       string   `json:"addr"`
+	Peers      []string `json:"peers"` // as configured
+	ClientAddr string   `json:"client_addr,omitempty"`
 
-	// Role is leader, follower or candidate; waiting for a node that is not a
-	// member; or idle for a lone node to which no pinned key has been written.
+	// Role is leader, follower or candidate; waiting for a node that is loading or
+	// not a member; or idle for a lone node to which no pinned key has been written.
 	Role   string `json:"role"`
 	Leader string `json:"leader"` // the leader's ID, if one is known
-	Quorum bool   `json:"quorum"` // whether pinned keys can be served
 	Nodes  int    `json:"nodes"`  // the number of members; zero if this is not one
+
+	// Quorum says that pinned keys can be served: the node has just confirmed a
+	// read with a majority, applied all that was committed, and written to its disk.
+	Quorum bool `json:"quorum"`
 
 	Term    uint64 `json:"term"`
 	Applied uint64 `json:"applied"` // the index of the last entry applied
@@ -36,64 +45,150 @@ type Status struct {
 
 	Settings Settings `json:"settings"` // as configured
 
+	// CertExpiry is when the node's peer certificate, or its authority, expires. It is zero without TLS.
+	CertExpiry time.Time `json:"cert_expiry,omitzero"`
+
 	// Problem is empty if all is well, and otherwise says what needs attention.
+	// It is never empty if Quorum is false.
 	Problem string `json:"problem,omitempty"`
+
+	// Warning says what will become a problem, such as a certificate that expires soon.
+	Warning string `json:"warning,omitempty"`
 }
 
-// Status never waits for other nodes.
+func (s *Status) listsPeer(addr string) bool { return slices.Contains(s.Peers, addr) }
+func (c *Config) listsPeer(addr string) bool { return slices.Contains(c.Peers, addr) }
+
+// Status never waits for other nodes, or for the log.
 func (n *Node) Status() Status {
-	if g := n.group.Load(); g != nil {
+	g := n.group.Load()
+	if g != nil {
 		return g.status()
 	}
-	s := Status{Role: "idle", Quorum: true, Nodes: 1, Settings: n.cfg.settings()}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.failure != nil {
-		s.Quorum, s.Problem = false, n.failure.Error()
-	}
+	s := Status{Role: "idle", Nodes: 1, ClientAddr: n.cfg.ClientAddr, Settings: n.cfg.settings()}
+	s.Problem = oneLine(n.idleProblem())
+	s.Quorum = s.Problem == ""
 	return s
 }
 
-func (g *group) status() Status {
-	id, state := g.id.Load(), g.raft.State()
-	_, leader := g.raft.LeaderWithID()
-	s := Status{
-		ID: id.node, Cluster: id.cluster, Addr: g.cfg.Addr, Peers: g.cfg.Peers,
-		Role: "waiting", Leader: string(leader), Quorum: leader != "" && g.rival.Load() == nil,
-		Term: g.raft.CurrentTerm(), Applied: g.raft.AppliedIndex(),
-		Syncs: g.folder.logs.syncs.Load(), SyncTime: time.Duration(g.folder.logs.syncNanos.Load()),
-		Settings: g.cfg.settings(),
+// idleProblem says why the first write would fail.
+func (n *Node) idleProblem() error {
+	if n.cfg.Dir == "" {
+		return errNoFolder
 	}
-	if _, ok := g.member(raft.ServerID(id.node)); ok {
-		s.Role, s.Nodes = strings.ToLower(state.String()), len(g.members())
+	err := checkWritable(n.cfg.Dir)
+	if err != nil {
+		return fmt.Errorf("the data folder %s cannot be written: %w", n.cfg.Dir, err)
 	}
-	committed, behind := g.raft.CommitIndex(), s.Applied
-	for _, m := range g.members() {
-		if state == raft.Leader && m.ID != leader {
-			matched, _ := g.transport.progress(m.ID)
-			behind = min(behind, matched)
-		}
-	}
-	s.Lag = committed - min(behind, committed)
-	if err := g.problem(leader != ""); err != nil {
-		s.Problem = err.Error()
-	}
-	return s
-}
-
-func (g *group) problem(led bool) error {
-	own, agreed := g.cfg.settings(), g.machine.settings()
-	switch rival := g.rival.Load(); {
-	case rival != nil:
-		return *rival
-	case !led || g.folder.logs.fault.Load() != nil:
-		return g.whyNoLeader()
-	case g.roomToWrite(0) != nil:
-		return errDiskFull
-	case agreed.PinBytes != 0 && !own.equal(agreed) && !g.cfg.offline:
-		return fmt.Errorf("this node was started with %v, but until all are, the cluster keeps %v", own, agreed)
+	failure := n.failure.Load()
+	if failure != nil {
+		return *failure
 	}
 	return nil
+}
+
+func oneLine(err error) string {
+	if err == nil {
+		return ""
+	}
+	return strings.Join(strings.Fields(err.Error()), " ")
+}
+
+// status is [Node.Status] for a node that has a folder.
+func (g *group) status() Status {
+	usage := g.folder.Usage()
+	s := Status{
+		ID: formatID(g.id()), Addr: g.cfg.Addr, Peers: g.cfg.Peers, ClientAddr: g.cfg.ClientAddr, Role: "waiting",
+		Syncs: uint64(usage.Syncs), SyncTime: usage.SyncTime, Settings: g.cfg.settings(),
+	}
+	st := g.state.Load()
+	if g.id() != 0 && st.standing != empty {
+		s.Cluster = formatID(g.folder.Identity().Cluster)
+	}
+	failure := st.problem
+	d := g.driver.Load()
+	if d != nil && st.standing != refused {
+		raftStatus := d.status()
+		s.describeRaft(raftStatus, g.id())
+		failure = cmp.Or(failure, g.explain(raftStatus.Problem), g.folder.Err(), g.checkSpace(0))
+	}
+	listenErr := g.listenErr.Load()
+	if listenErr != nil {
+		failure = *listenErr
+	}
+	expiry, expired, expiring := g.node.checkCertificate(time.Now())
+	s.CertExpiry, s.Warning = expiry, oneLine(expiring)
+	s.Quorum = failure == nil
+	if failure != nil && expired != nil {
+		failure = fmt.Errorf("%w; %w", expired, failure)
+	}
+	if failure == nil {
+		failure = cmp.Or(expired, g.ownSpace(0), g.settingsProblem())
+	}
+	s.Problem = oneLine(failure)
+	return s
+}
+
+func (s *Status) describeRaft(r raftnode.Status, self uint64) {
+	s.Leader, s.Term, s.Applied = formatID(r.Leader), r.Term, r.Applied
+	_, isMember := r.Members.Find(self)
+	if isMember {
+		s.Nodes = len(r.Members)
+		s.Role = roleName(r.Role)
+	}
+	slowest := r.Applied
+	for _, peer := range r.Peers {
+		if r.Role == raft.StateLeader {
+			slowest = min(slowest, peer.Match)
+		}
+	}
+	s.Lag = r.Commit - min(slowest, r.Commit)
+}
+
+func roleName(role raft.StateType) string {
+	switch role {
+	case raft.StateLeader:
+		return "leader"
+	case raft.StateFollower:
+		return "follower"
+	}
+	return "candidate"
+}
+
+// explain adds to the Raft node's problem what the last survey has found.
+func (g *group) explain(problem error) error {
+	if !errors.Is(problem, raftnode.ErrNoQuorum) && !errors.Is(problem, raftnode.ErrNotMember) {
+		return problem
+	}
+	var causes []string
+	for _, p := range *g.lastSurvey.Load() {
+		switch {
+		case p.err != nil:
+			causes = append(causes, p.err.Error())
+		case p.Report.Quorum && p.Report.Cluster == formatID(g.folder.Identity().Cluster):
+			causes = append(causes, p.addr+" has a quorum without this node")
+		}
+	}
+	if len(causes) == 0 {
+		return problem
+	}
+	return fmt.Errorf("%w (%s)", problem, strings.Join(causes, "; "))
+}
+
+func (g *group) settingsProblem() error {
+	own, agreed := g.cfg.settings(), g.machine.Settings()
+	if g.cfg.offline || own.Equal(agreed) {
+		return nil
+	}
+	return fmt.Errorf("this node was started with %v, but until all are and the data suits that, the cluster keeps %v", own, agreed)
+}
+
+func (g *group) report() *report {
+	standing := g.standing() // It is read first, so the rest is no older.
+	r := &report{Status: g.status(), Process: g.process, Standing: standing, Level: machine.Level}
+	r.Prefixes, r.PrefixesKnown = g.node.prefixes.get()
+	r.LowOnSpace = g.ownSpace(0) != nil
+	return r
 }
 
 // Report yields the node's lines of the stats command.
@@ -101,6 +196,10 @@ func (n *Node) Report() iter.Seq2[string, string] {
 	return func(yield func(name, value string) bool) {
 		s := n.Status()
 		bit := map[bool]string{false: "0", true: "1"}
+		expiry := ""
+		if !s.CertExpiry.IsZero() {
+			expiry = strconv.FormatInt(s.CertExpiry.Unix(), 10)
+		}
 		lines := [][2]string{
 			{"cluster_id", s.Cluster},
 			{"cluster_node_id", s.ID},
@@ -113,6 +212,9 @@ func (n *Node) Report() iter.Seq2[string, string] {
 			{"cluster_lag", strconv.FormatUint(s.Lag, 10)},
 			{"cluster_syncs", strconv.FormatUint(s.Syncs, 10)},
 			{"cluster_sync_seconds", strconv.FormatFloat(s.SyncTime.Seconds(), 'f', 6, 64)},
+			{"cluster_cert_expiry", expiry},
+			// Some clients split a line of stats at every space.
+			{"cluster_problem", strings.ReplaceAll(s.Problem, " ", "_")},
 		}
 		for _, line := range lines {
 			if line[1] != "" && !yield(line[0], line[1]) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -77,24 +76,18 @@ var clusterFaults = []clusterFault{
 		}
 		r.start(leader, 0)
 		r.timeFailover(followers[0])
-		clusterCtl(r.t, 0, "cluster", "add", leader.peer, "--peer", followers[0].peer)
+		r.waitAllVote()
 	}},
 	{"leave a follower behind a snapshot", func(r *clusterRig, leader *clusterNode, followers []*clusterNode) {
 		followers[0].Kill()
-		snapshots := func(n *clusterNode) []string {
-			names, _ := filepath.Glob(filepath.Join(n.dir, "snapshots", "*[0-9]"))
-			return names
-		}
-		for range 2 { // the second leaves none of the entries that it lacks
-			before := snapshots(leader)
-			testbed.Eventually(r.t, "a snapshot", func() bool {
-				leader.ask(r.t, "ms pin:ballast 500000\r\n"+strings.Repeat("b", 500_000))
-				return !slices.Equal(before, snapshots(leader))
-			})
-		}
-		before := snapshots(followers[0])
-		r.start(followers[0], 0)
-		testbed.Eventually(r.t, "the follower's snapshot", func() bool { return !slices.Equal(before, snapshots(followers[0])) })
+		testbed.Eventually(r.t, "a leader that keeps no log for it", func() bool {
+			followers[0].Kill()
+			r.fill(leader, 12)
+			time.Sleep(2500 * time.Millisecond) // until the leader counts it as gone
+			r.start(followers[0], 0)
+			r.waitServing(followers[0])
+			return strings.Contains(followers[0].Log(), "loaded the leader's snapshot")
+		})
 	}},
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net"
 	"os/exec"
@@ -85,6 +86,23 @@ func (r *clusterRig) waitHealthy() {
 	r.t.Helper()
 	for _, n := range r.nodes {
 		r.waitServing(n)
+	}
+}
+
+// waitAllVote waits until memcasctl cluster status exits with 0.
+func (r *clusterRig) waitAllVote() {
+	r.t.Helper()
+	testbed.Eventually(r.t, "a cluster without problems", func() bool {
+		return exec.Command(testbed.Command(r.t, "memcasctl"), "cluster", "status", "--peer", r.peers[0]).Run() == nil
+	})
+}
+
+// fill writes half a megabyte to each of some keys.
+func (r *clusterRig) fill(through *clusterNode, keys int) {
+	r.t.Helper()
+	for i := range keys {
+		request := fmt.Sprintf("ms pin:ballast%d 500000\r\n%s", i, strings.Repeat("b", 500_000))
+		testbed.Eventually(r.t, "a large write", func() bool { return through.ask(r.t, request) == "HD" })
 	}
 }
 

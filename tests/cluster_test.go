@@ -74,10 +74,11 @@ func TestLoneNodeRefusesToStart(t *testing.T) {
 	clusterSays(t, clusterRefusal(t, "--data-dir", dir, "--pin-prefix", "lock:", "--pin-memory", "1"), "--pin-memory", "it takes 12")
 	clusterSays(t, clusterRefusal(t, "--data-dir", dir, "--in-memory"), "--in-memory cannot")
 	clusterSays(t, clusterRefusal(t, "--peers", testbed.FreeAddr(t)), "--peer-addr")
-	if err := os.Truncate(filepath.Join(dir, "raft.db"), 10_000); err != nil {
+	segments, _ := filepath.Glob(filepath.Join(dir, "log", "*"))
+	if err := os.Truncate(segments[0], 10_000); err != nil {
 		t.Fatal(err)
 	}
-	clusterSays(t, clusterRefusal(t, "--data-dir", dir), "damaged", "raft.db", dir)
+	clusterSays(t, clusterRefusal(t, "--data-dir", dir), "damaged", filepath.Base(segments[0]), dir)
 }
 
 func TestLoneNodeKeepsAcknowledgedWritesThroughKills(t *testing.T) {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/pflag"
@@ -52,6 +54,10 @@ func (p *pinnedOptions) readSecrets() (err error) {
 	return err
 }
 
+// loadWait is how long the start waits for the pinned keys to load. After that
+// the server starts, and serves cache keys while the load goes on.
+const loadWait = 500 * time.Millisecond
+
 // openPinned sets up the pinned side of s.store, s.server and s.metrics, before any of them is made.
 func (s *service) openPinned() error {
 	if s.pinned.inMemory {
@@ -60,18 +66,18 @@ func (s *service) openPinned() error {
 	config := &s.pinned.node
 	config.PinBytes, config.MaxValue, config.PinPrefixes = s.store.PinBytes, s.store.MaxValue, s.store.PinPrefixes
 	config.Logger = s.log
-	node, err := cluster.Open(*config)
-	switch {
-	case errors.Is(err, cluster.ErrInUse):
-		return fmt.Errorf("%w; give each server a --data-dir of its own", err)
-	case errors.Is(err, cluster.ErrSettings):
-		return blame("--pin-memory or --pin-prefix", err)
-	case errors.Is(err, cluster.ErrConfig):
-		return blame("--peer-* or --peers", err)
-	case err != nil:
-		return err
+	node, err := cluster.Start(*config)
+	if err != nil {
+		return explainPinned(err)
 	}
 	s.onClose(node.Close)
+	err = s.awaitLoad(node)
+	if err != nil {
+		return err
+	}
+	if status := node.Status(); status.Role == "idle" && !status.Quorum {
+		s.log.Warn("pinned writes will be refused; give --data-dir or --in-memory", "err", cmp.Or(s.noDataDir, errors.New(status.Problem)))
+	}
 	s.store.Pinned, s.server.Cluster = node, node
 	s.metrics.Collectors = append(s.metrics.Collectors, clusterMetrics(node))
 	s.metrics.Health = func() error {
@@ -80,7 +86,47 @@ func (s *service) openPinned() error {
 		}
 		return nil
 	}
+	if config.TLS != nil {
+		s.reloaders = append(s.reloaders, reloader{"peer certificates", func() error {
+			secure, err := cluster.LoadTLS(s.pinned.cert, s.pinned.key, s.pinned.ca)
+			if err != nil {
+				return err
+			}
+			return node.SetTLS(secure)
+		}})
+	}
 	return nil
+}
+
+// awaitLoad returns the error of a load that fails within loadWait. One that fails later stops the server.
+func (s *service) awaitLoad(node *cluster.Node) error {
+	loaded := make(chan error, 1)
+	go func() { loaded <- explainPinned(node.Wait()) }()
+	select {
+	case err := <-loaded:
+		return err
+	case <-time.After(loadWait):
+	}
+	s.log.Info("serving cache keys while the pinned keys load")
+	go func() {
+		if err := <-loaded; err != nil {
+			s.stop(err)
+		}
+	}()
+	return nil
+}
+
+// explainPinned names the flags that an error of the start is about.
+func explainPinned(err error) error {
+	switch {
+	case errors.Is(err, cluster.ErrInUse):
+		return fmt.Errorf("%w; give each server a --data-dir of its own", err)
+	case errors.Is(err, cluster.ErrSettings):
+		return blame("--pin-memory or --pin-prefix", err)
+	case errors.Is(err, cluster.ErrConfig):
+		return blame("--peer-* or --peers", err)
+	}
+	return err
 }
 
 func clusterMetrics(node *cluster.Node) prometheus.CollectorFunc {
@@ -99,6 +145,9 @@ func clusterMetrics(node *cluster.Node) prometheus.CollectorFunc {
 		gauge("term", "Raft's term, which rises with each election.", float64(s.Term))
 		gauge("applied_index", "The last log entry applied here.", float64(s.Applied))
 		gauge("lag_entries", "Committed entries that this node, or a leader's slowest follower, lacks.", float64(s.Lag))
+		if !s.CertExpiry.IsZero() {
+			gauge("cert_expiry_timestamp_seconds", "When the peer certificate, or its authority, expires.", float64(s.CertExpiry.Unix()))
+		}
 		out <- prometheus.MustNewConstSummary(desc("sync_seconds", "Time to append to the log and sync it."), s.Syncs, s.SyncTime.Seconds(), nil)
 	}
 }

@@ -2,15 +2,10 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strconv"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/memcas/memcas/internal/daemon"
 )
@@ -46,53 +41,6 @@ func (s *service) prepareServiceDataDir(user daemon.User) {
 func (s *service) chooseDataDir() error {
 	if !s.pinned.inMemory && s.pinned.node.Dir == "" {
 		s.pinned.node.Dir, s.noDataDir = s.defaultDataDir()
-	}
-	return nil
-}
-
-// checkDataDir says in the log and in /healthz if pinned keys cannot be saved.
-// The folder is made only at the first pinned write, which may come much later.
-func (s *service) checkDataDir() error {
-	if s.pinned.inMemory {
-		return nil
-	}
-	if err := s.dataDirProblem(); err != nil {
-		s.log.Warn("pinned writes will be refused; give --data-dir or --in-memory", "err", err)
-	}
-	nodeHealth := s.metrics.Health
-	s.metrics.Health = func() error {
-		if err := s.dataDirProblem(); err != nil {
-			return fmt.Errorf("pinned keys: %w", err)
-		}
-		return nodeHealth()
-	}
-	return nil
-}
-
-func (s *service) dataDirProblem() error {
-	if s.noDataDir != nil {
-		return fmt.Errorf("there is no data folder: %w", s.noDataDir)
-	}
-	if err := checkWritable(s.pinned.node.Dir); err != nil {
-		return fmt.Errorf("the data folder %s cannot be written: %w", s.pinned.node.Dir, err)
-	}
-	return nil
-}
-
-// checkWritable tells why this process could not write in dir, or could not make it.
-func checkWritable(dir string) error {
-	info, err := os.Stat(dir)
-	parent := filepath.Dir(dir)
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && parent != dir && !exists(dir):
-		return checkWritable(parent)
-	case err != nil:
-		return err
-	case !info.IsDir():
-		return fmt.Errorf("%s: %w", dir, syscall.ENOTDIR)
-	}
-	if err := unix.Access(dir, unix.W_OK|unix.X_OK); err != nil {
-		return fmt.Errorf("%s: %w", dir, err)
 	}
 	return nil
 }

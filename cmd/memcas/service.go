@@ -79,7 +79,7 @@ func (s *service) start() error {
 	// is made must belong to -u, and no client may come before the cache is loaded.
 	for _, step := range []func() error{
 		s.readSecrets, s.pinned.readSecrets, s.becomeUser, s.chooseDataDir,
-		s.openPinned, s.checkDataDir, s.openStore, s.loadCache, s.startServer,
+		s.openPinned, s.openStore, s.loadCache, s.startServer,
 	} {
 		if err := step(); err != nil {
 			return err

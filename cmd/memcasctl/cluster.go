@@ -20,7 +20,7 @@ var clusterCommand = command{
 	name: "cluster", args: "status | add ADDR | remove ID|ADDR | recover", min: 1, max: 2,
 	summary: "Show or change the members of a cluster",
 	examples: `cluster status --peer 127.0.0.1:7001
-cluster add 127.0.0.1:7003 --peer 127.0.0.1:7001      # also replaces a node that lost its disk
+cluster add 127.0.0.1:7003 --peer 127.0.0.1:7001      # at a new address; one in place of a lost node joins by itself
 cluster remove 127.0.0.1:7003 --peer 127.0.0.1:7001
 cluster recover --data-dir /var/lib/memcas            # stopped, and the others lost for good`,
 	setup: func(f *pflag.FlagSet) action {
@@ -48,7 +48,10 @@ var backupCommand = command{
 	setup: func(f *pflag.FlagSet) action {
 		return adminAction(f, func(ctx context.Context, s *session, admin cluster.Admin, args []string) error {
 			items, err := backUp(ctx, admin, args[0])
-			return s.reportItems("saved", items, err)
+			if err != nil {
+				return err
+			}
+			return s.print(itemsResult("saved", items))
 		})
 	},
 }
@@ -99,7 +102,11 @@ func (s *session) reportItems(done string, items int, err error) error {
 	if err != nil {
 		return err
 	}
-	return s.print(map[string]int{"items": items}, fmt.Sprintf("%s %d pinned keys\n", done, items))
+	return s.printWriteResult(itemsResult(done, items))
+}
+
+func itemsResult(done string, items int) (map[string]int, string) {
+	return map[string]int{"items": items}, fmt.Sprintf("%s %d pinned keys\n", done, items)
 }
 
 // backUp replaces the file at path only by a backup that is whole and on disk.
@@ -132,14 +139,17 @@ func clusterStatus(ctx context.Context, s *session, admin cluster.Admin) error {
 	for _, m := range members {
 		status := cmp.Or(m.Status, &cluster.Status{Role: "down", Problem: m.Error})
 		problem := status.Problem
-		if !m.Voter {
-			problem = cmp.Or(problem, "it has no vote; add it")
+		switch {
+		case m.ID == "":
+			problem = cmp.Or(problem, "it is not a member; add it")
+		case !m.Voter:
+			problem = cmp.Or(problem, "it has no vote until it has caught up")
 		}
 		if problem != "" {
 			verdict = exitError{code: exitNo}
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\n", cli.Display(cmp.Or(m.Addr, "-")), cli.Display(cmp.Or(m.ID, "-")),
-			cli.Display(status.Role), status.Term, status.Applied, status.Lag, cli.Display(cmp.Or(problem, "-")))
+			cli.Display(status.Role), status.Term, status.Applied, status.Lag, cli.Display(cmp.Or(problem, status.Warning, "-")))
 	}
 	return cmp.Or(table.Flush(), s.print(map[string][]cluster.Member{"members": members}, text.String()), verdict)
 }

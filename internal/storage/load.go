@@ -42,7 +42,7 @@ func (f *Folder) Load(restore func(Snapshot, io.Reader) error) (State, error) {
 	s := f.log.state
 	state := State{HardState: &raftpb.HardState{Term: &s.term, Vote: &s.vote, Commit: &s.commit}, Entries: r.entries}
 	if m.Snapshot.Name != "" {
-		state.Snapshot, err = f.loadSnapshot(restore)
+		state.Snapshot, err = f.LoadSnapshot(restore)
 	}
 	if err != nil {
 		f.log.segment = nil // so that Start refuses

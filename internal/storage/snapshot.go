@@ -208,8 +208,9 @@ func (f *Folder) listSnapshot(w *SnapshotWriter, accept func(*manifest) bool) er
 	return nil
 }
 
-// loadSnapshot gives the folder's snapshot to restore, and verifies all of it.
-func (f *Folder) loadSnapshot(restore func(Snapshot, io.Reader) error) (Snapshot, error) {
+// LoadSnapshot gives the folder's snapshot to restore, and verifies all of it.
+// After the start, it is for a snapshot that has just been installed.
+func (f *Folder) LoadSnapshot(restore func(Snapshot, io.Reader) error) (Snapshot, error) {
 	info := f.manifest.Load().Snapshot
 	file, err := f.openListed(info.name())
 	if err != nil {

@@ -1,0 +1,222 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/memcas/memcas/internal/format1"
+	"github.com/memcas/memcas/internal/machine"
+	"github.com/memcas/memcas/internal/raftnode"
+	"github.com/memcas/memcas/internal/storage"
+)
+
+// prepare does the quick part of a start, whose errors the caller gets at once.
+func (g *group) prepare() error {
+	if !format1.Present(g.cfg.Dir) {
+		g.adoptIdentity()
+	}
+	if g.cfg.Addr != "" {
+		return g.listenForPeers()
+	}
+	if storage.Exists(g.cfg.Dir) {
+		return nil
+	}
+	// The first write makes the folder. If that fails, the next write tries again.
+	err := g.folder.Usage().CheckRoom(0, 0)
+	if err != nil {
+		return err
+	}
+	return checkWritable(g.cfg.Dir)
+}
+
+// adoptIdentity takes what the folder says of this node. It needs none of the data.
+func (g *group) adoptIdentity() {
+	id := g.folder.Identity()
+	g.nodeID.Store(id.Node)
+	prefixes := notesOf(id).Prefixes
+	g.node.prefixes.add(prefixes, len(prefixes) > 0)
+}
+
+// load reads the folder and starts the node. It writes nothing until the data
+// and the configuration have been checked.
+func (g *group) load() error {
+	err := format1.Migrate(g.folder, func(old format1.Preview) error {
+		g.log.Info("converting the data folder to the present format", "dir", g.cfg.Dir)
+		g.node.prefixes.add(old.Machine.Settings().PinPrefixes, len(old.Members) > 0)
+		return g.checkConfig(old.Node, old.Members, old.Machine)
+	})
+	if err != nil {
+		return err
+	}
+	g.adoptIdentity()
+	stored, members, err := readFolder(g.ctx, g.folder, g.machine)
+	if err != nil {
+		return err
+	}
+	var d *driver
+	if len(members) > 0 {
+		d, err = g.newDriver(stored)
+		if err == nil {
+			err = g.checkConfig(g.id(), members, g.machine)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	err = g.folder.Start()
+	if err != nil {
+		return err
+	}
+	return g.begin(d, stored, members)
+}
+
+// readFolder loads the snapshot into m. It returns what Raft has stored, and the
+// last list of members in that.
+func readFolder(ctx context.Context, f *storage.Folder, m *machine.Machine) (raftnode.Stored, raftnode.Members, error) {
+	state, err := f.Load(loadInto(ctx, m))
+	stored := raftnode.Stored{HardState: state.HardState, Entries: state.Entries}
+	if err != nil || state.Snapshot.Index == 0 {
+		return stored, nil, err
+	}
+	members, err := raftnode.DecodeMembers(state.Snapshot.Members)
+	stored.Snapshot = raftnode.SnapshotMeta{Index: state.Snapshot.Index, Term: state.Snapshot.Term, Members: members}
+	id := f.Identity()
+	alone := isOnlyMember(members, id.Node)
+	commit := state.HardState.GetCommit()
+	for _, e := range state.Entries {
+		if err == nil && e.GetType() == raftpb.EntryConfChange {
+			members, err = raftnode.EntryMembers(e)
+			alone = (alone || e.GetIndex() <= commit) && isOnlyMember(members, id.Node)
+		}
+	}
+	if err != nil {
+		return stored, nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	if alone && len(state.Entries) > 0 {
+		// All that a lone node has saved is committed, so the checks can see all of it.
+		last := state.Entries[len(state.Entries)-1].GetIndex()
+		stored.HardState = &raftpb.HardState{Term: new(state.HardState.GetTerm()), Vote: new(state.HardState.GetVote()), Commit: &last}
+	}
+	m.Replica().SetCluster(formatID(id.Cluster))
+	return stored, members, nil
+}
+
+func isOnlyMember(members raftnode.Members, id uint64) bool {
+	return len(members) == 1 && members[0].ID == id
+}
+
+// checkConfig refuses a configuration that does not suit the folder. A member of
+// a cluster may have any settings, since it follows those of the cluster.
+func (g *group) checkConfig(id uint64, members raftnode.Members, m *machine.Machine) error {
+	alone := isOnlyMember(members, id)
+	switch {
+	case g.cfg.Addr == "" && len(members) > 0 && !alone:
+		return fmt.Errorf("%w: the folder belongs to a node of a cluster; give its peer address and peers, "+
+			"or if the others are lost for good, run memcasctl cluster recover", ErrConfig)
+	case alone && !g.cfg.offline:
+		return m.Suits(g.cfg.settings())
+	}
+	return nil
+}
+
+// newDriver makes the Raft node, which applies the log that is known to be committed.
+func (g *group) newDriver(stored raftnode.Stored) (*driver, error) {
+	d := &driver{
+		group: g, started: time.Now(), timer: time.NewTimer(time.Hour), tickAt: time.Hour,
+		writeWanted: make(chan struct{}, 1), replies: make(chan *raftnode.Output, replyQueue),
+	}
+	var err error
+	d.raft, err = raftnode.New(raftnode.Config{ID: g.id(), Machine: g.machine, Nonce: rand.Uint64(), WallClock: g.cfg.Now}, stored, 0)
+	if err != nil {
+		return nil, err
+	}
+	d.started = time.Now() // The replay is no part of any timeout.
+	d.lastStatus.Store(&timedStatus{Status: d.raft.Status(0)})
+	return d, nil
+}
+
+func (g *group) startDriver(d *driver) {
+	g.liveBytes.Store(g.machine.Replica().Stats().Bytes)
+	g.driver.Store(d)
+	d.start(g.ctx, &g.work)
+}
+
+// begin starts a node whose folder has been loaded. d is nil if the folder holds no members.
+func (g *group) begin(d *driver, stored raftnode.Stored, members raftnode.Members) error {
+	id := g.folder.Identity()
+	// A founder that crashed before its first snapshot has told nobody of its cluster.
+	hasJoined := id.Cluster != 0 && id.Cluster != id.Node
+	var err error
+	switch {
+	case notesOf(id).Refused != "":
+		g.setState(refused, copyError(notesOf(id).Refused))
+	case d != nil:
+		err = g.resume(d, members)
+	case hasJoined && g.cfg.Addr != "":
+		d, err = g.newDriver(stored)
+		if err == nil {
+			err = g.resume(d, nil)
+		}
+	case hasJoined:
+		err = fmt.Errorf("%w: the folder belongs to a node of a cluster, but holds no data yet; give its peer address and peers", ErrConfig)
+	case len(g.cfg.Peers) <= 1:
+		err = g.found(raftnode.Members{{ID: g.id(), Addr: g.cfg.Addr, Voter: true}})
+	default:
+		g.setState(empty, errWaitingForPeers)
+	}
+	if err != nil {
+		return err
+	}
+	if g.cfg.Addr == "" {
+		g.listenInFolder()
+	}
+	g.log.Info("pinned keys are on disk", "dir", g.cfg.Dir, "node", formatID(g.id()), "items", g.machine.Replica().Stats().Items)
+	g.work.Go(g.surveyForever)
+	g.work.Go(g.monitor)
+	return nil
+}
+
+// resume starts a node that is in a cluster.
+func (g *group) resume(d *driver, members raftnode.Members) error {
+	// The other members rely on this node's prefixes as soon as it reports them.
+	err := g.savePrefixes()
+	if err != nil {
+		return err
+	}
+	g.startDriver(d)
+	self, isMember := members.Find(g.id())
+	switch {
+	case len(g.cfg.Peers) <= 1 && isOnlyMember(members, g.id()):
+		g.settleAlone(d)
+		g.setState(active, nil)
+	case isMember && self.Addr != g.cfg.Addr:
+		g.setState(moved, errCheckingPeers)
+	case isMember && voters(members) == 1:
+		g.setState(checking, errCheckingPeers)
+	default:
+		g.setState(active, nil)
+	}
+	return nil
+}
+
+// settleAlone lets a lone node elect itself and take new settings before it
+// serves. If that fails, the status says why, and the survey tries again.
+func (g *group) settleAlone(d *driver) {
+	if d.run(new(raftnode.Request)) == nil && g.configure(d) == nil {
+		g.narrowPrefixes(nil)
+	}
+}
+
+func voters(members raftnode.Members) int {
+	count := 0
+	for _, m := range members {
+		if m.Voter {
+			count++
+		}
+	}
+	return count
+}

@@ -1,0 +1,98 @@
+package cluster
+
+import (
+	"slices"
+	"time"
+
+	"github.com/memcas/memcas/internal/machine"
+	"github.com/memcas/memcas/internal/raftnode"
+)
+
+// goneAfter is how long a member must have been silent before it is replaced.
+const goneAfter = 2 * time.Second
+
+// reconcile has the leader bring the log in line with what its survey has found.
+// What fails is tried again after the next survey.
+func (g *group) reconcile(d *driver, status raftnode.Status, s survey) {
+	change, why := g.neededChange(status, s)
+	if change != nil {
+		err := d.run(&raftnode.Request{Change: change})
+		if err == nil {
+			g.log.Info(why, "node", formatID(change.ID), "addr", change.Addr)
+			signal(g.surveyWanted)
+		}
+		return
+	}
+	level, sameSettings := uint64(machine.Level), true
+	for _, peer := range status.Peers {
+		r := s.reportOf(peer.ID)
+		if r == nil || r.Standing != active {
+			return
+		}
+		level = min(level, r.Level)
+		sameSettings = sameSettings && r.PrefixesKnown && r.Settings.Equal(g.cfg.settings())
+	}
+	if level > g.machine.Level() && d.run(&raftnode.Request{Command: machine.RaiseLevel(level)}) == nil {
+		g.log.Info("the cluster has a new feature level", "level", level)
+	}
+	if sameSettings {
+		_ = g.configure(d) // The status shows that the settings differ.
+	}
+}
+
+// configure makes this node's settings those of the cluster.
+func (g *group) configure(d *driver) error {
+	own := g.cfg.settings()
+	if g.cfg.offline || own.Equal(g.machine.Settings()) {
+		return nil
+	}
+	err := g.machine.Suits(own)
+	if err == nil {
+		err = d.run(&raftnode.Request{Command: machine.Configure(own)})
+	}
+	if err == nil {
+		g.log.Info("the pinned keys have new settings", "settings", own.String())
+	}
+	return err
+}
+
+// neededChange returns the next change of members, and a line for the log.
+//
+// A member that has lost its folder comes back as an empty node with a new ID.
+// That node is added without a vote. When it has caught up and votes, the old ID
+// is removed. Neither happens while the old ID answers at any known address.
+func (g *group) neededChange(status raftnode.Status, s survey) (*raftnode.Change, string) {
+	for _, m := range status.Members {
+		addr := g.addrOf(m.ID)
+		r := s.reportOf(m.ID)
+		isActive := m.ID == g.id() || r != nil && r.Standing == active && r.Addr == addr
+		if isActive && addr != m.Addr && addr != "" {
+			return &raftnode.Change{ID: m.ID, Addr: addr}, "a member has a new address"
+		}
+	}
+	for _, peer := range status.Peers {
+		addr := g.addrOf(peer.ID)
+		successor := s.reportAt(addr)
+		if addr == g.cfg.Addr {
+			successor = g.report()
+		}
+		if successor == nil || successor.Addr != addr || !isGone(peer, s) {
+			continue
+		}
+		member, isMember := status.Members.Find(parseID(successor.ID))
+		switch {
+		case !isMember && successor.Standing == empty:
+			return &raftnode.Change{ID: parseID(successor.ID), Addr: addr}, "added an empty node at the address of a lost member"
+		case member.Voter && successor.Standing == active && member.Addr == addr:
+			return &raftnode.Change{ID: peer.ID, Addr: addr, Remove: true}, "removed a member that has been replaced"
+		}
+	}
+	return nil, ""
+}
+
+func isGone(peer raftnode.PeerStatus, s survey) bool {
+	// A node that converts its folder does not know its ID yet.
+	unnamed := slices.ContainsFunc(s, func(p probe) bool { return p.Report != nil && p.Report.ID == "" })
+	r := s.reportOf(peer.ID)
+	return !unnamed && (r == nil || r.Standing == refused) && peer.Silence > goneAfter
+}
