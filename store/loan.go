@@ -1,5 +1,7 @@
 package store
 
+import "github.com/memcas/memcas/store/internal/prefetch"
+
 // A Loan lets a server send a large value straight from the store's memory,
 // without a copy. The bytes stay as they are until Release, even if the item is
 // changed or evicted, or the store is closed. Until then they count toward the
@@ -80,6 +82,10 @@ func (s *Store) Borrow(b *Batch, loan *Loan) bool {
 		}
 	})
 	b.Results, b.Unread = append(b.Results, res), 0
+	// The kernel copies from the processor's cache much faster than from memory.
+	for _, part := range loan.Parts() {
+		prefetch.Span(part)
+	}
 	return true
 }
 
@@ -116,7 +122,7 @@ func (s *shard) lend(it item, size int, loan *Loan) {
 	loan.shard = s
 	s.loans++
 	var newlyLent int64
-	for id, mem := it.addr.page(), it.mem[it.headLen():]; ; mem = s.page(id)[:] {
+	for id, mem := it.addr.page(), it.mem[it.headLen():]; ; mem = s.page(id).From(0) {
 		loan.pages = append(loan.pages, id)
 		loan.add(mem, size)
 		info := &s.infos[id]
