@@ -145,7 +145,7 @@ func (n *Node) wantsWrite() bool {
 // Poll before doing the write, so that the followers get the entry meanwhile.
 // The Write is valid until [Node.EndWrite].
 func (n *Node) BeginWrite(now time.Duration) *Write {
-	n.now = now
+	n.setTime(now)
 	n.advance()
 	if !n.wantsWrite() {
 		return nil
@@ -170,7 +170,7 @@ func (n *Node) BeginWrite(now time.Duration) *Write {
 // same write again, with whatever has been added, until it succeeds.
 func (n *Node) EndWrite(now time.Duration, err error) {
 	defer n.haltOnLibraryError()
-	n.now = now
+	n.setTime(now)
 	d := &n.disk
 	d.lastTook = d.waited(now)
 	d.endedAt, d.err = now, err

@@ -132,7 +132,7 @@ func (n *Node) tickLeader() {
 // HandOver asks the follower that is best placed to become the leader. It reports
 // whether this node is the leader and has such a follower. The attempt may still fail.
 func (n *Node) HandOver(now time.Duration) bool {
-	n.now = now
+	n.setTime(now)
 	n.advance()
 	return n.handOver(0)
 }
@@ -168,7 +168,7 @@ func (n *Node) handOver(minIndex uint64) bool {
 // A leader logs the time, so that a restart adds nothing to leases, and hands over.
 // Go on driving the node until [Node.Drained], or for a second or two, and then Close it.
 func (n *Node) Drain(now time.Duration) {
-	n.now = now
+	n.setTime(now)
 	n.advance()
 	n.leadership.draining = true
 	n.peers.greetAt = now

@@ -108,7 +108,8 @@ func (m Message) checkRaft() error {
 			return errors.New("it names no round of reads")
 		}
 	case raftpb.MsgHeartbeat, raftpb.MsgHeartbeatResp:
-		if size := len(r.GetContext()); size != 0 && size != 8 {
+		size := len(r.GetContext())
+		if size != 0 && size != 8 {
 			return errors.New("its context has the wrong size")
 		}
 	case raftpb.MsgAppResp, raftpb.MsgSnap, raftpb.MsgTimeoutNow,

@@ -289,6 +289,9 @@ func (n *Node) followState(rd raft.Ready) (mustSave bool) {
 	return n.term != term || n.vote != vote
 }
 
+// setTime never goes back, though the host may have read its clock before it got its turn.
+func (n *Node) setTime(now time.Duration) { n.now = max(n.now, now) }
+
 // step gives the library a message. It refuses only those from nodes that are no longer members.
 func (n *Node) step(m *raftpb.Message) {
 	_ = n.raft.Step(m)
@@ -298,14 +301,14 @@ func (n *Node) step(m *raftpb.Message) {
 // Tick does what is due at this time: heartbeats, elections, timeouts and checks of health.
 func (n *Node) Tick(now time.Duration) {
 	defer n.haltOnLibraryError()
-	n.now = now
+	n.setTime(now)
 	n.advance()
-	if n.halted != nil || now-n.lastTick < tickInterval {
+	if n.halted != nil || n.now-n.lastTick < tickInterval {
 		return
 	}
 	// Ticks that were missed are not made up. After a pause of the whole process,
 	// the messages that are waiting must be read before anybody is given up.
-	n.lastTick = now
+	n.lastTick = n.now
 	n.tickRaft()
 	n.advance()
 	if n.halted != nil {

@@ -174,7 +174,8 @@ func benchmarkWrites(b *testing.B, size, clients int) {
 			nodes[i%size].Submit(now, &requests[i])
 		}
 		runUntilIdle()
-		if results := requests[clients-1].Batch.Results; len(results) != 1 || results[0].Status != store.OK {
+		results := requests[clients-1].Batch.Results
+		if len(results) != 1 || results[0].Status != store.OK {
 			b.Fatalf("the results are %v", results)
 		}
 		for _, n := range nodes {

@@ -77,7 +77,7 @@ func (t *peerTable) forgetProgress() {
 // Receive takes a message from a peer. One for another node is ignored.
 func (n *Node) Receive(now time.Duration, m Message) {
 	defer n.haltOnLibraryError()
-	n.now = now
+	n.setTime(now)
 	if n.halted != nil || m.To != n.cfg.ID || m.From == n.cfg.ID {
 		return
 	}
@@ -206,7 +206,7 @@ func (n *Node) shortenRepeatedAppend(m *raftpb.Message) {
 
 // Unreachable reports that messages to a peer may have been lost.
 func (n *Node) Unreachable(now time.Duration, id uint64) {
-	n.now = now
+	n.setTime(now)
 	if n.halted != nil {
 		return
 	}

@@ -116,7 +116,8 @@ func (n *Node) followRun() {
 // propose queues a request's command, or the next operations of its batch.
 func (n *Node) propose(r *Request) {
 	r.command, r.sent = r.Command, false
-	if b := r.Batch; b != nil {
+	b := r.Batch
+	if b != nil {
 		var count int
 		r.buffer, count = machine.AppendOps(r.buffer[:0], b, n.machine.Replica().MaxValue())
 		r.command, r.end = r.buffer, len(b.Results)+count

@@ -49,7 +49,7 @@ type Request struct {
 // Submit starts a request. It appears in [Output].Done exactly once, and until then
 // the host must not touch it.
 func (n *Node) Submit(now time.Duration, r *Request) {
-	n.now = now
+	n.setTime(now)
 	r.Err, r.sent = nil, false
 	r.deadline = now + cmp.Or(r.Timeout, requestTimeout)
 	isRead := r.Command == nil && r.Change == nil && (r.Batch == nil || onlyReads(r.Batch))
@@ -92,7 +92,8 @@ func (n *Node) fail(r *Request, cause error) {
 	if r.sent {
 		outcome = store.ErrUnknown
 	}
-	if b := r.Batch; b != nil {
+	b := r.Batch
+	if b != nil {
 		reason := []byte(cause.Error())
 		for i := len(b.Results); i < len(b.Ops); i++ {
 			status := store.Unavailable

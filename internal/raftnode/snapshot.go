@@ -89,7 +89,7 @@ func (n *Node) closeUnsentTransfers() {
 
 // EndTransfer reports whether the follower got the whole snapshot.
 func (n *Node) EndTransfer(now time.Duration, t *Transfer, err error) {
-	n.now = now
+	n.setTime(now)
 	n.advance()
 	if n.halted != nil || t.Message.raft.GetTerm() != n.term {
 		return
@@ -121,7 +121,7 @@ func (m Message) SnapshotMeta() (SnapshotMeta, error) {
 // accepted until that has succeeded. Otherwise the host discards the state.
 func (n *Node) ReceiveSnapshot(now time.Duration, m Message) (accepted bool) {
 	defer n.haltOnLibraryError()
-	n.now = now
+	n.setTime(now)
 	n.advance()
 	meta, err := m.SnapshotMeta()
 	if err != nil || m.To != n.cfg.ID || n.halted != nil || n.snapshots.installing {
@@ -158,20 +158,29 @@ func (n *Node) trimLog() {
 	if n.log.bytes <= retain {
 		return
 	}
-	upTo := n.applied
-	if n.isLeader() {
-		stats := n.machine.Replica().Stats()
-		n.log.trim(upTo, catchUpFactor*retain+2*(stats.Bytes+stats.Txn.ReceiptBytes+stats.Txn.SessionBytes))
-		n.raft.WithProgress(func(id uint64, _ raft.ProgressType, pr tracker.Progress) {
-			if id == n.cfg.ID || n.now-n.peer(id).heardAt > silenceLimit && pr.State != tracker.StateSnapshot {
-				return
-			}
-			if pr.Match >= n.log.startIndex {
-				upTo = min(upTo, pr.Match)
-			} else if pr.Next > n.log.startIndex {
-				upTo = min(upTo, pr.Next-1) // the end of its snapshot
-			}
-		})
+	if !n.isLeader() {
+		n.log.trim(n.applied, retain)
+		return
 	}
+	stats := n.machine.Replica().Stats()
+	dataBytes := stats.Bytes + stats.Txn.ReceiptBytes + stats.Txn.SessionBytes
+	n.log.trim(n.applied, catchUpFactor*retain+2*dataBytes)
+
+	// A follower that is down may never return. It gets less, and only while that is shorter than a snapshot.
+	keepForSilent := n.log.bytes <= min(catchUpFactor*retain, dataBytes)
+	upTo := n.applied
+	n.raft.WithProgress(func(id uint64, _ raft.ProgressType, pr tracker.Progress) {
+		if id == n.cfg.ID {
+			return
+		}
+		silent := n.now-n.peer(id).heardAt > silenceLimit && pr.State != tracker.StateSnapshot
+		switch {
+		case silent && !keepForSilent:
+		case pr.Match >= n.log.startIndex:
+			upTo = min(upTo, pr.Match)
+		case pr.Next > n.log.startIndex:
+			upTo = min(upTo, pr.Next-1) // the end of its snapshot
+		}
+	})
 	n.log.trim(upTo, retain)
 }

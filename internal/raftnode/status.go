@@ -57,7 +57,7 @@ type PeerStatus struct {
 
 // Status returns the state as of the last Poll.
 func (n *Node) Status(now time.Duration) Status {
-	n.now = now
+	n.setTime(now)
 	s := Status{
 		Role: n.role, Leader: n.leader, Term: n.term, Applied: n.applied, Commit: n.commit,
 		Members: n.members, LogBytes: n.log.bytes, Problem: n.problem(), Halted: n.halted != nil,

@@ -35,8 +35,9 @@ func TestFollowerCatchesUpOverANarrowLink(t *testing.T) {
 				leader, followers := w.startCluster(3)
 				slow := followers[0]
 				slow.crash()
-				leader.fill(test.keys, test.size)
 				w.runFor(3 * time.Second)
+				leader.fill(test.keys, test.size)
+				w.runFor(time.Second)
 
 				// New writes take 70% of the link.
 				pause := time.Duration(test.writeSize) * time.Second / (bandwidth * 7 / 10)
@@ -49,7 +50,8 @@ func TestFollowerCatchesUpOverANarrowLink(t *testing.T) {
 
 				best := time.Duration(test.keys*test.size) * time.Second / (bandwidth * 3 / 10)
 				w.await(3*best, "the follower should catch up", func() error {
-					if behind := leader.node.Applied() - slow.node.Applied(); behind > 0 {
+					behind := leader.node.Applied() - slow.node.Applied()
+					if behind > 0 {
 						return fmt.Errorf("it is %d entries behind", behind)
 					}
 					return nil
@@ -63,6 +65,24 @@ func TestFollowerCatchesUpOverANarrowLink(t *testing.T) {
 	}
 }
 
+func TestFollowerThatWasDownBrieflyNeedsNoSnapshot(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		w.retainBytes = 10_000
+		leader, followers := w.startCluster(3)
+		leader.fill(50, 10_000)
+		w.runFor(time.Second)
+		installs := w.ledger.installs
+		followers[0].crash()
+		leader.fill(10, 10_000)
+		w.runFor(time.Minute)
+		followers[0].start()
+		w.awaitWell(time.Second)
+		if w.ledger.installs != installs {
+			w.failf("it got all the data again")
+		}
+	})
+}
+
 func TestLeaderKeepsABoundedLogForAFollowerThatCannotKeepUp(t *testing.T) {
 	scenario(t, 1, func(w *world) {
 		w.retainBytes = 10_000
@@ -71,7 +91,8 @@ func TestLeaderKeepsABoundedLogForAFollowerThatCannotKeepUp(t *testing.T) {
 		stop := leader.keepCalling(set("pin:k", strings.Repeat("v", 10_000)), 50*ms)
 		w.runFor(10 * time.Second)
 		written := 10_000 * stop()
-		if kept := leader.status().LogBytes; kept > 25*w.retainBytes {
+		kept := leader.status().LogBytes
+		if kept > 25*w.retainBytes {
 			w.failf("it keeps %d of %d bytes", kept, written)
 		}
 		followers[0].awaitProblem(0, raftnode.ErrBehind)
@@ -99,7 +120,8 @@ func TestNewMemberVotesOnlyOnceItHasCaughtUp(t *testing.T) {
 		h.awaitProblem(0, raftnode.ErrNotMember)
 		w.must(leader.changeAndWait(raftnode.Change{ID: h.id, Addr: h.name}))
 		w.runFor(4 * time.Second)
-		if m, _ := w.members.Find(h.id); m.Voter {
+		m, _ := w.members.Find(h.id)
+		if m.Voter {
 			w.failf("it votes before it has the snapshot")
 		}
 		leader.expect(store.OK, set("pin:k", "v"))
@@ -114,13 +136,15 @@ func TestRemovalsKeepAQuorum(t *testing.T) {
 		dead, alive := followers[0], followers[1]
 		dead.crash()
 		w.runFor(3 * time.Second)
-		if err := leader.changeAndWait(raftnode.Change{ID: alive.id, Remove: true}); !errors.Is(err, store.ErrUnavailable) {
+		err := leader.changeAndWait(raftnode.Change{ID: alive.id, Remove: true})
+		if !errors.Is(err, store.ErrUnavailable) {
 			w.failf("the removal of the only other live voter gave %v", err)
 		}
 		w.must(leader.changeAndWait(raftnode.Change{ID: dead.id, Remove: true}))
 
 		// A leader hands over, and leaves its own removal to its successor.
-		if err := leader.changeAndWait(raftnode.Change{ID: leader.id, Remove: true}); !errors.Is(err, raftnode.ErrNotLeader) {
+		err = leader.changeAndWait(raftnode.Change{ID: leader.id, Remove: true})
+		if !errors.Is(err, raftnode.ErrNotLeader) {
 			w.failf("the leader's removal of itself gave %v", err)
 		}
 		w.runFor(100 * ms)

@@ -37,7 +37,8 @@ func TestTTLRunsDownHoweverOftenLeadersChange(t *testing.T) {
 				leader, _ := w.startCluster(test.size)
 				leader.expect(store.OK, takeLease(ttl))
 				for end := w.now + 2*ttl; w.now < end; {
-					if leader := w.leader(); leader != nil {
+					leader := w.leader()
+					if leader != nil {
 						test.change(leader)
 					}
 					w.runFor(test.every)

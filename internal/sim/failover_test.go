@@ -36,7 +36,8 @@ func TestFailoverIsOnlyAPause(t *testing.T) {
 				w.runFor(300 * ms)
 				want := strconv.Itoa(stopFirst() + stopSecond())
 				stopReader()
-				if c := followers[1].expect(store.OK, get("pin:n")); string(c.result.Value) != want {
+				c := followers[1].expect(store.OK, get("pin:n"))
+				if string(c.result.Value) != want {
 					w.failf("after %s increments: %v", want, c)
 				}
 			})
@@ -62,7 +63,8 @@ func TestIdleLeaderWithABadDiskGivesWay(t *testing.T) {
 		leader, followers := w.startCluster(3)
 		*pick(w, &leader.stalledUntil, &leader.failingUntil) = w.now + 10*time.Second
 		took := w.await(3*time.Second, "another node should lead", func() error {
-			if next := w.leader(); next == leader || next == nil {
+			next := w.leader()
+			if next == leader || next == nil {
 				return errors.New("none does")
 			}
 			return nil
@@ -84,14 +86,16 @@ func TestElectionsSucceedHoweverSlowTheDisks(t *testing.T) {
 			}
 			leader.crash()
 			w.await(16*syncTime, "a write should succeed", func() error {
-				if c := followers[0].do(set("pin:k", "v")); !c.hasOutcome() {
+				c := followers[0].do(set("pin:k", "v"))
+				if !c.hasOutcome() {
 					return fmt.Errorf("%v", c)
 				}
 				return nil
 			})
 			term := followers[0].status().Term
 			w.runFor(10 * time.Second)
-			if now := followers[0].status().Term; now != term {
+			now := followers[0].status().Term
+			if now != term {
 				w.failf("the term went from %d to %d without a fault", term, now)
 			}
 		})
@@ -105,7 +109,8 @@ func TestNodeWithoutAQuorumSaysSo(t *testing.T) {
 		mend := w.network.partition(h)
 		h.awaitProblem(time.Second, raftnode.ErrNoQuorum)
 		h.expect(store.Unavailable, set("pin:k", "waits for a leader"))
-		if c := h.expect(store.Unavailable, set("pin:k", "is refused at once")); c.answeredAt != c.calledAt {
+		c := h.expect(store.Unavailable, set("pin:k", "is refused at once"))
+		if c.answeredAt != c.calledAt {
 			w.failf("it waited: %v", c)
 		}
 		mend()
@@ -133,7 +138,8 @@ func TestLoneNodeReadsWhileItsDiskFailsAndThenResumes(t *testing.T) {
 		h.failingUntil = w.now + 8*time.Second
 		h.awaitProblem(2*time.Second, errDiskFailed)
 		h.expect(store.Unavailable, set("pin:k", "w"))
-		if c := h.expect(store.OK, get("pin:k")); c.answeredAt != c.calledAt {
+		c := h.expect(store.OK, get("pin:k"))
+		if c.answeredAt != c.calledAt {
 			w.failf("a lone node's read waited: %v", c)
 		}
 		w.awaitWell(9 * time.Second)
@@ -181,7 +187,8 @@ func TestWaitingWritesShareAnEntry(t *testing.T) {
 			leader.call(set("pin:k", "v"), nil)
 		}
 		leader.expect(store.OK, set("pin:k", "v"))
-		if made := len(w.ledger.log) - entries; made > 2 {
+		made := len(w.ledger.log) - entries
+		if made > 2 {
 			w.failf("they took %d entries", made)
 		}
 	})

@@ -30,7 +30,8 @@ func (w *world) running() []*host {
 
 // victim picks the leader half of the time.
 func (w *world) victim() *host {
-	if leader := w.leader(); leader != nil && w.chance(0.5) {
+	leader := w.leader()
+	if leader != nil && w.chance(0.5) {
 		return leader
 	}
 	return pick(w, w.hosts...)
@@ -121,7 +122,8 @@ func moveWallClock(w *world, _ time.Duration) {
 }
 
 func handOver(w *world, _ time.Duration) {
-	if h := w.leader(); h != nil {
+	h := w.leader()
+	if h != nil {
 		w.logf("%s hands over", h.name)
 		h.run(func() { h.node.HandOver(h.now()) })
 	}

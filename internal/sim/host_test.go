@@ -245,7 +245,8 @@ func (h *host) endWrite() {
 	} else {
 		h.folder.save(h.write, h.received, recordsOf(h.write))
 	}
-	if meta := h.write.Snapshot; meta != nil && err == nil {
+	meta := h.write.Snapshot
+	if meta != nil && err == nil {
 		w.logf("%s installs snapshot %d", h.name, meta.Index)
 		w.must(h.machine.Load(bytes.NewReader(h.received)))
 		h.received, h.checked = nil, meta.Index

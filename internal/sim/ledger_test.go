@@ -56,7 +56,8 @@ func (l *ledger) moment() int64 {
 func (l *ledger) written(entries []*raftpb.Entry) {
 	for _, e := range entries {
 		id := entryID{e.GetIndex(), e.GetTerm()}
-		if _, known := l.stampedAt[id]; !known {
+		_, known := l.stampedAt[id]
+		if !known {
 			l.stampedAt[id] = l.world.now
 		}
 	}

@@ -190,7 +190,8 @@ func (w *world) checkReplicas() {
 	want := first.describeState()
 	for _, m := range w.members[1:] {
 		h := w.host(m.ID)
-		if got := h.describeState(); got != want {
+		got := h.describeState()
+		if got != want {
 			w.failf("the replicas differ. %s has\n%s\nand %s has\n%s", first.name, want, h.name, got)
 		}
 	}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,8 +32,7 @@ func (w *world) randomRegisterOp() store.Op {
 }
 
 func (w *world) lastTokenOf(key []byte) uint64 {
-	for i := len(w.ledger.calls) - 1; i >= 0; i-- {
-		c := w.ledger.calls[i]
+	for _, c := range slices.Backward(w.ledger.calls) {
 		if c.result.Token != 0 && string(c.op.Key) == string(key) {
 			return c.result.Token
 		}

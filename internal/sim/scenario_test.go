@@ -29,9 +29,9 @@ func (w *world) startCluster(size int) (leader *host, followers []*host) {
 	return leader, without(w.hosts, leader)
 }
 
-func (w *world) awaitWell(limit time.Duration) time.Duration {
+func (w *world) awaitWell(limit time.Duration) {
 	w.t.Helper()
-	return w.await(limit, "all members should be well", w.allWell)
+	w.await(limit, "all members should be well", w.allWell)
 }
 
 // awaitProblem waits until a host reports a cause.
