@@ -31,6 +31,7 @@ var (
 
 // Results holds what [Compare] found, and the settings that shaped it.
 type Results struct {
+	Processor string   `json:"processor"`
 	Seed      uint64   `json:"seed"`
 	Items     int      `json:"items"`
 	KeyLen    int      `json:"key_length"`
@@ -90,6 +91,22 @@ func newRows(trial string, byServer [][]figures) (rows []Row) {
 		}
 	}
 	return rows
+}
+
+// Add records one server's samples of a metric in a trial. The first metric that a
+// trial gets is its main figure. Add the first server's samples before the others'.
+func (r *Results) Add(trial string, metric Metric, server int, samples []float64) {
+	i := slices.IndexFunc(r.Rows, func(row Row) bool { return row.Trial == trial && row.Metric == metric })
+	if i < 0 {
+		isMain := !slices.ContainsFunc(r.Rows, func(row Row) bool { return row.Trial == trial })
+		i = len(r.Rows)
+		r.Rows = append(r.Rows, Row{Trial: trial, Metric: metric, Main: isMain})
+	}
+	for j := range r.Rows {
+		row := &r.Rows[j]
+		row.Cells = append(row.Cells, make([]*Cell, len(r.Servers)-len(row.Cells))...)
+	}
+	r.Rows[i].put(server, samples)
 }
 
 func (r *Row) put(server int, samples []float64) {

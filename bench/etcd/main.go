@@ -1,141 +1,176 @@
-// Etcd measures three memcas nodes beside three etcd nodes, all on loopback and
-// syncing to the same disk. It is a module of its own, so that users of memcas do
-// not download etcd's client.
+// Etcd measures pinned keys and transactions beside etcd, Valkey and an earlier
+// release of memcas. All servers run on loopback, sync to the same disk, and get
+// their load from the same event loop. See docs/bench.md.
 //
-//	go build -o /tmp/memcas ./cmd/memcas && go run -C bench/etcd . -memcas /tmp/memcas
+//	go build -o /tmp/memcas ./cmd/memcas && go run ./bench/etcd -memcas /tmp/memcas
 package main
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"os/signal"
+	"regexp"
 	"slices"
-	"sync"
+	"strings"
 	"syscall"
-	"text/tabwriter"
 	"time"
+
+	"github.com/memcas/memcas/bench"
+	"github.com/memcas/memcas/bench/internal/process"
 )
 
-// A step is one client's unit of work.
-type step func(context.Context) error
+// A config holds the flags.
+type config struct {
+	memcas, released, valkey, etcd string // programs; an empty one takes no part
+	memcasctl                      string
+	memcasFlags, valkeyFlags       string
 
-// A system makes the clients of each workload. Client i talks to node i mod 3.
-type system interface {
-	write(i int) (step, error)
-	count(i int) (step, error)
-	lock(i int) (step, error)
-	counter(context.Context) (int, error)
+	rows, dir, jsonPath, attach string
+	duration                    time.Duration
+	rounds                      int
+	keys, backlog, largeMiB     int
+	pin                         bool
+
+	serverCPUs []int
 }
 
-type figure struct {
-	done int
-	rate float64
-	p99  time.Duration
+func parseFlags(args []string) *config {
+	c := new(config)
+	flags := flag.NewFlagSet("etcd", flag.ExitOnError)
+	flags.StringVar(&c.memcas, "memcas", "memcas", "the memcas `program`")
+	flags.StringVar(&c.memcasctl, "memcasctl", "memcasctl", "the memcasctl `program`, for the row backup")
+	flags.StringVar(&c.released, "released", "", "the `program` of an earlier release of memcas")
+	flags.StringVar(&c.valkey, "valkey", installed("valkey-server"), "the valkey-server `program`")
+	flags.StringVar(&c.etcd, "etcd", installed("etcd"), "the etcd `program`")
+	flags.StringVar(&c.memcasFlags, "memcas-flags", "", "more `flags` for memcas")
+	flags.StringVar(&c.valkeyFlags, "valkey-flags", "", "more `flags` for Valkey")
+	flags.StringVar(&c.rows, "rows", "", "a `regexp` that the whole name of a row must match (default: all but snapshot and backup)")
+	flags.StringVar(&c.dir, "dir", ".", "a `folder` on the disk to measure; temporary data goes under it")
+	flags.StringVar(&c.jsonPath, "json", "", "also write the results to this `file`")
+	flags.StringVar(&c.attach, "attach", "", "a shell `command` to run during the last turn of memcas, with its process ids in $PIDS; SIGINT ends it")
+	flags.DurationVar(&c.duration, "time", time.Second, "the length of one turn")
+	flags.IntVar(&c.rounds, "rounds", 3, "the `number` of turns for each server, of which the median is shown")
+	flags.IntVar(&c.keys, "keys", 10_000, "the `number` of keys to write and read")
+	flags.IntVar(&c.backlog, "backlog", 1_000_000, "the `number` of waiting or delayed messages in the row queue-backlog")
+	flags.IntVar(&c.largeMiB, "large", 2048, "the `MiB` of data in the rows snapshot and backup")
+	flags.BoolVar(&c.pin, "pin", false, "run the load on the last processor, and the servers on the others")
+	flags.Usage = func() {
+		fmt.Fprintln(flags.Output(), "Flags:")
+		flags.PrintDefaults()
+		fmt.Fprintln(flags.Output(), "Rows:")
+		for _, r := range c.allRows() {
+			fmt.Fprintf(flags.Output(), "  %-16s%s\n", r.name, r.summary)
+		}
+	}
+	_ = flags.Parse(args) // It exits on an error.
+	return c
+}
+
+// installed returns the path of a program, or "" if there is none.
+func installed(name string) string {
+	path, _ := exec.LookPath(name)
+	return path
 }
 
 func main() {
-	memcas := flag.String("memcas", "memcas", "the memcas `program`")
-	etcd := flag.String("etcd", "etcd", "the etcd `program`")
-	dir := flag.String("dir", ".", "a `folder` on the disk to measure; temporary data goes under it")
-	length := flag.Duration("time", 2*time.Second, "the length of one trial")
-	rounds := flag.Int("rounds", 3, "the `number` of trials, of which the median is shown")
-	flag.Parse()
+	log.SetFlags(0)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := run(ctx, *memcas, *etcd, *dir, *length, max(*rounds, 1)); err != nil {
+	if _, err := parseFlags(os.Args[1:]).run(ctx); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, memcasPath, etcdPath, dir string, length time.Duration, rounds int) error {
-	nodes, err := newProcesses(dir)
+// run measures the chosen rows, and prints each when it is done. A server that
+// fails has no figures in that row, and the rest goes on.
+func (c *config) run(ctx context.Context) (*bench.Results, error) {
+	rows, err := c.chosenRows()
 	if err != nil {
+		return nil, err
+	}
+	if err := c.chooseCPUs(); err != nil {
+		return nil, err
+	}
+	results := &bench.Results{Processor: process.Processor(), Items: c.keys, KeyLen: keyLen, ValueSize: valueLen, Rounds: c.rounds}
+	fmt.Println(results.Processor)
+	var failures []error
+	for _, r := range rows {
+		if ctx.Err() != nil {
+			break
+		}
+		measured, err := c.measure(ctx, r)
+		failures = append(failures, err)
+		addRow(results, r.name, measured)
+		fmt.Print("\n", rowTable(results, r))
+	}
+	if c.jsonPath != "" {
+		text, err := json.MarshalIndent(results, "", "  ")
+		failures = append(failures, err, os.WriteFile(c.jsonPath, text, 0o666))
+	}
+	return results, errors.Join(append(failures, ctx.Err())...)
+}
+
+func (c *config) chosenRows() ([]row, error) {
+	switch {
+	case c.memcas == "":
+		return nil, errors.New("-memcas: want a program")
+	case c.rounds < 1 || c.duration <= 0:
+		return nil, errors.New("-rounds and -time: want more than 0")
+	case c.keys < maxInFlight:
+		return nil, fmt.Errorf("-keys %d: want at least %d, one for each request in flight", c.keys, maxInFlight)
+	case c.backlog < 0 || c.largeMiB < 1:
+		return nil, errors.New("-backlog and -large: want more than 0")
+	}
+	pattern, err := regexp.Compile("^(" + c.rows + ")$")
+	if err != nil {
+		return nil, fmt.Errorf("-rows: %w", err)
+	}
+	rows := slices.DeleteFunc(c.allRows(), func(r row) bool {
+		if c.rows == "" {
+			return r.slow
+		}
+		return !pattern.MatchString(r.name)
+	})
+	if len(rows) == 0 {
+		return nil, fmt.Errorf("-rows %q matches no row (see -help)", c.rows)
+	}
+	return rows, nil
+}
+
+func (c *config) chooseCPUs() error {
+	cpus, err := process.AllowedCPUs()
+	c.serverCPUs = cpus
+	if err != nil || !c.pin {
 		return err
 	}
-	defer nodes.stop()
-	ours, err := startMemcas(ctx, nodes, memcasPath)
-	if err != nil {
-		return fmt.Errorf("memcas: %w", err)
+	last := len(cpus) - 1
+	if last == 0 {
+		return errors.New("-pin needs two processors")
 	}
-	theirs, err := startEtcd(ctx, nodes, etcdPath)
-	if err != nil {
-		return fmt.Errorf("etcd: %w", err)
-	}
-
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	defer table.Flush()
-	fmt.Fprintln(table, "work\tclients\tmemcas/s\tp99\tetcd/s\tp99\tratio")
-	for _, w := range []struct {
-		name    string
-		clients int
-		client  func(system, int) (step, error)
-		counted bool
-	}{
-		{name: "writes on separate keys", clients: 64, client: system.write},
-		{name: "updates of one counter", clients: 64, client: system.count, counted: true},
-		{name: "hand-overs of one mutex", clients: 16, client: system.lock},
-	} {
-		var trials [2][]figure
-		for range rounds {
-			for i, s := range []system{ours, theirs} {
-				before, beforeErr := s.counter(ctx)
-				f, err := measure(ctx, w.clients, length, func(i int) (step, error) { return w.client(s, i) })
-				after, afterErr := s.counter(ctx)
-				if err := errors.Join(beforeErr, err, afterErr); err != nil {
-					return fmt.Errorf("%s: %w", w.name, err)
-				}
-				if w.counted && after-before != f.done {
-					return fmt.Errorf("%d updates raised the counter by %d", f.done, after-before)
-				}
-				trials[i] = append(trials[i], f)
-			}
-		}
-		a, b := median(trials[0]), median(trials[1])
-		fmt.Fprintf(table, "%s\t%d\t%.0f\t%v\t%.0f\t%v\t%.1f\n", w.name, w.clients, a.rate, a.p99, b.rate, b.p99, a.rate/b.rate)
-	}
-	f, err := measure(ctx, 64, length, ours.take)
-	if err != nil {
-		return fmt.Errorf("stock: %w", err)
-	}
-	fmt.Fprintf(table, "takes from one Stock\t64\t%.0f\t%v\t\t\t\n", f.rate, f.p99)
-	return nil
+	c.serverCPUs = cpus[:last]
+	return process.Confine(cpus[last:])
 }
 
-// measure has each client repeat its step for the length of a trial, and finish the last.
-func measure(ctx context.Context, clients int, length time.Duration, client func(int) (step, error)) (figure, error) {
-	steps, errs, took := make([]step, clients), make([]error, clients), make([][]time.Duration, clients)
-	for i := range steps {
-		if steps[i], errs[i] = client(i); errs[i] != nil {
-			return figure{}, errs[i]
-		}
+// startAttached starts the command of -attach, and returns what ends it.
+func (c *config) startAttached(g *group) (stop func(), err error) {
+	var pids []string
+	for _, node := range g.nodes {
+		pids = append(pids, fmt.Sprint(node.PID()))
 	}
-	ctx, cancel := context.WithTimeout(ctx, length+time.Minute)
-	defer cancel()
-	var wg sync.WaitGroup
-	began := time.Now()
-	for i, step := range steps {
-		wg.Go(func() {
-			for start := time.Now(); errs[i] == nil && start.Sub(began) < length; start = time.Now() {
-				errs[i] = step(ctx)
-				took[i] = append(took[i], time.Since(start))
-			}
-		})
+	cmd := exec.Command("/bin/sh", "-c", "exec "+c.attach)
+	cmd.Env = append(os.Environ(), "PIDS="+strings.Join(pids, ","), "ADDRS="+strings.Join(g.addrs, ","))
+	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+	if err := cmd.Start(); err != nil {
+		return nil, err
 	}
-	wg.Wait()
-	elapsed, all := time.Since(began), slices.Concat(took...)
-	if len(all) == 0 {
-		return figure{}, errors.New("the trial is too short")
-	}
-	slices.Sort(all)
-	return figure{len(all), float64(len(all)) / elapsed.Seconds(), all[len(all)*99/100].Round(100 * time.Microsecond)}, cmp.Or(errs...)
-}
-
-func median(trials []figure) figure {
-	slices.SortFunc(trials, func(a, b figure) int { return cmp.Compare(a.rate, b.rate) })
-	return trials[len(trials)/2]
+	return func() {
+		_ = cmd.Process.Signal(os.Interrupt) // It may have ended by itself.
+		_ = cmd.Wait()                       // The signal is its exit status.
+	}, nil
 }
