@@ -12,7 +12,7 @@ import (
 // repeat the call, which succeeds again and leaves the TTL as it was.
 func (c *Client) Claim(ctx context.Context, name, owner string, ttl time.Duration) (winner string, err error) {
 	key := c.Key(name)
-	defer annotate(&err, "claim", key)
+	defer c.trace(&ctx, "claim", key).end(&err)
 	if owner == "" {
 		return "", invalid("the owner is empty")
 	}
@@ -38,7 +38,7 @@ func (c *Client) Claim(ctx context.Context, name, owner string, ttl time.Duratio
 // Unclaim frees name if owner has claimed it. If someone else has, it gives [ErrClaimed].
 func (c *Client) Unclaim(ctx context.Context, name, owner string) (err error) {
 	key := c.Key(name)
-	defer annotate(&err, "unclaim", key)
+	defer c.trace(&ctx, "unclaim", key).end(&err)
 	if owner == "" {
 		return invalid("the owner is empty")
 	}
@@ -54,7 +54,7 @@ func (c *Client) Unclaim(ctx context.Context, name, owner string) (err error) {
 // the same move, one succeeds.
 func (c *Client) Transition(ctx context.Context, name, from, to string, ttl time.Duration) (err error) {
 	key := c.Key(name)
-	defer annotate(&err, "transition", key)
+	defer c.trace(&ctx, "transition", key).end(&err)
 	if err := checkTTL(ttl); err != nil {
 		return err
 	}
@@ -72,7 +72,8 @@ func (c *Client) Transition(ctx context.Context, name, from, to string, ttl time
 func (c *core) removeIf(ctx context.Context, guess Item, mine func(Item) bool) (removed bool, err error) {
 	for item := guess; ; item.Token = 0 {
 		if !item.Found() {
-			if item, err = c.read(ctx, guess.Key); err != nil || !item.Found() {
+			item, err = c.read(ctx, guess.Key)
+			if err != nil || !item.Found() {
 				return false, err
 			}
 			if !mine(item) {

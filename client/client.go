@@ -10,23 +10,27 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
+	"github.com/memcas/memcas/client/internal/conn"
+	"github.com/memcas/memcas/client/internal/placement"
+	"github.com/memcas/memcas/client/internal/wait"
 	"github.com/memcas/memcas/store"
 )
 
 const (
 	// DefaultServer is the address that a client without [Options.Servers] uses.
-	DefaultServer = "127.0.0.1:" + defaultPort
+	DefaultServer = "127.0.0.1:" + conn.DefaultPort
 
 	// Forever is the TTL of a key that never expires.
 	Forever time.Duration = math.MaxInt64
 
-	defaultPort     = "11211"
 	defaultTimeout  = 10 * time.Second
 	defaultMaxConns = 64
 	longestPeriod   = 10 * 365 * 24 * time.Hour // leaves room for sums of durations
-	pinPrefix       = "pin:"
 )
 
 // Options configure a [Client]. The zero value reaches a server on this machine.
@@ -36,6 +40,12 @@ type Options struct {
 	// of these strings, so all clients must spell them alike, in any order.
 	// The default is [DefaultServer].
 	Servers []string
+
+	// GomemcachePlacement spreads cache keys as gomemcache does, so that programs
+	// can change from it without losing their hits. The order of Servers then
+	// matters, and a server may be listed more than once to get more keys. It
+	// does not change where pinned keys are.
+	GomemcachePlacement bool
 
 	// User and Password log each connection in, if User is set.
 	User, Password string
@@ -51,9 +61,11 @@ type Options struct {
 	// to wait, and the search for a node of a cluster that works. The default is 10 s.
 	Timeout time.Duration
 
-	// MaxConns limits the connections to each server that carry commands; further
-	// calls queue. Leases have as many again, so that a busy client keeps its locks,
-	// and a call that waits on the server has one of its own. The default is 64.
+	// MaxConns limits, for each server, the calls that have a connection to
+	// themselves: large values, large batches, and all calls to memcached. Further
+	// such calls queue. Renewals of leases have as many again, so that a busy client
+	// keeps its locks. Calls that wait on the server do not count, and neither do
+	// the few connections that all other calls share. The default is 64.
 	MaxConns int
 
 	// Name is what others see as [Holder.Name]. The default is HOST:PID.
@@ -67,6 +79,9 @@ type Options struct {
 	// clients can store them. Those may have up to 186 bytes, and need memcas or
 	// memcached 1.6. Some recipes still refuse them.
 	AnyKey bool
+
+	// Hook, if set, sees each call, for metrics and tracing.
+	Hook Hook
 }
 
 // A Client talks to one server, to several independent ones, or to a cluster.
@@ -77,15 +92,18 @@ type Client struct {
 
 // core is what a client shares with those made from it by WithPrefix.
 type core struct {
-	opts  Options
-	nodes []*node
-	scope string // equal for clients of the same servers
+	opts   Options
+	router *placement.Router
+	scope  string // equal for clients of the same servers
 
-	life context.Context // ends at Close
+	life wait.Lifetime // ends at Close
 	end  context.CancelCauseFunc
 
-	turns   turns
-	batches batches
+	waiters   atomic.Int64 // transactions that may be waiting on a server
+	turns     turns
+	batches   batches
+	loads     singleflight.Group
+	takenOver takenOver
 }
 
 // New checks the options and returns a client. It connects on first use.
@@ -113,29 +131,27 @@ func New(opts Options) (*Client, error) {
 		opts.Name = fmt.Sprintf("%s:%d", host, os.Getpid())
 	}
 
-	c := &Client{core: &core{opts: opts}, prefix: pinPrefix}
-	for _, server := range opts.Servers {
-		n, err := newNode(c.core, server)
-		if err != nil {
-			return nil, err
-		}
-		if slices.Contains(c.Servers(), n.address) {
-			return nil, invalid("server %q is listed twice", server)
-		}
-		c.nodes = append(c.nodes, n)
+	life, end := context.WithCancelCause(context.Background())
+	c := &core{opts: opts, life: wait.Lifetime{Context: life}, end: end}
+	config := conn.Config{
+		User: opts.User, Password: opts.Password, TLS: opts.TLS, Dial: opts.Dial,
+		Timeout: opts.Timeout, MaxConns: opts.MaxConns, Classic: opts.Classic, Life: c.life,
 	}
-	c.scope = strings.Join(slices.Sorted(slices.Values(c.Servers())), " ")
-	c.life, c.end = context.WithCancelCause(context.Background())
-	return c, nil
+	var err error
+	c.router, err = placement.New(opts.Servers, config, opts.GomemcachePlacement)
+	if err != nil {
+		end(err)
+		return nil, err
+	}
+	c.scope = strings.Join(slices.Sorted(slices.Values(c.router.Addresses())), " ")
+	return &Client{core: c, prefix: conn.PinPrefix}, nil
 }
 
 // Close ends all calls and connections. Leases that are still held have their
 // contexts cancelled and are left to run out, since their work may not have stopped.
 func (c *Client) Close() error {
 	c.end(ErrClosed)
-	for _, n := range c.nodes {
-		n.close()
-	}
+	c.router.Close()
 	return nil
 }
 
@@ -145,6 +161,17 @@ func (c *Client) Close() error {
 func (c *Client) WithPrefix(prefix string) *Client {
 	return &Client{core: c.core, prefix: prefix}
 }
+
+// Group returns a client whose recipes keep their keys on the same server or
+// cluster as the recipe with the given name, so that one transaction can use them
+// all. That matters only if [Options.Servers] has several clusters or independent
+// servers. Its keys are that recipe's key, then "{memcas}", then their own name.
+func (c *Client) Group(name string) *Client {
+	return c.WithPrefix(beside(c.Key(name), ""))
+}
+
+// beside returns a key that is placed where key is.
+func beside(key, suffix string) string { return key + placement.GroupMark + suffix }
 
 // Key returns the key of the recipe with the given name: the name with the
 // prefix before it, unless it is there already.
@@ -156,42 +183,20 @@ func (c *Client) Key(name string) string {
 }
 
 // Servers returns the servers' addresses, in the order of the options.
-func (c *Client) Servers() []string {
-	addresses := make([]string, len(c.nodes))
-	for i, n := range c.nodes {
-		addresses[i] = n.address
-	}
-	return addresses
-}
+func (c *Client) Servers() []string { return c.router.Addresses() }
 
 // ServerFor returns the address of the server that a key hashes to. A pinned key
 // may be served by a cluster's other nodes instead.
-func (c *Client) ServerFor(key string) string {
-	return c.owner(key).address
-}
+func (c *Client) ServerFor(key string) string { return c.router.Owner([]byte(key)) }
 
-// Dial returns a new connection to one of [Client.Servers], past TLS and login.
-// The caller closes it.
+// Dial returns a new connection to one of [Client.Servers], after TLS and the
+// login. The caller closes it.
 func (c *Client) Dial(ctx context.Context, server string) (net.Conn, error) {
-	n, err := c.node(server)
+	s, err := c.router.Server(server)
 	if err != nil {
 		return nil, err
 	}
-	cn, err := n.dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	n.forget(cn)
-	return cn.Conn, cn.SetDeadline(time.Time{})
-}
-
-func (c *core) node(server string) (*node, error) {
-	for _, n := range c.nodes {
-		if n.address == server {
-			return n, nil
-		}
-	}
-	return nil, invalid("%q is not one of the client's servers", server)
+	return s.Dial(ctx)
 }
 
 // checkKey holds a key to what the classic commands can carry.
@@ -201,22 +206,18 @@ func checkKey(key string) error {
 		return invalid("the key is empty")
 	case len(key) > store.MaxKeyLen:
 		return invalid("a key of %d bytes is above the limit of %d", len(key), store.MaxKeyLen)
-	case !isClassicKey(key):
+	case !conn.IsClassicKey(key):
 		return invalid("the key has a space or a control character in it")
 	}
 	return nil
 }
 
-func isClassicKey(key string) bool {
-	return !strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r == '\x7f' })
-}
-
 // checkSendable is checkKey, but for [Options.AnyKey].
 func (c *core) checkSendable(key string) error {
-	if !c.opts.AnyKey || isClassicKey(key) {
+	if !c.opts.AnyKey || conn.IsClassicKey(key) {
 		return checkKey(key)
 	}
-	if _, err := metaCodec.AppendRequest(nil, &store.Op{Key: []byte(key)}); err != nil {
+	if err := conn.CheckMetaKey(key); err != nil {
 		return invalid("%v", err)
 	}
 	return nil

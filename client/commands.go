@@ -3,7 +3,6 @@ package client
 import (
 	"bytes"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/memcas/memcas/store"
@@ -27,23 +26,70 @@ func (it Item) same(other Item) bool {
 
 // Get reads a key, or gives [ErrCacheMiss].
 func (c *Client) Get(ctx context.Context, key string) (_ Item, err error) {
-	defer annotate(&err, "get", key)
+	defer c.trace(&ctx, "get", key).end(&err)
 	return c.get(ctx, key)
 }
 
 // Set stores an item, whatever the key held. It ignores the item's token.
 func (c *Client) Set(ctx context.Context, item Item, ttl time.Duration) (err error) {
-	defer annotate(&err, "set", item.Key)
+	defer c.trace(&ctx, "set", item.Key).end(&err)
 	if err := checkTTL(ttl); err != nil {
 		return err
 	}
 	return c.set(ctx, item, ttl)
 }
 
+// Replace stores an item, or gives [ErrNotStored] if the key is absent. It ignores
+// the item's token.
+func (c *Client) Replace(ctx context.Context, item Item, ttl time.Duration) (err error) {
+	defer c.trace(&ctx, "replace", item.Key).end(&err)
+	if err := checkTTL(ttl); err != nil {
+		return err
+	}
+	_, err = c.do(ctx, item.Key, storeOp(store.Replace, item, ttl))
+	return err
+}
+
+// Append adds data at the end of a value, or gives [ErrNotStored] if the key is
+// absent. The item keeps its flags and its TTL.
+func (c *Client) Append(ctx context.Context, key string, data []byte) (err error) {
+	defer c.trace(&ctx, "append", key).end(&err)
+	_, err = c.do(ctx, key, store.Op{Kind: store.Append, Value: data})
+	return err
+}
+
+// Prepend is like Append, but adds data at the start.
+func (c *Client) Prepend(ctx context.Context, key string, data []byte) (err error) {
+	defer c.trace(&ctx, "prepend", key).end(&err)
+	_, err = c.do(ctx, key, store.Op{Kind: store.Prepend, Value: data})
+	return err
+}
+
+// Touch gives a key a new TTL, or gives [ErrCacheMiss].
+func (c *Client) Touch(ctx context.Context, key string, ttl time.Duration) (err error) {
+	defer c.trace(&ctx, "touch", key).end(&err)
+	_, err = c.touch(ctx, key, ttl, store.NoValue)
+	return err
+}
+
+// GetAndTouch reads a key and gives it a new TTL, or gives [ErrCacheMiss].
+func (c *Client) GetAndTouch(ctx context.Context, key string, ttl time.Duration) (_ Item, err error) {
+	defer c.trace(&ctx, "get and touch", key).end(&err)
+	return c.touch(ctx, key, ttl, 0)
+}
+
+func (c *core) touch(ctx context.Context, key string, ttl time.Duration, mode store.Mode) (Item, error) {
+	if err := checkTTL(ttl); err != nil {
+		return Item{Key: key}, err
+	}
+	r, err := c.do(ctx, key, store.Op{Kind: store.Get, Mode: store.SetTTL | mode, TTL: wireTTL(ttl)})
+	return itemOf(key, &r), err
+}
+
 // Add stores an item, or gives [ErrNotStored] if the key is present. It ignores
 // the item's token.
 func (c *Client) Add(ctx context.Context, item Item, ttl time.Duration) (err error) {
-	defer annotate(&err, "add", item.Key)
+	defer c.trace(&ctx, "add", item.Key).end(&err)
 	if err := checkTTL(ttl); err != nil {
 		return err
 	}
@@ -55,100 +101,37 @@ func (c *Client) Add(ctx context.Context, item Item, ttl time.Duration) (err err
 // CompareAndSwap stores an item if the key still has the item's token. If not,
 // it gives [ErrCASConflict], or [ErrCacheMiss] if the key is gone.
 func (c *Client) CompareAndSwap(ctx context.Context, item Item, ttl time.Duration) (err error) {
-	defer annotate(&err, "cas", item.Key)
-	if err := checkTTL(ttl); err != nil {
+	defer c.trace(&ctx, "cas", item.Key).end(&err)
+	if err := checkSwap(item, ttl); err != nil {
 		return err
-	}
-	if !item.Found() {
-		return invalid("the token is zero")
 	}
 	_, err = c.swap(ctx, item, ttl)
 	return err
 }
 
+func checkSwap(item Item, ttl time.Duration) error {
+	if !item.Found() {
+		return invalid("the token is zero")
+	}
+	return checkTTL(ttl)
+}
+
 // Delete removes a key, or gives [ErrCacheMiss].
 func (c *Client) Delete(ctx context.Context, key string) (err error) {
-	defer annotate(&err, "delete", key)
+	defer c.trace(&ctx, "delete", key).end(&err)
 	return c.delete(ctx, key)
 }
 
 // Incr adds to an unsigned decimal value and returns the sum. Past 2^64-1 a
 // cache key wraps, and a pinned key gives [ErrOutOfRange].
 func (c *Client) Incr(ctx context.Context, key string, delta uint64) (_ uint64, err error) {
-	defer annotate(&err, "incr", key)
+	defer c.trace(&ctx, "incr", key).end(&err)
 	return c.count(ctx, store.Incr, key, delta)
 }
 
 // Decr is like Incr, but subtracts. Below zero a cache key stops at zero, and a
 // pinned key gives [ErrOutOfRange].
 func (c *Client) Decr(ctx context.Context, key string, delta uint64) (_ uint64, err error) {
-	defer annotate(&err, "decr", key)
+	defer c.trace(&ctx, "decr", key).end(&err)
 	return c.count(ctx, store.Decr, key, delta)
-}
-
-func (c *core) get(ctx context.Context, key string) (Item, error) {
-	item := Item{Key: key}
-	err := c.run(ctx, request{key: key}, func(cn *conn) (err error) {
-		item, err = cn.get(key)
-		return err
-	})
-	return item, err
-}
-
-// read is get, except that an absent key is an item without a token.
-func (c *core) read(ctx context.Context, key string) (Item, error) {
-	item, err := c.get(ctx, key)
-	if errors.Is(err, ErrCacheMiss) {
-		err = nil
-	}
-	return item, err
-}
-
-// readMany is read for keys that are all pinned or all not, with one request to each server.
-func (c *core) readMany(ctx context.Context, keys []string) (map[string]Item, error) {
-	shares := make(map[*node][]string)
-	items := make(map[string]Item, len(keys))
-	for _, key := range keys {
-		if err := checkKey(key); err != nil {
-			return nil, err
-		}
-		n := c.owner(key)
-		shares[n] = append(shares[n], key)
-		items[key] = Item{Key: key}
-	}
-	for _, share := range shares {
-		err := c.run(ctx, request{key: share[0]}, func(cn *conn) error {
-			found, err := cn.getMany(share)
-			for key, item := range found {
-				if err == nil {
-					items[key], err = fromClassic(item)
-				}
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return items, nil
-}
-
-func (c *core) set(ctx context.Context, item Item, ttl time.Duration) error {
-	item.Token = 0
-	op := storeOp(item, ttl)
-	op.Kind = store.Set
-	_, err := c.put(ctx, item.Key, op)
-	return err
-}
-
-func (c *core) delete(ctx context.Context, key string) error {
-	return c.run(ctx, request{key: key, write: true}, func(cn *conn) error { return cn.delete(key) })
-}
-
-func (c *core) count(ctx context.Context, kind store.Kind, key string, delta uint64) (n uint64, err error) {
-	err = c.run(ctx, request{key: key, write: true}, func(cn *conn) (err error) {
-		n, err = cn.count(kind, key, delta)
-		return err
-	})
-	return n, err
 }

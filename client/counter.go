@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/memcas/memcas/client/internal/conn"
+	"github.com/memcas/memcas/client/internal/errs"
 )
 
 // A Counter is a signed 64-bit number, kept as decimal text. An absent one is zero.
@@ -33,7 +36,7 @@ func (c *Client) Counter(name string, ttl time.Duration) *Counter {
 
 // Value reads the counter.
 func (n *Counter) Value(ctx context.Context) (value int64, err error) {
-	defer annotate(&err, "read counter", n.id.key)
+	defer n.c.trace(&ctx, "read counter", n.id.key).end(&err)
 	item, err := n.c.read(ctx, n.id.key)
 	if err != nil {
 		return 0, err
@@ -44,8 +47,8 @@ func (n *Counter) Value(ctx context.Context) (value int64, err error) {
 // Add adds delta and returns the value right after this very change. After
 // [ErrOutcomeUnknown] the change has been counted once or not at all.
 func (n *Counter) Add(ctx context.Context, delta int64) (value int64, err error) {
-	defer annotate(&err, "add to counter", n.id.key)
-	if err := errors.Join(checkTTL(n.id.ttl), n.c.ended(ctx)); err != nil {
+	defer n.c.trace(&ctx, "add to counter", n.id.key).end(&err)
+	if err := errors.Join(checkTTL(n.id.ttl), n.c.life.Ended(ctx)); err != nil {
 		return 0, err
 	}
 	a := &addition{delta: delta, done: make(chan struct{})}
@@ -55,14 +58,14 @@ func (n *Counter) Add(ctx context.Context, delta int64) (value int64, err error)
 		return a.value, a.err
 	case <-ctx.Done():
 	}
-	if !b.withdraw(a, contextError(ctx)) {
-		return 0, contextError(ctx)
+	if !b.withdraw(a, errs.OfContext(ctx)) {
+		return 0, errs.OfContext(ctx)
 	}
 	select {
 	case <-a.done:
 		return a.value, a.err
-	case <-time.After(grace):
-		return 0, fmt.Errorf("%w: %w", ErrOutcomeUnknown, contextError(ctx))
+	case <-time.After(conn.Grace):
+		return 0, fmt.Errorf("%w: %w", ErrOutcomeUnknown, errs.OfContext(ctx))
 	}
 }
 
@@ -178,7 +181,8 @@ func sum(old Item, adds []*addition) ([]byte, error) {
 	changed := false
 	for _, a := range adds {
 		next := value + a.delta
-		if a.sent = (next < value) == (a.delta < 0); !a.sent {
+		a.sent = (next < value) == (a.delta < 0)
+		if !a.sent {
 			a.value, a.err = 0, fmt.Errorf("%w: %d%+d", ErrOutOfRange, value, a.delta)
 			continue
 		}

@@ -76,7 +76,7 @@ func playRole(role, addr string) {
 }
 
 func TestAllThatAKilledProcessHeldComesBack(t *testing.T) {
-	onBoth(t, func(t *testing.T, opts client.Options) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
 		c, ctx := connect(t, opts), patient(t)
 		mutex, queue := c.Mutex("m", time.Minute), c.Queue("q", 1, time.Minute)
 		must(t, queue.Put(ctx, []byte("job")))
@@ -108,7 +108,7 @@ func TestPausedHolderKnowsAtOnceAndHarmsNobody(t *testing.T) {
 }
 
 func TestKilledWorkersDoNotWedgeAQueue(t *testing.T) {
-	onBoth(t, func(t *testing.T, opts client.Options) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
 		for range 5 {
 			startRole(t, "worker", opts).Kill()
 		}

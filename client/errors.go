@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/memcas/memcas/client/internal/errs"
 )
 
 // Answers to the plain commands. They are gomemcache's own values, so code that
@@ -12,7 +14,8 @@ import (
 var (
 	// ErrCacheMiss means that the key is absent.
 	ErrCacheMiss = memcache.ErrCacheMiss
-	// ErrNotStored means that an Add found the key present.
+	// ErrNotStored means that an Add found the key present, or that a Replace,
+	// Append or Prepend found it absent.
 	ErrNotStored = memcache.ErrNotStored
 	// ErrCASConflict means that the item has changed since its token was read.
 	ErrCASConflict = memcache.ErrCASConflict
@@ -22,25 +25,26 @@ var (
 var (
 	// ErrUnavailable means that no server could do what was asked. Nothing has
 	// changed, and it is safe to call again.
-	ErrUnavailable = errors.New("not applied")
+	ErrUnavailable = errs.ErrUnavailable
 	// ErrOutcomeUnknown means that a write was sent, and may or may not take effect.
-	ErrOutcomeUnknown = errors.New("outcome unknown")
+	// For a pinned key on memcas, that happens only if the context ends first.
+	ErrOutcomeUnknown = errs.ErrOutcomeUnknown
 	// ErrInvalid means that an argument or option is wrong.
-	ErrInvalid = errors.New("invalid argument")
+	ErrInvalid = errs.ErrInvalid
 	// ErrLogin means that the server wants a login, or refused the one given.
-	ErrLogin = errors.New("login failed")
+	ErrLogin = errs.ErrLogin
 	// ErrNoMemory means that the server has no room for the write.
-	ErrNoMemory = errors.New("server is out of memory")
+	ErrNoMemory = errs.ErrNoMemory
 	// ErrTooLarge means that the value is above the server's limit.
-	ErrTooLarge = errors.New("value is too large")
+	ErrTooLarge = errs.ErrTooLarge
 	// ErrNotNumber means that a counter's key holds something else.
-	ErrNotNumber = errors.New("value is not a number")
+	ErrNotNumber = errs.ErrNotNumber
 	// ErrOutOfRange means that a counter would have overflowed or gone below its range.
-	ErrOutOfRange = errors.New("number out of range")
+	ErrOutOfRange = errs.ErrOutOfRange
 	// ErrBadValue means that a key holds something that the recipe cannot read.
-	ErrBadValue = errors.New("value does not belong to this recipe")
+	ErrBadValue = errs.ErrBadValue
 	// ErrClosed means that the client is closed.
-	ErrClosed = errors.New("client is closed")
+	ErrClosed = errs.ErrClosed
 )
 
 // Answers of the recipes.
@@ -53,40 +57,46 @@ var (
 	ErrWrongState = errors.New("wrong state")
 	// ErrLocked means that a call that does not wait found nothing free.
 	ErrLocked = errors.New("held by someone else")
-	// ErrDeadlock means that Lock was called under the context of a lease on the same mutex.
+	// ErrDeadlock means that Lock was called under the context of a lease on the same lock.
 	ErrDeadlock = errors.New("already held by the caller")
-	// ErrLeaseLost means that a lease ran out or was taken away.
-	ErrLeaseLost = errors.New("lease lost")
+	// ErrFull means that a [Queue] has no room, in a transaction that does not wait.
+	ErrFull = errors.New("queue is full")
+	// ErrEmpty means that a [Queue] has no message that is due, in a call that does not wait.
+	ErrEmpty = errors.New("queue is empty")
+	// ErrLimited means that a [TokenBucket] has too few tokens, in a transaction that does not wait.
+	ErrLimited = errors.New("rate limit reached")
+	// ErrLeaseLost means that a lease or a [Hold] ran out or was taken away.
+	ErrLeaseLost = errs.ErrLeaseLost
 	// ErrReleased means that a lease has been unlocked.
-	ErrReleased = errors.New("lease released")
+	ErrReleased = errs.ErrReleased
 )
 
-// annotate names the call and its key in *err. Each exported call defers it once.
-func annotate(err *error, call, key string) {
-	if *err != nil {
-		*err = fmt.Errorf("%s %q: %w", call, key, *err)
-	}
+// A callError names the call that failed. It is formatted only when it is
+// printed, since a miss is common.
+type callError struct {
+	call, key string
+	err       error
 }
 
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
-}
+func (e *callError) Error() string { return fmt.Sprintf("%s %q: %v", e.call, e.key, e.err) }
+func (e *callError) Unwrap() error { return e.err }
+
+func invalid(format string, args ...any) error { return errs.Invalid(format, args...) }
 
 // lostRace reports whether a conditional write failed because another came first.
 func lostRace(err error) bool {
 	return errors.Is(err, ErrCASConflict) || errors.Is(err, ErrNotStored) || errors.Is(err, ErrCacheMiss)
 }
 
-// interrupted reports whether the server or the way to it failed.
-func interrupted(err error) bool {
-	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrOutcomeUnknown)
-}
-
-// harmless turns an unknown outcome into "not applied", for a write whose
-// effect, if it had one, is none that the caller asked for.
-func harmless(err error) error {
-	if errors.Is(err, ErrOutcomeUnknown) {
-		return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+// harmless turns an unknown outcome into "not applied", for a write whose effect,
+// if it had one, is none that the caller asked for. If the call has ended, the
+// result still says why.
+func harmless(err, ended error) error {
+	switch {
+	case !errors.Is(err, ErrOutcomeUnknown):
+		return err
+	case ended != nil:
+		return fmt.Errorf("%w: %w (%s)", ErrUnavailable, ended, err.Error())
 	}
-	return err
+	return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
 }

@@ -3,11 +3,13 @@ package client_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"maps"
 	"net"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,14 +21,29 @@ import (
 	"github.com/memcas/memcas/store"
 )
 
-// A member is a node of a cluster that has one store in place of Raft, so that
-// a test can say how each node fails. Package tests has the real thing.
+// A sharedLog stands in for Raft: one replica that several nodes apply to in turn.
+type sharedLog struct {
+	*store.Replica
+	mu    sync.Mutex
+	start time.Time
+}
+
+func newSharedLog(t *testing.T) *sharedLog {
+	l := &sharedLog{Replica: got(store.NewReplica(16<<20, 1<<20))(t), start: time.Now()}
+	t.Cleanup(func() { must(t, l.Close()) })
+	return l
+}
+
+// A member is a node of such a cluster, so that a test can say how each node
+// fails. Package tests has the real thing.
 type member struct {
-	*servertest.Server
+	*sharedLog
 	*proxy
+	Server *servertest.Server
 	id     string
-	shared *store.Store
-	status atomic.Uint32 // a store.Status that every pinned operation gets
+	origin uint64
+	status atomic.Uint32     // a store.Status that every pinned operation gets
+	script chan store.Status // statuses for the next batches, which come before that
 }
 
 func (m *member) Report() iter.Seq2[string, string] {
@@ -35,25 +52,36 @@ func (m *member) Report() iter.Seq2[string, string] {
 
 func (m *member) Do(b *store.Batch) {
 	status := store.Status(m.status.Load())
+	select {
+	case status = <-m.script:
+	default:
+	}
 	for status != store.OK && len(b.Results) < len(b.Ops) {
 		b.Results = append(b.Results, store.Result{Status: status, Value: []byte("no quorum")})
 	}
-	m.shared.Do(b)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	b.Origin = m.origin
+	m.Apply(b, time.Since(m.start), 0)
 }
 
-func (m *member) Scan(bool) iter.Seq2[store.Item, error] { return m.shared.All() }
-func (m *member) Stats() store.TableStats                { return m.shared.Stats().Pinned }
-func (m *member) SetLimit(n int64) error                 { return m.shared.SetPinBytes(n) }
-func (m *member) Observe(f func([]byte)) func()          { return m.shared.Observe(f) }
+func (m *member) Submit(b *store.Batch, done func()) {
+	m.Do(b)
+	done()
+}
+
+func (m *member) WatchPrefixes(f func([]string, bool)) func() {
+	f(nil, true)
+	return func() {}
+}
 
 // startCluster adds three members to opts and to members.
 func startCluster(t *testing.T, id string, opts *client.Options, members map[string]*member) {
-	shared := got(store.New(store.Options{}))(t)
-	t.Cleanup(func() { must(t, shared.Close()) })
-	for range 3 {
-		m := &member{id: id, shared: shared}
+	shared := newSharedLog(t)
+	for i := range uint64(3) {
+		m := &member{id: id, sharedLog: shared, origin: i + 1}
 		m.Server = servertest.StartWith(t, store.Options{Pinned: m}, server.Config{Cluster: m})
-		m.proxy = startProxy(t, m.Addr)
+		m.proxy = startProxy(t, m.Server.Addr)
 		members[m.addr], opts.Servers = m, append(opts.Servers, m.addr)
 	}
 }
@@ -79,7 +107,7 @@ func TestFailoverKeepsLeasesAndWaits(t *testing.T) {
 			owner := members[c.ServerFor("pin:m")]
 			lease := got(c.Mutex("m", 4*time.Second).Lock(ctx))(t)
 			waiting := later(func() (*client.Lease, error) { return other.Mutex("m", time.Minute).Lock(ctx) })
-			waitForWaiters(t, connect(t, at(owner.Addr)), 1)
+			waitForWaiters(t, connect(t, at(owner.Server.Addr)), 1)
 			fail(owner)
 
 			// This client has never seen the owner.
@@ -108,6 +136,10 @@ func TestOnlyPinnedKeysMoveAndOnlyWithinTheirCluster(t *testing.T) {
 	owner := members[c.ServerFor("pin:k")]
 	owner.stop()
 	equal(t, "the value", valueOf(t, c, "pin:k"), "v")
+	equal(t, "the pinned keys without a node", fmt.Sprint(listKeys(ctx, c, "pin:")), "[pin:k] <nil>")
+	keys, err := listKeys(ctx, c, "")
+	equal(t, "all keys without a node", fmt.Sprint(keys), "[pin:k]")
+	wantError(t, err, client.ErrUnavailable, owner.addr) // its cache keys are missing
 	for i := 0; ; i++ {
 		if key := strconv.Itoa(i); c.ServerFor(key) == owner.addr {
 			wantError(t, errOf(c.Get(ctx, key)), client.ErrUnavailable)
@@ -121,6 +153,27 @@ func TestOnlyPinnedKeysMoveAndOnlyWithinTheirCluster(t *testing.T) {
 	}
 	for _, c := range []*client.Client{c, connect(t, opts)} {
 		wantError(t, errOf(c.Get(ctx, "pin:k")), client.ErrUnavailable)
+	}
+}
+
+func listKeys(ctx context.Context, c *client.Client, prefix string) (keys []string, _ error) {
+	for info, err := range c.Keys(ctx, prefix) {
+		if err != nil {
+			return keys, err
+		}
+		keys = append(keys, info.Key)
+	}
+	return keys, nil
+}
+
+func TestNewClientListsPinnedKeysWithAnyNodeDown(t *testing.T) {
+	t.Parallel()
+	for down := range 3 {
+		opts, members := at(), map[string]*member{}
+		startCluster(t, "one", &opts, members)
+		put(t, connect(t, opts), "pin:k", "v")
+		members[opts.Servers[down]].stop()
+		equal(t, "the listing", fmt.Sprint(listKeys(patient(t), connect(t, opts), "pin:")), "[pin:k] <nil>")
 	}
 }
 
@@ -200,8 +253,14 @@ func TestClusterErrorsKeepTheirMeaning(t *testing.T) {
 	stock, ctx := connect(t, opts).Stock("s"), patient(t)
 	must(t, stock.Create(ctx, 5))
 	members[connect(t, opts).ServerFor("pin:s")].status.Store(uint32(store.Unknown))
-	wantError(t, errOf(stock.Take(ctx, 1)), client.ErrOutcomeUnknown, "no quorum")
-	equal(t, "the stock, which no other node was asked to take from", got(stock.Left(ctx))(t), 5)
+	equal(t, "the stock after another node was asked", got(stock.Take(ctx, 1))(t), 4)
+
+	for _, m := range members {
+		m.status.Store(uint32(store.Unknown))
+	}
+	err := errOf(stock.Take(within(t, 1500*time.Millisecond), 1))
+	wantError(t, err, client.ErrOutcomeUnknown, "no quorum")
+	wantError(t, err, context.DeadlineExceeded)
 
 	for _, m := range members {
 		m.status.Store(uint32(store.Unavailable))
@@ -213,30 +272,13 @@ func TestClusterErrorsKeepTheirMeaning(t *testing.T) {
 	}
 }
 
-// A faulty is a node whose pinned operations get the statuses that are sent to it, in turn.
-type faulty struct {
-	member
-	statuses chan store.Status
-}
-
-func (f *faulty) Do(b *store.Batch) {
-	f.status.Store(uint32(store.OK))
-	select {
-	case status := <-f.statuses:
-		f.status.Store(uint32(status))
-	default:
-	}
-	f.member.Do(b)
-}
-
+// startFaulty starts a server whose pinned operations get the given statuses, in turn.
 func startFaulty(t *testing.T, statuses ...store.Status) client.Options {
-	f := &faulty{statuses: make(chan store.Status, len(statuses))}
+	m := &member{sharedLog: newSharedLog(t), script: make(chan store.Status, len(statuses))}
 	for _, status := range statuses {
-		f.statuses <- status
+		m.script <- status
 	}
-	f.shared = got(store.New(store.Options{}))(t)
-	t.Cleanup(func() { must(t, f.shared.Close()) })
-	return at(servertest.StartWith(t, store.Options{Pinned: f}, server.Config{}).Addr)
+	return at(servertest.StartWith(t, store.Options{Pinned: m}, server.Config{}).Addr)
 }
 
 func TestRefusalAfterAWriteDoesNotHideIt(t *testing.T) {
@@ -250,5 +292,6 @@ func TestRefusalAfterAWriteDoesNotHideIt(t *testing.T) {
 
 	// The claim's first write may yet land, and its repeat is refused.
 	opts = startFaulty(t, store.OK, store.Unknown, store.OK, store.NoMemory, store.OK, store.NoMemory)
+	opts.Classic = true
 	wantError(t, errOf(connect(t, opts).Claim(ctx, "seat", "me", time.Hour)), client.ErrOutcomeUnknown)
 }

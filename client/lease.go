@@ -2,75 +2,63 @@ package client
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
-	"strconv"
-	"strings"
-	"sync"
+	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/memcas/memcas/client/internal/errs"
+	"github.com/memcas/memcas/client/internal/wait"
 )
 
-// A Holder describes who has a lease. The zero value means nobody.
-type Holder struct {
-	ID    string // random, and different for each lease
-	Name  string // the holder's [Options.Name]
-	Fence uint64 // see [Lease.Fence]
-}
-
-const leaseWord = "lease"
-
-// value is what a lease's key holds. The write that wins the key cannot know its
-// own token, so it has the fence 0, which stands for the item's token. The
-// width is fixed because a full server would refuse a renewal that grew.
-func (h Holder) value() []byte {
-	return fmt.Appendf(nil, "%s %s %016d %s", leaseWord, h.ID, h.Fence, h.Name)
-}
-
-// Holder reads an item as a lease. If this package did not write it, ok is
-// false, and the holder has the whole value as its ID and the token as its fence.
-func (it Item) Holder() (h Holder, ok bool) {
-	h = Holder{ID: string(it.Value), Fence: it.Token}
-	words := strings.SplitN(h.ID, " ", 4)
-	if len(words) < 4 || words[0] != leaseWord {
-		return h, false
-	}
-	fence, err := strconv.ParseUint(words[2], 10, 64)
-	if err != nil {
-		return h, false
-	}
-	if fence == 0 {
-		fence = it.Token
-	}
-	return Holder{ID: words[1], Name: words[3], Fence: fence}, true
-}
-
-// A Lease is the hold on a [Mutex], on a permit of a [Semaphore] or on a thing
+// A Lease is the possession of a lock, of a permit of a [Semaphore] or of a thing
 // from a [Pool]. It is renewed in the background until Unlock. If its process
 // dies, it runs out.
 type Lease struct {
 	c      *core
-	key    string
-	holder Holder
+	key    string   // names it in errors
+	locks  []string // the keys on which its holder must not wait again
 	length time.Duration
+	record leaseRecord
+	fences []uint64
 
-	token atomic.Uint64             // of the last write, or 0 if that is not known
-	until atomic.Pointer[time.Time] // the server keeps the key at least until then
+	until atomic.Pointer[time.Time] // the server keeps the record at least until then
 
 	ctx          context.Context
 	cancel       context.CancelCauseFunc
 	firstRenewal *time.Timer
 	unhook       func() bool // from the client's Close
 	unlocked     atomic.Bool
-	leave        func()                // lets the next local goroutine try; may be called twice
-	released     func(context.Context) // tells those who wait elsewhere
+	leave        func() // if set, lets the next goroutine of this process try; may be called twice
+}
+
+// A leaseRecord is a lease as the server keeps it.
+type leaseRecord interface {
+	// create writes the record. It returns the fences, and a time before the lease
+	// began. Without wait, it gives ErrLocked if others are in the way.
+	create(ctx context.Context, wait bool) (fences []uint64, sent time.Time, err error)
+	// renew gives ErrLeaseLost if the record is gone. It can neither bring the
+	// record back nor touch that of another lease.
+	renew(ctx context.Context) error
+	// remove gives ErrLeaseLost if the record was gone. It also works after a create
+	// whose outcome is unknown.
+	remove(ctx context.Context) error
+	// guard returns a step that fails if the record is gone.
+	guard() Step
 }
 
 // Fence returns the fencing token, which is higher than that of every earlier
 // lease on the same key. A holder may be paused at any instruction, so pass the
 // token to whatever the lease protects, and have that refuse a lower one than it has seen.
-func (l *Lease) Fence() uint64 { return l.holder.Fence }
+func (l *Lease) Fence() uint64 { return l.fences[0] }
+
+// Fences returns a fencing token for each name of a [MultiMutex], in their order.
+// For any other lease it returns only [Lease.Fence].
+func (l *Lease) Fences() []uint64 { return slices.Clone(l.fences) }
+
+// HeldStep fails with [ErrLeaseLost] unless the lease is still held. With it, a
+// holder that was paused for too long can change nothing in a [Client.Txn].
+func (l *Lease) HeldStep() Step { return l.record.guard() }
 
 // Context returns a context that is cancelled before anyone else can get the
 // lease, unless its key is deleted: that is noticed at the next renewal. The cause
@@ -82,155 +70,94 @@ func (l *Lease) Context() context.Context { return leaseContext{l.ctx, l} }
 // [ErrLeaseLost] if the lease had ended early, and [ErrReleased] the second time.
 // After any other error the lease runs out by itself.
 func (l *Lease) Unlock(ctx context.Context) (err error) {
-	defer annotate(&err, "unlock", l.key)
+	defer l.c.trace(&ctx, "unlock", l.key).end(&err)
+	return l.unlock(ctx)
+}
+
+func (l *Lease) unlock(ctx context.Context) error {
 	if l.unlocked.Swap(true) {
 		return ErrReleased
 	}
-	defer l.leave()
+	defer l.leaveLine()
 	l.check()
 	l.cancel(ErrReleased)
 	l.firstRenewal.Stop()
 	l.unhook()
 
-	ctx, cancel := l.c.detach(ctx)
-	defer cancel()
-	removed, attempts := false, 0
-	err = l.c.persist(ctx, func() (err error) {
-		attempts++
-		removed, err = l.remove(ctx)
-		return err
-	})
-	if l.released != nil {
-		l.released(ctx)
-	}
-	switch cause := context.Cause(l.ctx); {
-	case !errors.Is(cause, ErrReleased):
+	err := l.remove(ctx)
+	if cause := context.Cause(l.ctx); !errors.Is(cause, ErrReleased) {
 		return cause
-	case err == nil && !removed && attempts == 1: // else the unanswered attempt did it
-		return ErrLeaseLost
 	}
 	return err
 }
 
-// owns reports whether item is this lease.
-func (l *Lease) owns(item Item) bool {
-	h, _ := item.Holder()
-	return h.ID == l.holder.ID
-}
-
-func (l *Lease) remove(ctx context.Context) (removed bool, err error) {
-	removed, err = l.c.removeIf(ctx, Item{Key: l.key, Token: l.token.Swap(0)}, l.owns)
-	if errors.Is(err, ErrCASConflict) {
-		err = nil
+func (l *Lease) leaveLine() {
+	if l.leave != nil {
+		l.leave()
 	}
-	return removed, err
 }
 
-// abandon frees the key of a lease that never reached a holder.
-func (l *Lease) abandon(ctx context.Context) {
+// remove removes the record, even if ctx has ended.
+func (l *Lease) remove(ctx context.Context) error {
 	ctx, cancel := l.c.detach(ctx)
 	defer cancel()
-	if removed, _ := l.remove(ctx); removed && l.released != nil { // failing this, it runs out
-		l.released(ctx)
-	}
+	return l.record.remove(ctx)
 }
 
-// newLease returns a lease that has not been acquired yet.
-func (c *core) newLease(key string, length time.Duration) *Lease {
-	return &Lease{
-		c: c, key: key, length: (length + time.Second - 1).Truncate(time.Second),
-		holder: Holder{ID: rand.Text(), Name: c.opts.Name},
-		leave:  func() {},
+// acquire wins the lease and starts its renewals. Without wait it gives ErrLocked
+// if others are in the way. If it fails, it leaves no record behind.
+func (l *Lease) acquire(ctx context.Context, wait bool) (*Lease, error) {
+	if err := checkPeriod("lease", l.length); err != nil {
+		return nil, err
 	}
-}
-
-// acquire wins the key, or without wait gives ErrLocked if it is taken. If it
-// fails, it leaves the key free.
-func (l *Lease) acquire(ctx context.Context, wait bool) error {
-	const doubtsAllowed = 5
-	doubts := 0
 	for {
-		l.holder.Fence = 0
-		l.token.Store(0)
-		won, err := l.bid(ctx, wait)
-		if errors.Is(err, ErrOutcomeUnknown) {
-			if doubts++; doubts <= doubtsAllowed && l.c.ended(ctx) == nil {
-				if won, err = l.recover(ctx); err == nil && !won {
-					continue
-				}
-			}
+		var sent time.Time
+		var err error
+		l.fences, sent, err = l.record.create(ctx, wait)
+		created := err == nil || errors.Is(err, ErrOutcomeUnknown)
+		if err == nil {
+			err = l.date(ctx, sent)
 		}
-		if ended := l.c.ended(ctx); ended != nil {
+		if ended := l.c.life.Ended(ctx); ended != nil && !errs.Interrupted(err) {
 			err = ended
 		}
-		switch {
-		case err == nil && won:
-			return nil
-		case err == nil && wait:
-			continue
-		case err == nil:
-			err = ErrLocked
+		if err == nil {
+			l.start(ctx)
+			return l, nil
 		}
-		if doubts > 0 || l.holder.Fence != 0 {
-			l.abandon(ctx)
+		if created {
+			_ = l.remove(ctx) // failing this, it runs out
 		}
-		return harmless(err)
+		if !errors.Is(err, ErrLeaseLost) || ctx.Err() != nil {
+			return nil, harmless(err, l.c.life.Ended(ctx))
+		}
+		if !wait {
+			return nil, ErrLocked
+		}
 	}
 }
 
-// bid makes one attempt at the key.
-func (l *Lease) bid(ctx context.Context, wait bool) (won bool, err error) {
-	g, err := l.c.addLease(ctx, Item{Key: l.key, Value: l.holder.value()}, l.length, wait)
-	switch {
-	case errors.Is(err, ErrNotStored):
-		return false, nil
-	case err != nil:
-		return false, err
+// date finds out how long a new lease is sure to last. It began at some moment
+// after its request was sent. To count from then is safe, and saves a round trip
+// unless a wait has used up too much.
+func (l *Lease) date(ctx context.Context, sent time.Time) error {
+	if time.Since(sent) < l.renewalInterval() {
+		l.extend(sent)
+		return nil
 	}
-	l.holder.Fence = g.fence
-	l.token.Store(g.token)
-	// The lease began at some moment after the add was sent. Counting from then
-	// is safe, and saves a round trip unless the wait has used up too much.
-	if time.Since(g.sent) < l.renewalInterval() {
-		l.extend(g.sent)
-		return true, nil
+	if err := l.renew(ctx); err != nil {
+		return err
 	}
-	return l.confirm(ctx)
+	if l.left() <= 0 {
+		return ErrLeaseLost
+	}
+	return nil
 }
 
-// recover finds out whether a bid that was not answered has won.
-func (l *Lease) recover(ctx context.Context) (won bool, err error) {
-	item, err := l.c.read(ctx, l.key)
-	if err != nil || !l.owns(item) {
-		return false, err
-	}
-	h, _ := item.Holder()
-	l.holder.Fence = h.Fence
-	return l.confirm(ctx)
-}
-
-// confirm dates a lease that began at an unknown time. An answer that comes
-// after the lease could have ended wins nothing.
-func (l *Lease) confirm(ctx context.Context) (won bool, err error) {
-	if err = l.renew(ctx); errors.Is(err, ErrLeaseLost) {
-		return false, nil
-	}
-	return err == nil && l.left() > 0, err
-}
-
-// renew is a compare-and-swap, so it can neither revive the lease nor touch another.
 func (l *Lease) renew(ctx context.Context) error {
-	var sent time.Time
-	guess := Item{Key: l.key, Token: l.token.Swap(0), Value: l.holder.value()}
-	item, err := l.c.update(ctx, guess, l.length, func(old Item) ([]byte, error) {
-		if !l.owns(old) {
-			return nil, ErrLeaseLost
-		}
-		sent = time.Now()
-		return guess.Value, nil
-	})
+	sent := time.Now()
+	err := l.record.renew(ctx)
 	if err == nil {
-		l.token.Store(item.Token)
 		l.extend(sent)
 	}
 	return err
@@ -261,18 +188,14 @@ func (l *Lease) check() {
 	}
 }
 
-// start hands an acquired lease to its holder. When it ends, leave is called.
+// start hands an acquired lease to its holder.
 //
 // Most leases end before their first renewal, so until then there is only a
 // timer: waking a goroutine would be a large part of the cost of a hand-over.
-func (l *Lease) start(ctx context.Context, leave func()) *Lease {
-	l.ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	if leave != nil {
-		l.leave = sync.OnceFunc(leave)
-	}
+func (l *Lease) start(ctx context.Context) {
+	l.ctx, l.cancel = context.WithCancelCause(withMode(context.WithoutCancel(ctx), ordinary))
 	l.unhook = context.AfterFunc(l.c.life, func() { l.cancel(ErrClosed) })
 	l.firstRenewal = time.AfterFunc(l.untilRenewal(), l.keep)
-	return l
 }
 
 // untilRenewal counts a quarter of the length from the last write that worked.
@@ -282,31 +205,33 @@ func (l *Lease) untilRenewal() time.Duration {
 
 // keep renews the lease until it ends.
 func (l *Lease) keep() {
-	var pause backoff
-	for next := time.Duration(0); l.c.sleep(l.ctx, min(next, l.left())) == nil; {
+	var pause wait.Backoff
+	for next := time.Duration(0); l.c.life.Sleep(l.ctx, min(next, l.left())) == nil; {
 		switch err := l.renewInTime(); {
 		case err == nil:
-			next, pause = l.untilRenewal(), backoff{}
+			next, pause = l.untilRenewal(), wait.Backoff{}
 		case errors.Is(err, ErrLeaseLost):
 			l.cancel(ErrLeaseLost)
 		default:
-			next = pause.next()
+			next = pause.Next()
 		}
 	}
 	l.cancel(ErrClosed) // if nothing else has ended it
-	if l.unhook(); !l.unlocked.Load() {
-		l.leave()
+	l.unhook()
+	if !l.unlocked.Load() {
+		l.leaveLine()
 	}
 }
 
 // renewInTime is one renewal, cut short so that others can follow it.
 func (l *Lease) renewInTime() error {
-	if l.check(); l.ctx.Err() != nil {
+	l.check()
+	if l.ctx.Err() != nil {
 		return ErrLeaseLost
 	}
 	expiry := time.AfterFunc(l.left(), l.check)
 	defer expiry.Stop()
-	ctx, cancel := context.WithTimeout(context.WithValue(l.ctx, leaseTraffic{}, true), l.length/5)
+	ctx, cancel := context.WithTimeout(withMode(l.ctx, urgent), l.length/5)
 	defer cancel()
 	return l.renew(ctx)
 }
@@ -332,8 +257,18 @@ func (c leaseContext) Done() <-chan struct{} {
 type heldKey struct{ scope, key string }
 
 func (c leaseContext) Value(key any) any {
-	if key == (heldKey{c.lease.c.scope, c.lease.key}) {
+	if held, ok := key.(heldKey); ok && held.scope == c.lease.c.scope && slices.Contains(c.lease.locks, held.key) {
 		return c.lease
 	}
 	return c.Context.Value(key)
+}
+
+// checkNotHeld gives ErrDeadlock if ctx derives from a live lease on one of the locks.
+func (c *core) checkNotHeld(ctx context.Context, locks ...string) error {
+	for _, key := range locks {
+		if held, ok := ctx.Value(heldKey{c.scope, key}).(*Lease); ok && held.Context().Err() == nil {
+			return ErrDeadlock
+		}
+	}
+	return nil
 }

@@ -3,10 +3,14 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"github.com/memcas/memcas/client/internal/wait"
+	"github.com/memcas/memcas/store"
 )
 
 // A Limiter admits at most n calls in each period, across processes. A period
@@ -14,6 +18,9 @@ import (
 // number of seconds follows the callers' clocks instead.
 //
 // Once a period is known to be used up, a Limiter refuses without asking the server.
+//
+// Around the end of a period it can admit 2n calls in a short time. On memcas,
+// prefer a [TokenBucket].
 type Limiter struct {
 	c      *core
 	key    string
@@ -32,11 +39,11 @@ func (c *Client) Limiter(name string, n int, period time.Duration) *Limiter {
 
 // Allow reports whether the call is admitted. With an error it is not.
 func (l *Limiter) Allow(ctx context.Context) (ok bool, err error) {
-	defer annotate(&err, "limit", l.key)
+	defer l.c.trace(&ctx, "limit", l.key).end(&err)
 	if l.n <= 0 {
 		return false, invalid("%d calls in a period are too few", l.n)
 	}
-	if err := cmp.Or(checkPeriod("period", l.period), checkKey(l.key), l.c.ended(ctx)); err != nil {
+	if err := cmp.Or(checkPeriod("period", l.period), checkKey(l.key), l.c.life.Ended(ctx)); err != nil {
 		return false, err
 	}
 	now := time.Now()
@@ -49,7 +56,7 @@ func (l *Limiter) Allow(ctx context.Context) (ok bool, err error) {
 		key += "/" + strconv.FormatInt(start.UnixNano(), 10)
 		ttl, end = ttl+time.Second+memcachedEarly, now.Add(start.Add(l.period).Sub(now))
 	}
-	count, lasts, err := l.c.tally(ctx, key, ttl)
+	count, lasts, err := l.c.countCall(ctx, key, ttl)
 	if err != nil {
 		return false, err
 	}
@@ -64,11 +71,39 @@ func (l *Limiter) Allow(ctx context.Context) (ok bool, err error) {
 
 // Wait returns when the call is admitted, or ctx ends. Waiters are not served in order.
 func (l *Limiter) Wait(ctx context.Context) error {
+	ctx = withMode(ctx, persistent)
 	for {
 		if ok, err := l.Allow(ctx); ok || err != nil {
 			return err
 		}
-		jitter := rand.N(min(l.period, longestPause))
-		_ = l.c.sleep(ctx, max(time.Until(*l.closed.Load()), 0)+jitter) // Allow reports an end
+		jitter := rand.N(min(l.period, wait.LongestPause))
+		_ = l.c.life.Sleep(ctx, max(time.Until(*l.closed.Load()), 0)+jitter) // Allow reports an end
+	}
+}
+
+// countCall adds one to a number that starts from zero when it is absent. The key
+// gets its TTL in the very write that makes it. The result includes a time that
+// the key is sure to last, which may be zero.
+func (c *core) countCall(ctx context.Context, key string, ttl time.Duration) (n uint64, lasts time.Duration, err error) {
+	id, err := c.identity(ctx, key)
+	if err != nil {
+		return 0, 0, err
+	}
+	if id.Memcas {
+		r, err := c.do(ctx, key, store.Op{Kind: store.Incr, Mode: store.Create | store.Details, Delta: 1, Initial: 1, CreateTTL: ttl})
+		if err == nil && r.TTL == 0 { // somebody else made the key, and its period would never end
+			_, _ = c.touch(ctx, key, ttl, store.NoValue) // failing this, the next call tries again
+		}
+		return r.Number, max(r.TTL-time.Second, 0), err // the reply's TTL is rounded
+	}
+	for {
+		n, err = c.count(ctx, store.Incr, key, 1)
+		if !errors.Is(err, ErrCacheMiss) {
+			return n, 0, err
+		}
+		_, err = c.swap(ctx, Item{Key: key, Value: []byte("1")}, ttl)
+		if !errors.Is(err, ErrNotStored) {
+			return 1, 0, err
+		}
 	}
 }

@@ -1,8 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"iter"
+	"sync"
 	"time"
 )
 
@@ -14,9 +16,9 @@ type Mutex struct {
 	lease time.Duration
 }
 
-// Mutex returns the mutex with the given name. The lease, rounded up to whole
-// seconds, is how long it stays locked after its holder has died, and about how
-// long a holder can be out of touch with the server and keep it.
+// Mutex returns the mutex with the given name. The lease is how long it stays
+// locked after its holder has died, and about how long a holder can be out of touch
+// with the server and keep it. On memcached it is rounded up to whole seconds.
 func (c *Client) Mutex(name string, lease time.Duration) *Mutex {
 	return &Mutex{c, c.Key(name), lease}
 }
@@ -24,38 +26,52 @@ func (c *Client) Mutex(name string, lease time.Duration) *Mutex {
 // Lock waits for the mutex until ctx ends. If ctx derives from the context of a
 // lease on this mutex, it gives [ErrDeadlock].
 func (m *Mutex) Lock(ctx context.Context) (_ *Lease, err error) {
-	defer annotate(&err, "lock", m.key)
+	defer m.c.trace(&ctx, "lock", m.key).end(&err)
 	return m.lock(ctx, true)
 }
 
 // TryLock is like Lock, but gives [ErrLocked] instead of waiting.
 func (m *Mutex) TryLock(ctx context.Context) (_ *Lease, err error) {
-	defer annotate(&err, "lock", m.key)
+	defer m.c.trace(&ctx, "lock", m.key).end(&err)
 	return m.lock(ctx, false)
 }
 
 func (m *Mutex) lock(ctx context.Context, wait bool) (*Lease, error) {
-	if err := checkPeriod("lease", m.lease); err != nil {
+	if wait {
+		ctx = withMode(ctx, persistent)
+	}
+	return m.c.lockKey(ctx, m.key, m.lease, wait)
+}
+
+// lockKey takes a mutex: by transactions if its key can be in one, and else by add and cas.
+func (c *core) lockKey(ctx context.Context, key string, length time.Duration, wait bool) (*Lease, error) {
+	if err := cmp.Or(checkPeriod("lease", length), c.checkNotHeld(ctx, key)); err != nil {
 		return nil, err
 	}
-	if held, ok := ctx.Value(heldKey{m.c.scope, m.key}).(*Lease); ok && held.Context().Err() == nil {
-		return nil, ErrDeadlock
-	}
-	leave, err := m.c.takeTurn(ctx, m.key, wait)
+	id, err := c.identity(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	l := m.c.newLease(m.key, m.lease)
-	if err := l.acquire(ctx, wait); err != nil {
+	if id.Transactions && id.Pins([]byte(key)) {
+		return c.newLockLease([]string{key}, length).acquire(ctx, wait)
+	}
+	// Such a server may not keep a line, so the goroutines of this process keep their own.
+	leave, err := c.takeTurn(ctx, "cas lock "+key, 1, wait)
+	if err != nil {
+		return nil, err
+	}
+	l := c.newCASLease(key, length, id)
+	l.leave = sync.OnceFunc(leave)
+	if _, err := l.acquire(ctx, wait); err != nil {
 		leave()
 		return nil, err
 	}
-	return l.start(ctx, leave), nil
+	return l, nil
 }
 
 // Holder returns who holds the mutex, or [ErrCacheMiss] if it is free.
 func (m *Mutex) Holder(ctx context.Context) (_ Holder, err error) {
-	defer annotate(&err, "read holder", m.key)
+	defer m.c.trace(&ctx, "read holder", m.key).end(&err)
 	item, err := m.c.get(ctx, m.key)
 	h, _ := item.Holder()
 	return h, err

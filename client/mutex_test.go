@@ -51,7 +51,7 @@ func TestMutexWithoutAPort(t *testing.T) {
 	contend(t, client.Options{Servers: []string{"embedded"}, Dial: s.Server.Dial})
 }
 
-func TestMutexServesInOrderAndQueuesLocally(t *testing.T) {
+func TestMutexServesInOrder(t *testing.T) {
 	t.Parallel()
 	opts := at(servertest.Start(t))
 	c, ctx := connect(t, opts), patient(t)
@@ -64,9 +64,8 @@ func TestMutexServesInOrderAndQueuesLocally(t *testing.T) {
 		join(connect(t, opts))
 		waitForWaiters(t, c, i+1)
 	}
-	join(c) // behind its own process's lease, and so not yet at the server
-	time.Sleep(50 * time.Millisecond)
-	equal(t, "the waiters", stat(t, c, "curr_waiters"), 5)
+	join(c) // it waits on the server too, so that the release before it is also its grant
+	waitForWaiters(t, c, 6)
 	for _, next := range line {
 		must(t, lease.Unlock(ctx))
 		lease = got(next())(t)
@@ -76,7 +75,7 @@ func TestMutexServesInOrderAndQueuesLocally(t *testing.T) {
 func TestMutexTakesOneRoundTripEachWay(t *testing.T) {
 	t.Parallel()
 	c, p := throughProxy(t, at(servertest.Start(t)))
-	put(t, c, "warm", "")
+	must(t, got(c.Mutex("warm", time.Minute).Lock(patient(t)))(t).Unlock(patient(t)))
 	before := p.sent.Load()
 	must(t, got(c.Mutex("m", time.Minute).Lock(patient(t)))(t).Unlock(patient(t)))
 	equal(t, "the requests", p.sent.Load()-before, 2)
@@ -151,7 +150,7 @@ func TestBusyClientKeepsItsLease(t *testing.T) {
 	opts.MaxConns = 1
 	c, p := throughProxy(t, opts)
 	lease := got(c.Mutex("m", 2*time.Second).Lock(patient(t)))(t)
-	p.arm(holdRequest, []string{"gets stuck"})
+	p.arm(holdRequest, []string{"mg stuck"})
 	wantError(t, errOf(c.Get(within(t, 2500*time.Millisecond), "stuck")), context.DeadlineExceeded)
 	must(t, lease.Unlock(patient(t)))
 }

@@ -1,56 +1,64 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
+	"math/rand/v2"
 	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 )
 
 // A Pool is a set of named things. It lends each to one borrower at a time, or
-// gives it to a buyer for good.
+// gives it to a buyer for good. It needs memcas.
+//
+// Each thing has a key, which is locked just as a mutex is. A transaction cannot
+// wait for one of many keys, so two more keys keep waiters in order. They queue for
+// the mutex KEY/line, and its holder waits for KEY/bell, which each return writes.
 type Pool struct {
-	slots  slots
+	c      *core
+	key    string
+	lease  time.Duration
 	things []string
 	given  []atomic.Bool // things that this Pool has seen given, and need not read again
 	err    error         // what is wrong with the arguments
 }
 
-// givenWord, and then the buyer, is what the key of a given thing holds.
-const givenWord = "given "
+const (
+	// A search for a free thing reads firstScan things, then twice as many, up to widestScan.
+	firstScan, widestScan = 8, 256
+
+	// lookAgain is how often the first in line looks for a thing whose borrower died,
+	// and so rang no bell.
+	lookAgain = time.Second
+
+	// lineLease is how long a process that died while first in line holds the line up.
+	lineLease = 2 * time.Second
+
+	bellTTL = time.Minute
+)
 
 // Pool returns the pool with the given name and things, whose names become part
 // of keys. Keep the result: it remembers which things are gone. The lease is as
 // in [Client.Mutex].
 func (c *Client) Pool(name string, things []string, lease time.Duration) *Pool {
-	p := &Pool{things: slices.Clone(things), given: make([]atomic.Bool, len(things))}
-	p.slots = slots{
-		c: c, key: c.Key(name), lease: lease, count: len(things),
-		keyOf: func(i int) string { return p.thingKey(p.things[i]) },
-		gone: func(i int, item Item) bool {
-			if strings.HasPrefix(string(item.Value), givenWord) {
-				p.given[i].Store(true)
-			}
-			return p.given[i].Load()
-		},
-	}
-	p.err = p.check()
+	p := &Pool{c: c.core, key: c.Key(name), lease: lease, things: slices.Clone(things), given: make([]atomic.Bool, len(things))}
+	p.err = cmp.Or(p.check(), checkPeriod("lease", lease))
 	return p
 }
 
-func (p *Pool) thingKey(thing string) string { return p.slots.key + "/thing/" + thing }
+func (p *Pool) thingKey(thing string) string { return p.key + "/thing/" + thing }
+func (p *Pool) lineKey() string              { return p.key + "/line" }
+func (p *Pool) bellKey() string              { return p.key + "/bell" }
 
 func (p *Pool) check() error {
 	if len(p.things) == 0 {
 		return invalid("the pool has no things")
 	}
-	if err := checkKey(p.slots.key); err != nil {
+	if err := checkKey(p.key); err != nil {
 		return err
 	}
 	seen := make(map[string]bool, len(p.things))
@@ -69,7 +77,7 @@ func (p *Pool) check() error {
 // Borrow waits for a free thing until ctx ends. Unlocking the lease returns the
 // thing. If all have been given away, it gives [ErrSoldOut].
 func (p *Pool) Borrow(ctx context.Context) (thing string, _ *Lease, _ error) {
-	return p.borrow(ctx, true)
+	return p.borrow(withMode(ctx, persistent), true)
 }
 
 // TryBorrow is like Borrow, but gives [ErrLocked] instead of waiting.
@@ -77,113 +85,104 @@ func (p *Pool) TryBorrow(ctx context.Context) (thing string, _ *Lease, _ error) 
 	return p.borrow(ctx, false)
 }
 
-func (p *Pool) borrow(ctx context.Context, wait bool) (_ string, _ *Lease, err error) {
-	defer annotate(&err, "borrow from", p.slots.key)
+func (p *Pool) borrow(ctx context.Context, wait bool) (thing string, l *Lease, err error) {
+	defer p.c.trace(&ctx, "borrow from", p.key).end(&err)
 	if p.err != nil {
 		return "", nil, p.err
 	}
-	i, l, err := p.slots.take(ctx, wait)
-	if err != nil {
+	if err := p.c.needTransactions(ctx, p.key); err != nil {
 		return "", nil, err
 	}
-	return p.things[i], l.start(ctx, nil), nil
+	for {
+		thing, err = p.take(ctx, wait, func(thing string) (err error) {
+			l, err = p.lend(ctx, thing)
+			return err
+		})
+		if err != nil || l.Context().Err() == nil {
+			return thing, l, err
+		}
+		_ = l.unlock(ctx) // it was lost while we left the line
+	}
 }
 
-// Give hands a thing to buyer for good, or gives [ErrSoldOut]. It waits while
-// all that are left are lent. A buyer gets the same thing however often it asks,
-// from any process, so after any error it is safe to call again.
-func (p *Pool) Give(ctx context.Context, buyer string) (thing string, err error) {
-	defer annotate(&err, "give from", p.slots.key)
-	if buyer == "" {
-		return "", invalid("the buyer is empty")
+// lend leases one thing, or gives ErrLocked. Its return rings the bell.
+func (p *Pool) lend(ctx context.Context, thing string) (*Lease, error) {
+	key := p.thingKey(thing)
+	together, err := p.c.areTogether(ctx, key, p.bellKey())
+	if err != nil {
+		return nil, err
 	}
-	key := p.slots.key + "/buyer/" + url.PathEscape(buyer)
-	if err := cmp.Or(p.err, checkKey(key)); err != nil {
+	l := p.c.newLockLease([]string{key}, p.lease)
+	record := l.record.(*txnRecord)
+	if together {
+		record.alsoOnRemove = []Step{SetStep(p.bellKey(), nil, bellTTL).onKey()}
+	} else {
+		record.afterRemove = func(ctx context.Context) {
+			_ = p.c.set(ctx, Item{Key: p.bellKey()}, bellTTL) // failing this, the waiter looks again soon
+		}
+	}
+	return l.acquire(ctx, false)
+}
+
+// take calls try for free things until that gives something other than ErrLocked.
+// If all are lent it waits, or without wait gives ErrLocked. If all are given
+// away it gives ErrSoldOut.
+func (p *Pool) take(ctx context.Context, wait bool, try func(thing string) error) (string, error) {
+	thing, err := p.scan(ctx, wait, try)
+	if !wait || !errors.Is(err, ErrLocked) {
+		return thing, err
+	}
+	first, err := p.c.lockKey(ctx, p.lineKey(), lineLease, true)
+	if err != nil {
 		return "", err
 	}
-	err = p.slots.c.persist(ctx, func() (err error) {
-		thing, err = p.give(ctx, key, givenWord+buyer)
-		return err
-	})
-	return thing, err
-}
-
-// give takes three writes: lease a thing, note it and the lease's token under
-// the buyer's key, and swap that very token for the sale. Whoever reads the note
-// can make the last write, and if that fails it can never succeed, so only then
-// is the note replaced. Thus no crash or race gives a buyer two things, and a
-// thing that is not sold comes back when its lease runs out.
-func (p *Pool) give(ctx context.Context, key, sale string) (string, error) {
-	c := p.slots.c
-	for {
-		note, err := c.read(ctx, key)
-		if err != nil {
-			return "", err
-		}
-		if note.Found() {
-			if thing, err := p.settle(ctx, note, sale); !lostRace(err) {
-				return thing, err
-			}
-		}
-		i, l, err := p.slots.take(ctx, true)
-		if errors.Is(err, ErrSoldOut) {
-			// The last thing may have gone to this buyer, through another call.
-			if again, readErr := c.read(ctx, key); readErr != nil || !again.same(note) {
-				continue
-			}
-		}
-		if err != nil {
-			return "", err
-		}
-		if thing, err := p.sell(ctx, p.things[i], l, note, sale); !lostRace(err) {
+	defer first.unlock(ctx) //nolint:errcheck // losing the line costs only fairness
+	// The bell is read before the things, so that no return can fall between the two.
+	bell, err := p.c.read(ctx, p.bellKey())
+	for ; err == nil; bell, err = p.c.awaitChange(ctx, bell, lookAgain) {
+		if thing, err := p.scan(ctx, false, try); !errors.Is(err, ErrLocked) {
 			return thing, err
 		}
 	}
+	return "", err
 }
 
-// sell makes the second and third write, or gives up the lease.
-func (p *Pool) sell(ctx context.Context, thing string, l *Lease, note Item, sale string) (_ string, err error) {
-	c := p.slots.c
-	defer func() {
+// scan tries each free thing, from a random one on. With respectLine, it gives
+// ErrLocked rather than pass those who are in line.
+func (p *Pool) scan(ctx context.Context, respectLine bool, try func(thing string) error) (string, error) {
+	result, count := ErrSoldOut, len(p.things)
+	start := rand.N(count)
+	for seen, width := 0, firstScan; seen < count; width = min(2*width, widestScan) {
+		var indexes []int
+		keys := []string{p.lineKey()}
+		for ; seen < count && len(indexes) < width; seen++ {
+			if i := (start + seen) % count; !p.given[i].Load() {
+				indexes, keys = append(indexes, i), append(keys, p.thingKey(p.things[i]))
+			}
+		}
+		items, err := p.c.readAll(ctx, keys)
 		if err != nil {
-			l.abandon(ctx)
+			return "", err
 		}
-	}()
-	held, err := c.get(ctx, l.key)
-	if err != nil || !l.owns(held) {
-		return "", cmp.Or(err, ErrCASConflict)
-	}
-	note.Value = fmt.Appendf(nil, "%s %d", thing, held.Token)
-	if _, err := c.swap(ctx, note, Forever); err != nil {
-		return "", err
-	}
-	return p.settle(ctx, note, sale)
-}
-
-// settle completes the sale that a note describes. It loses a race if the thing
-// has not gone to this buyer, and now never will through this note.
-func (p *Pool) settle(ctx context.Context, note Item, sale string) (thing string, err error) {
-	thing, digits, _ := strings.Cut(string(note.Value), " ")
-	token, err := strconv.ParseUint(digits, 10, 64)
-	if err != nil || token == 0 {
-		return "", fmt.Errorf("%w: %q holds %.80q", ErrBadValue, note.Key, note.Value)
-	}
-	sold := false
-	_, err = p.slots.c.update(ctx, Item{Key: p.thingKey(thing)}, Forever, func(item Item) ([]byte, error) {
-		switch {
-		case string(item.Value) == sale:
-			return nil, errUnchanged
-		case item.Token != token:
-			return nil, ErrCASConflict
+		for k, i := range indexes {
+			line, item := items[0], items[k+1]
+			if bytes.HasPrefix(item.Value, []byte(givenWord)) {
+				p.given[i].Store(true)
+				continue
+			}
+			if respectLine && line.Found() {
+				return "", ErrLocked
+			}
+			result = ErrLocked
+			if item.Found() {
+				continue
+			}
+			if err := try(p.things[i]); err == nil {
+				return p.things[i], nil
+			} else if !errors.Is(err, ErrLocked) {
+				return "", err
+			}
 		}
-		sold = true
-		return []byte(sale), nil
-	})
-	if err != nil {
-		return "", err
 	}
-	if sold {
-		p.slots.ring(ctx) // whoever waits for this thing may now be sold out
-	}
-	return thing, nil
+	return "", result
 }

@@ -1,16 +1,18 @@
 package client_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/memcas/memcas/client"
-	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/server/servertest"
 )
 
@@ -23,7 +25,7 @@ func things(n int) []string {
 }
 
 func TestSemaphoreAdmitsAtMostN(t *testing.T) {
-	onBoth(t, func(t *testing.T, opts client.Options) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
 		var inside atomic.Int64
 		crowd(t, opts, 4, 3, func(c *client.Client, _ int) error {
 			for range 10 {
@@ -65,7 +67,7 @@ func TestSemaphoreHolderCannotPassTheLine(t *testing.T) {
 }
 
 func TestPoolGivesEachBuyerOneThing(t *testing.T) {
-	onBoth(t, func(t *testing.T, opts client.Options) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
 		const stock, buyers = 20, 30
 		var owners, answers sync.Map
 		// Every goroutine asks for every buyer, so calls for one buyer race.
@@ -95,7 +97,7 @@ func TestPoolGivesEachBuyerOneThing(t *testing.T) {
 }
 
 func TestPoolLendsAndGivesOnlyWhatIsFree(t *testing.T) {
-	onBoth(t, func(t *testing.T, opts client.Options) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
 		pool, ctx := connect(t, opts).Pool("p", things(2), time.Minute), patient(t)
 		lent, lease, err := pool.Borrow(ctx)
 		must(t, err)
@@ -112,7 +114,8 @@ func TestPoolLendsAndGivesOnlyWhatIsFree(t *testing.T) {
 	})
 }
 
-// A sale is stopped before or after each of its writes, and the buyer asks again elsewhere.
+// The pool's keys lie on two servers, so a sale takes three writes. It is stopped
+// before or after each of the last two, and the buyer asks again elsewhere.
 func TestInterruptedGiveNeitherDoublesNorLeaks(t *testing.T) {
 	t.Parallel()
 	for name, x := range map[string]struct {
@@ -121,22 +124,37 @@ func TestInterruptedGiveNeitherDoublesNorLeaks(t *testing.T) {
 	}{
 		"after the note":  {loseReply, []string{"ms pin:p/buyer"}},
 		"before the note": {holdRequest, []string{"ms pin:p/buyer"}},
-		"before the sale": {holdRequest, []string{"ms pin:p/thing/t0 8 ", "ms pin:p/thing/t1 8 "}},
-		"after the sale":  {loseReply, []string{"ms pin:p/thing/t0 8 ", "ms pin:p/thing/t1 8 "}},
+		"before the sale": {holdRequest, []string{"ms pin:p/thing/"}},
+		"after the sale":  {loseReply, []string{"ms pin:p/thing/"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			opts, ctx := at(servertest.Start(t)), patient(t)
-			crashing, p := throughProxy(t, opts)
-			step := p.arm(x.mishap, x.steps)
-			first := later(func() (string, error) { return crashing.Pool("p", things(2), time.Second).Give(ctx, "me") })
+			ctx := patient(t)
+			proxies := map[string]*proxy{"a:1": startProxy(t, servertest.Start(t)), "b:1": startProxy(t, servertest.Start(t))}
+			opts := client.Options{Servers: []string{"a:1", "b:1"}, Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, network, proxies[address].addr)
+			}}
+			crashing := connect(t, opts)
+			var apart []string // things that are not where the buyer's key is
+			for _, thing := range things(20) {
+				if len(apart) < 2 && crashing.ServerFor("pin:p/thing/"+thing) != crashing.ServerFor("pin:p/buyer/me") {
+					apart = append(apart, thing)
+				}
+			}
+			key := "pin:p/buyer/me"
+			if strings.HasSuffix(name, "sale") {
+				key = "pin:p/thing/" + apart[0]
+			}
+			step := proxies[crashing.ServerFor(key)].arm(x.mishap, x.steps)
+			first := later(func() (string, error) { return crashing.Pool("p", apart, time.Second).Give(ctx, "me") })
 			waitFor(t, "the step", step.sprung)
 			must(t, crashing.Close())
 			wantError(t, errOf(first()), client.ErrClosed)
 
-			pool := connect(t, opts).Pool("p", things(2), time.Minute)
+			pool := connect(t, opts).Pool("p", apart, time.Minute)
 			mine := got(pool.Give(ctx, "me"))(t)
-			if close(step.letGo); x.mishap == holdRequest {
+			close(step.letGo)
+			if x.mishap == holdRequest {
 				waitFor(t, "the late write", step.answered)
 			}
 			if yours := got(pool.Give(ctx, "you"))(t); yours == mine {
@@ -156,21 +174,4 @@ func TestPoolGivesThingsOfAnyName(t *testing.T) {
 			equal(t, "the thing", got(pool.Give(within(t, 5*time.Second), thing))(t), thing)
 		}
 	}
-}
-
-// Leaving the line takes longer than the permit's lease, which is not renewed yet.
-func TestAcquireReturnsNoPermitThatHasRunOut(t *testing.T) {
-	t.Parallel()
-	opts, ctx := at(servertest.Start(t)), patient(t)
-	c := connect(t, opts)
-	slow, p := throughProxy(t, opts)
-	held := got(c.Semaphore("s", 1, time.Minute).Acquire(ctx))(t)
-	leaving := p.arm(holdRequest, []string{"md pin:s/line"})
-	waiting := later(func() (*client.Lease, error) { return slow.Semaphore("s", 1, 2*time.Second).Acquire(ctx) })
-	waitForWaiters(t, c, 1)
-	must(t, held.Unlock(ctx))
-	waitFor(t, "the waiter to leave the line", leaving.sprung)
-	testbed.Eventually(t, "expiry", func() bool { return errOf(c.Get(ctx, "pin:s/0")) != nil })
-	close(leaving.letGo)
-	must(t, got(waiting())(t).Unlock(ctx))
 }

@@ -39,7 +39,8 @@ var (
 	writes  = []string{"ms ", "ma ", "md ", "add ", "cas ", "set ", "incr "}
 	adds    = []string{"ms ", "add "}
 	swaps   = []string{"ms ", "cas "}
-	removes = []string{"md ", "cas "}
+	removes = []string{"ms ", "cas "}
+	reads   = []string{"mg ", "gets "}
 )
 
 func (p *proxy) arm(m mishap, prefixes []string) *trap {

@@ -43,6 +43,15 @@ func onBoth(t *testing.T, test func(t *testing.T, opts client.Options)) {
 	})
 }
 
+// onMemcas runs a test of something that memcached does not have.
+func onMemcas(t *testing.T, test func(t *testing.T, opts client.Options)) {
+	t.Parallel()
+	test(t, at(servertest.Start(t)))
+}
+
+// isMemcas tells the two runs of onBoth apart.
+func isMemcas(t *testing.T) bool { return strings.HasSuffix(t.Name(), "/memcas") }
+
 func at(servers ...string) client.Options { return client.Options{Servers: servers} }
 
 func connect(t testing.TB, opts client.Options) *client.Client {
@@ -140,7 +149,8 @@ func crowd(t *testing.T, opts client.Options, clients, each int, work func(c *cl
 			})
 		}
 	}
-	if wg.Wait(); t.Failed() {
+	wg.Wait()
+	if t.Failed() {
 		t.FailNow()
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/memcas/memcas/client/internal/wait"
 )
 
 // Update replaces a value by what change makes of it, and loses no concurrent
@@ -19,7 +21,7 @@ func (c *Client) Update(ctx context.Context, name string, ttl time.Duration,
 	change func(old []byte, found bool) ([]byte, error),
 ) (value []byte, err error) {
 	key := c.Key(name)
-	defer annotate(&err, "update", key)
+	defer c.trace(&ctx, "update", key).end(&err)
 	if err := checkTTL(ttl); err != nil {
 		return nil, err
 	}
@@ -59,12 +61,16 @@ var errUnchanged = errors.New("unchanged")
 // update is the one compare-and-swap loop. If guess has a token, it stands in
 // for the first read. The result has a token if the server told it.
 func (c *core) update(ctx context.Context, guess Item, ttl time.Duration, change func(Item) ([]byte, error)) (Item, error) {
-	var pause backoff
+	id, err := c.identity(ctx, guess.Key)
+	if err != nil {
+		return Item{}, err
+	}
+	var pause wait.Backoff
 	for item := guess; ; item.Token = 0 {
 		guessed := item.Found()
-		var err error
 		if !guessed {
-			if item, err = c.read(ctx, guess.Key); err != nil {
+			item, err = c.read(ctx, guess.Key)
+			if err != nil {
 				return Item{}, err
 			}
 		}
@@ -78,13 +84,14 @@ func (c *core) update(ctx context.Context, guess Item, ttl time.Duration, change
 			return Item{}, err
 		}
 		item.Value = value
-		switch item.Token, err = c.swap(ctx, item, c.serverOf(item.Key).atLeast(ttl)); {
+		item.Token, err = c.swap(ctx, item, atLeast(id, ttl))
+		switch {
 		case err == nil:
 			return item, nil
 		case !lostRace(err):
 			return Item{}, err
 		case !guessed:
-			if err := c.sleep(ctx, pause.next()); err != nil {
+			if err := c.life.Sleep(ctx, pause.Next()); err != nil {
 				return Item{}, err
 			}
 		}
@@ -94,7 +101,7 @@ func (c *core) update(ctx context.Context, guess Item, ttl time.Duration, change
 // updateInTurn is update for the recipes' own functions, which are quick, so
 // that goroutines of one process do better to queue than to race.
 func (c *core) updateInTurn(ctx context.Context, key string, change func(Item) ([]byte, error)) (Item, error) {
-	done, err := c.takeTurn(ctx, "update "+key, true)
+	done, err := c.takeTurn(ctx, "update "+key, 1, true)
 	if err != nil {
 		return Item{}, err
 	}

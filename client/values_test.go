@@ -77,7 +77,7 @@ func TestCounterCombinesAndOverflowsAlone(t *testing.T) {
 	c, p := throughProxy(t, at(servertest.Start(t)))
 	put(t, c, "pin:n", "100")
 	counter, ctx := c.Counter("n", client.Forever), patient(t)
-	read := p.arm(holdRequest, []string{"gets "})
+	read := p.arm(holdRequest, reads)
 	first := later(func() (int64, error) { return counter.Add(ctx, 1) })
 	waitFor(t, "the read", read.sprung)
 	tooMuch := later(func() (int64, error) { return counter.Add(ctx, math.MaxInt64) })
@@ -284,10 +284,11 @@ func TestWrongArgumentsChangeNothing(t *testing.T) {
 		put(t, c, "pin:low", strconv.Itoa(math.MinInt64))
 		keep := func(old []byte, _ bool) ([]byte, error) { return old, nil }
 		_, _, twice := c.Pool("p", []string{"a", "a"}, time.Second).Borrow(ctx)
-		for i, x := range []struct {
+		type wrong struct {
 			err, want error
 			names     string
-		}{
+		}
+		cases := []wrong{
 			{errOf(c.Mutex("m", 0).Lock(ctx)), client.ErrInvalid, "lease 0s"},
 			{errOf(c.Mutex("m", client.Forever).Lock(ctx)), client.ErrInvalid, "lease"},
 			{errOf(c.Mutex("a b", time.Second).Lock(ctx)), client.ErrInvalid, "pin:a b"},
@@ -310,13 +311,33 @@ func TestWrongArgumentsChangeNothing(t *testing.T) {
 			{errOf(c.Pool("p", []string{"a"}, time.Second).Give(ctx, "")), client.ErrInvalid, "buyer"},
 			{c.Queue("q", 0, time.Second).Put(ctx, nil), client.ErrInvalid, "capacity 0"},
 			{c.Queue("q", 1, 0).Put(ctx, nil), client.ErrInvalid, "ackTime"},
-			{c.Queue("q", 1, time.Second).Put(ctx, make([]byte, 2<<20)), client.ErrTooLarge, "pin:q"},
-			{c.Queue("text", 1, time.Second).Put(ctx, nil), client.ErrBadValue, "hello"},
 			{errOf(client.UpdateJSON(ctx, c, "text", time.Hour, func(*int) error { return nil })), client.ErrBadValue, "pin:text"},
 			{errOf(c.Limiter("l", 0, time.Second).Allow(ctx)), client.ErrInvalid, "0 calls"},
 			{errOf(c.Limiter("l", 1, 0).Allow(ctx)), client.ErrInvalid, "period"},
 			{c.CompareAndSwap(ctx, client.Item{Key: "k"}, time.Hour), client.ErrInvalid, "token"},
-		} {
+			{errOf(c.Txn(ctx)), client.ErrInvalid, "not 0"},
+			{errOf(c.Txn(ctx, client.GetStep("a"), client.SetStep("b", nil, 0))), client.ErrInvalid, `step 1, on "pin:b"`},
+			{errOf(c.Txn(ctx, client.DeleteStep("text").IfToken(0))), client.ErrInvalid, "token"},
+			{errOf(c.TokenBucket("b", math.NaN(), 1).Allow(ctx)), client.ErrInvalid, "rate NaN"},
+			{errOf(c.TokenBucket("b", 1, 2).AllowN(ctx, 3)), client.ErrInvalid, "burst of 2"},
+			{errOf(c.Stock("s").Hold(ctx, "", 1, time.Second)), client.ErrInvalid, "id is empty"},
+			{errOf(c.Stock("s").Hold(ctx, "a", 1, client.Forever)), client.ErrInvalid, "TTL"},
+			{errOf(c.MultiMutex([]string{"a", "pin:a"}, time.Second).Lock(ctx)), client.ErrInvalid, "twice"},
+			{c.Queue("q", 1, time.Second).PutBatch(ctx, make([][]byte, 2)), client.ErrInvalid, "capacity of 1"},
+			{c.Queue("q", 1, time.Second).PutDelayed(ctx, nil, -1), client.ErrInvalid, "negative"},
+			{c.SetMulti(ctx, []client.Item{{Key: "fine"}, {Key: "a b"}}, time.Hour), client.ErrInvalid, `"a b"`},
+			{c.Set(ctx, client.Item{Key: "big", Value: make([]byte, 2<<20)}, time.Hour), client.ErrTooLarge, "big"},
+		}
+		if isMemcas(t) {
+			cases = append(cases,
+				wrong{c.Queue("q", 1, time.Second).Put(ctx, make([]byte, 2<<20)), client.ErrTooLarge, "pin:q"},
+				wrong{c.Queue("text", 1, time.Second).Put(ctx, nil), client.ErrBadValue, "hello"},
+				wrong{errOf(c.Semaphore("text", 1, time.Second).Acquire(ctx)), client.ErrBadValue, "pin:text"},
+				wrong{errOf(c.WithPrefix("").Txn(ctx, client.GetStep("cache"))), client.ErrInvalid, `not pin "cache"`},
+				wrong{errOf(c.WithPrefix("").Txn(ctx, client.GetStep("pin:a"), client.GetStep("cache"))), client.ErrInvalid, "cache"},
+				wrong{errOf(c.Txn(ctx, client.GetStep("a").WithFlags(1))), client.ErrInvalid, "flags"})
+		}
+		for i, x := range cases {
 			t.Run(strconv.Itoa(i), func(t *testing.T) { wantError(t, x.err, x.want, x.names) })
 		}
 		equal(t, "the text", valueOf(t, c, "pin:text"), "hello")

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"iter"
+
+	"github.com/memcas/memcas/client/internal/wait"
 )
 
 // Watch yields an item as it is now, and then each time that it is written,
@@ -19,23 +21,24 @@ func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[Item, error] 
 			seen  Item
 			fresh bool // seen is from a connection that has not failed since
 			first = true
-			pause backoff
+			pause wait.Backoff
 		)
 		for {
 			var item Item
 			var err error
 			if fresh {
-				item, err = c.await(ctx, seen, longestWait)
+				item, err = c.awaitChange(ctx, seen, Forever)
 			} else {
 				item, err = c.read(ctx, key)
 			}
-			if fresh = err == nil; !fresh {
-				last := !interrupted(err) || c.ended(ctx) != nil
-				annotate(&err, "watch", key)
+			fresh = err == nil
+			if !fresh {
+				last := !c.isRetryable(ctx, err)
+				err = &callError{"watch", key, err}
 				if !yield(Item{Key: key}, err) || last {
 					return
 				}
-				_ = c.sleep(ctx, longestPause+pause.next()) // the next read reports an end
+				_ = c.life.Sleep(ctx, wait.LongestPause+pause.Next()) // the next read reports an end
 				continue
 			}
 			if first || !item.same(seen) {

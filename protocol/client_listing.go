@@ -48,6 +48,12 @@ func AppendDump(dst []byte) []byte {
 	return append(dst, "lru_crawler metadump all"+crlf...)
 }
 
+// AppendDumpPrefix is like [AppendDump], for the keys that start with prefix. Only
+// memcas understands it.
+func AppendDumpPrefix(dst []byte, prefix string) []byte {
+	return append(dst, "lru_crawler metadump prefix "+url.PathEscape(prefix)+crlf...)
+}
+
 // ParseDump reads one line of a key listing, in the manner of [Codec] except
 // that it allocates. The key is empty at the end of the list.
 func ParseDump(buf []byte) (e DumpEntry, n int, err error) {

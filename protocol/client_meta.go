@@ -71,6 +71,9 @@ func (c Codec) appendMetaRequest(dst []byte, op *store.Op, wait time.Duration) [
 	if !c.NoTokens && op.Kind != store.Delete {
 		dst = append(dst, " c"...)
 	}
+	if op.Request != (store.RequestID{}) {
+		dst = appendArgument(appendArgument(dst, " Y", op.Request.Session), ".", op.Request.Seq)
+	}
 	if wait != noWaitFlag {
 		dst = appendArgument(dst, " W", uint64((wait+time.Millisecond-1)/time.Millisecond))
 	}
@@ -115,6 +118,18 @@ func (c Codec) appendMetaMultiGet(dst []byte, keys [][]byte) []byte {
 		dst = append(append(dst, encoded...), flags...)
 	}
 	return append(dst, "mn"+crlf...)
+}
+
+// MetaReplySize returns the whole length of the meta reply at the start of buf, if
+// that reply has a value and its first line has arrived. Otherwise it returns 0.
+func MetaReplySize(buf []byte) int {
+	line, n, _ := cutReplyLine(buf)
+	code, flags := cutReplyField(line)
+	size, _, ok := cutReplyNumber(flags)
+	if string(code) != metaValue || !ok || size > math.MaxInt32 {
+		return 0
+	}
+	return n + int(size) + len(crlf)
 }
 
 func parseMetaReply(buf []byte, op *store.Op, r *store.Result) (int, error) {

@@ -3,7 +3,6 @@ package tests
 import (
 	"context"
 	"errors"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,26 +31,25 @@ func TestRecipesThroughTwemproxy(t *testing.T) {
 	if _, err := c.Inspect(ctx, "k"); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("Inspect gave %v", err)
 	}
+	if err := c.Queue("queue", 3, time.Hour).Put(ctx, nil); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("Put gave %v", err)
+	}
 
 	clusterCtl(t, 0, "-s", addr, "--classic", "lock", "job", "--", "true")
 
 	const shops, rounds, stock = 4, 5, 7
 	check(t, c.Stock("stock").Create(ctx, stock))
-	var sold, admitted, underLock, taken atomic.Int64
-	shop := func(c *client.Client, buyer string) error {
-		for _, acquire := range []func(context.Context) (*client.Lease, error){
-			c.Mutex("lock", 10*time.Second).Lock, c.Semaphore("permits", 2, 10*time.Second).Acquire,
-		} {
-			lease, err := acquire(ctx)
-			if err != nil {
-				return err
-			}
-			defer func() {
-				if err := lease.Unlock(ctx); err != nil {
-					t.Error(err)
-				}
-			}()
+	var sold, admitted, underLock atomic.Int64
+	shop := func(c *client.Client) error {
+		lease, err := c.Mutex("lock", 10*time.Second).Lock(ctx)
+		if err != nil {
+			return err
 		}
+		defer func() {
+			if err := lease.Unlock(ctx); err != nil {
+				t.Error(err)
+			}
+		}()
 		defer underLock.Store(underLock.Load() + 1)
 		if _, err := c.Stock("stock").Take(ctx, 1); err == nil {
 			sold.Add(1)
@@ -63,36 +61,24 @@ func TestRecipesThroughTwemproxy(t *testing.T) {
 			admitted.Add(1)
 		}
 		_, countErr := c.Counter("count", client.Forever).Add(ctx, 1)
-		return errors.Join(limitErr, countErr, c.Queue("queue", 3, time.Hour).Put(ctx, []byte(buyer)))
+		return errors.Join(limitErr, countErr)
 	}
 	var wg sync.WaitGroup
-	for i := range shops {
+	for range shops {
 		c := connect(true)
 		wg.Go(func() {
-			for j := range rounds {
-				if err := shop(c, strconv.Itoa(i*rounds+j)); err != nil {
+			for range rounds {
+				if err := shop(c); err != nil {
 					t.Error(err)
 				}
 			}
 		})
 	}
-	defer wg.Wait()
-	pool := c.Pool("pool", strings.Fields("a b c d e f g"), 10*time.Second)
-	for range shops * rounds {
-		m, err := c.Queue("queue", 3, time.Hour).Take(ctx)
-		check(t, err)
-		if _, err := pool.Give(ctx, string(m.Body)); err == nil {
-			taken.Add(1)
-		} else if !errors.Is(err, client.ErrSoldOut) {
-			t.Error(err)
-		}
-		check(t, m.Ack(ctx))
-	}
 	wg.Wait()
 	count, err := c.Counter("count", client.Forever).Value(ctx)
 	check(t, err)
-	have := [...]int64{sold.Load(), admitted.Load(), taken.Load(), underLock.Load(), count}
-	if want := [...]int64{stock, stock, stock, shops * rounds, shops * rounds}; have != want {
-		t.Errorf("sold, admitted, given, locked and counted are %v, want %v", have, want)
+	have := [...]int64{sold.Load(), admitted.Load(), underLock.Load(), count}
+	if want := [...]int64{stock, stock, shops * rounds, shops * rounds}; have != want {
+		t.Errorf("sold, admitted, locked and counted are %v, want %v", have, want)
 	}
 }

@@ -97,7 +97,9 @@ func (l *lock) run(ctx context.Context, s *session, args []string) error {
 func (l *lock) acquire(ctx context.Context, c *client.Client, name string) (*client.Lease, error) {
 	mutex := c.Mutex(name, l.lease)
 	// Trying first tells a server that is down from a lock that is held.
-	lease, err := mutex.TryLock(ctx)
+	try, cancel := limitWrite(ctx)
+	defer cancel()
+	lease, err := mutex.TryLock(try)
 	if !errors.Is(err, client.ErrLocked) {
 		return lease, err
 	}

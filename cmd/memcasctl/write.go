@@ -88,6 +88,8 @@ func (w *write) store(ctx context.Context, s *session, key, value string,
 	if w.item.Value, err = readValue(ctx, value); err != nil {
 		return err
 	}
+	ctx, cancel := limitWrite(ctx)
+	defer cancel()
 	if err := send(ctx, w.item, cmp.Or(w.ttl, client.Forever)); err != nil {
 		return err
 	}
@@ -95,6 +97,18 @@ func (w *write) store(ctx context.Context, s *session, key, value string,
 		keyField
 		Stored bool `json:"stored"`
 	}{newKeyField(key), true}, "")
+}
+
+// limitWrite bounds a write. The client repeats that of a pinned key until it has
+// an answer or its context ends.
+func limitWrite(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, 10*time.Second)
+}
+
+func deleteKey(ctx context.Context, c *client.Client, key string) error {
+	ctx, cancel := limitWrite(ctx)
+	defer cancel()
+	return c.Delete(ctx, key)
 }
 
 // readValue returns arg, or for "-", standard input.
@@ -149,6 +163,8 @@ func count(change func(*client.Client, context.Context, string, uint64) (uint64,
 		if err != nil {
 			return err
 		}
+		ctx, cancel := limitWrite(ctx)
+		defer cancel()
 		n, err := change(s.client, ctx, args[0], delta)
 		if err != nil {
 			return err
@@ -187,7 +203,7 @@ func deleteKeys(ctx context.Context, s *session, keys []string) error {
 	var r deletedRecord
 	var absent error
 	for _, key := range keys {
-		switch err := s.client.Delete(ctx, key); {
+		switch err := deleteKey(ctx, s.client, key); {
 		case err == nil:
 			r.Deleted++
 		case errors.Is(err, client.ErrCacheMiss):
@@ -229,7 +245,7 @@ func deleteFromServer(ctx context.Context, options client.Options, prefix string
 			break
 		}
 		deletes.Go(func() error {
-			switch err := c.Delete(ctx, k.Key); {
+			switch err := deleteKey(ctx, c, k.Key); {
 			case err == nil:
 				deleted.Add(1)
 			case errors.Is(err, client.ErrOutcomeUnknown):

@@ -1,6 +1,6 @@
 //go:build unix
 
-package client
+package conn
 
 import (
 	"errors"
@@ -8,11 +8,11 @@ import (
 	"syscall"
 )
 
-// quiet reports whether an idle connection has nothing to read, not even its end.
-func quiet(c net.Conn) bool {
+// isIdle reports whether an idle connection has nothing to read, not even its end.
+func isIdle(c net.Conn) bool {
 	socket, ok := c.(syscall.Conn)
 	if !ok {
-		return quietStream(c)
+		return isIdleStream(c)
 	}
 	raw, err := socket.SyscallConn()
 	if err != nil {

@@ -1,0 +1,236 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A pipeline is congested if it has fullPipeline tickets without an answer,
+	// or has received nothing for stallTime although it expects a reply.
+	fullPipeline = 256
+	stallTime    = 20 * time.Millisecond
+)
+
+var (
+	errCongested = errors.New("the pipeline is congested")
+	errRetired   = errors.New("the pipeline takes no more calls")
+)
+
+// A pipeline is a connection that many goroutines use at once.
+//
+// A caller appends its request to a buffer and its ticket to a queue. At most one
+// goroutine writes: it sends all that has gathered, in one system call. At most
+// one reads: it hands the replies to the tickets in order. No timer is involved.
+// A batch is whatever arrived while the writer waited for a processor or was in
+// its last write. Both goroutines exist only while they have work.
+//
+// A caller that is alone does the writing and the reading itself, because each
+// switch to another goroutine would cost it more than the server's work does.
+type pipeline struct {
+	server    *Server
+	onlyReads bool
+
+	connected chan struct{} // closed when conn or dialErr is set
+	ready     atomic.Bool   // conn is set
+	conn      *conn
+	dialErr   error
+
+	carried  atomic.Int64 // tickets that were ever submitted
+	answered atomic.Int64 // tickets that are done
+	progress atomic.Int64 // the monotonic time of the last read, or of the end of idleness
+	inLarge  atomic.Bool  // the reader is in the middle of a large value
+
+	// These belong to the reader.
+	batch []*ticket // taken from inFlight
+	next  int       // the first ticket in batch that is not done
+
+	mu               sync.Mutex // guards the fields below
+	requests, spare  []byte     // requests are those of the unsent tickets
+	unsent, inFlight []*ticket
+	writing, reading bool
+	shared           bool  // the latest calls came from several goroutines
+	retired          error // why it takes no more calls
+}
+
+// connect gives the pipeline its connection, or takes it out of its place in the lane.
+func (p *pipeline) connect(place *atomic.Pointer[pipeline]) {
+	defer close(p.connected)
+	p.conn, _, p.dialErr = p.server.take(p.server.config.Life)
+	if p.dialErr != nil {
+		place.CompareAndSwap(p, nil)
+		return
+	}
+	p.conn.used, p.conn.noReadDeadline = monotonic(), true
+	p.ready.Store(true)
+}
+
+// submit adds calls to the pipeline. Unless it returns an error, t will be done.
+func (p *pipeline) submit(ctx context.Context, t *ticket, calls []Call, opts Options, force bool) error {
+	now := monotonic()
+	p.mu.Lock()
+	idle := !p.writing && !p.reading
+	err := p.admit(calls, opts, now, idle, force)
+	if err == nil {
+		p.requests, err = appendCalls(p.requests, calls, 0)
+	}
+	if err != nil {
+		p.mu.Unlock()
+		return err
+	}
+	p.carried.Add(1)
+	if idle {
+		p.progress.Store(int64(now))
+	}
+	if idle && !p.shared {
+		p.runAlone(ctx, t)
+		return nil
+	}
+	p.shared = true
+	p.unsent = append(p.unsent, t)
+	startWriter := !p.writing
+	p.writing = true
+	p.mu.Unlock()
+	if startWriter {
+		go p.writeLoop()
+	}
+	return nil
+}
+
+// admit decides whether the pipeline takes the calls. The caller holds p.mu.
+func (p *pipeline) admit(calls []Call, opts Options, now time.Duration, idle, force bool) error {
+	switch {
+	case p.retired != nil:
+		return errRetired
+	case idle && !(p.conn.suits(calls, opts) && p.conn.isAlive(now)):
+		p.retire(errHungUp)
+		p.server.discard(p.conn)
+		return errRetired
+	case idle:
+		return nil
+	case !p.conn.suits(calls, opts):
+		return errChanged
+	case force:
+		return nil
+	}
+	stalled := p.inLarge.Load() || now-time.Duration(p.progress.Load()) > stallTime
+	if stalled || p.carried.Load()-p.answered.Load() >= fullPipeline {
+		return errCongested
+	}
+	return nil
+}
+
+// runAlone writes and reads on the caller's goroutine. It is called with p.mu
+// held, and releases it.
+func (p *pipeline) runAlone(ctx context.Context, t *ticket) {
+	p.writing, p.reading = true, true
+	sent, err := p.flush()
+	t.sent = sent
+	p.writing = len(p.unsent) > 0
+	if p.writing {
+		go p.writeLoop()
+	}
+	p.mu.Unlock()
+
+	p.batch, p.next = append(p.batch[:0], t), 0
+	if err == nil {
+		err = p.readUntilCancelled(ctx)
+	}
+	switch {
+	case errors.Is(err, context.Canceled):
+		go p.readLoop()
+	case err != nil:
+		p.fail(err)
+	case p.nextBatch():
+		go p.readLoop()
+	}
+}
+
+func (p *pipeline) readUntilCancelled(ctx context.Context) error {
+	if ctx.Done() != nil {
+		defer context.AfterFunc(ctx, p.wakeReader)()
+	}
+	return p.readBatch(ctx)
+}
+
+// wakeReader ends the reader's wait. A reader that has no reason to stop goes on.
+func (p *pipeline) wakeReader() { _ = p.conn.SetReadDeadline(time.Now()) }
+
+// flush sends the gathered requests. It releases p.mu meanwhile.
+func (p *pipeline) flush() (sent bool, err error) {
+	requests := p.requests
+	p.requests, p.spare = p.spare[:0], nil
+	p.mu.Unlock()
+	p.armDeadlines()
+	sent, err = p.conn.write(requests)
+	p.mu.Lock()
+	if cap(requests) <= hugeValue {
+		p.spare = requests
+	}
+	return sent, err
+}
+
+// armDeadlines bounds the next write, and makes sure that the reader will wake up.
+func (p *pipeline) armDeadlines() {
+	deadline := time.Now().Add(p.server.config.Timeout)
+	_ = p.conn.SetWriteDeadline(deadline) // a failure shows in Write
+	if p.conn.noReadDeadline {
+		p.conn.noReadDeadline = false
+		_ = p.conn.SetReadDeadline(deadline)
+	}
+}
+
+func (p *pipeline) writeLoop() {
+	for {
+		runtime.Gosched() // goroutines that are ready to run add their calls first
+		p.mu.Lock()
+		if len(p.unsent) > 0 {
+			p.sendBatch()
+		}
+		more := len(p.unsent) > 0
+		p.writing = more
+		p.mu.Unlock()
+		if !more {
+			return
+		}
+	}
+}
+
+// sendBatch sends the unsent tickets' requests. The caller holds p.mu.
+func (p *pipeline) sendBatch() {
+	p.shared = p.reading || len(p.unsent) > 1
+	for _, t := range p.unsent {
+		t.sent = true
+	}
+	p.inFlight = append(p.inFlight, p.unsent...)
+	p.unsent = p.unsent[:0]
+	if !p.reading { // it must run during the write, which may block until replies are read
+		p.reading = true
+		go p.readLoop()
+	}
+	if _, err := p.flush(); err != nil {
+		p.retire(err)
+		p.server.discard(p.conn) // the reader then fails the tickets that are in flight
+	}
+}
+
+// retire makes the pipeline take no more calls, and fails the unsent ones. The
+// caller holds p.mu.
+func (p *pipeline) retire(cause error) {
+	if p.retired == nil {
+		p.retired = cause
+	}
+	p.failTickets(p.unsent)
+	p.unsent, p.requests = nil, nil
+}
+
+func (p *pipeline) failTickets(list []*ticket) {
+	for _, t := range list {
+		t.err = p.retired
+		t.done <- struct{}{}
+	}
+}

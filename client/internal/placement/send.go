@@ -1,0 +1,250 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/memcas/memcas/client/internal/conn"
+	"github.com/memcas/memcas/client/internal/errs"
+	"github.com/memcas/memcas/client/internal/wait"
+	"github.com/memcas/memcas/store"
+)
+
+const (
+	// repeatWindow is how long after its first sending a write may be repeated. The
+	// server remembers a session for twice as long.
+	repeatWindow = 10 * time.Minute
+
+	// LongestSafeWait is the longest wait that leaves time to repeat a write. One
+	// that waits for longer must be harmless if it runs twice.
+	LongestSafeWait = repeatWindow / 2
+)
+
+// A Request says how calls are sent.
+type Request struct {
+	// Key decides where the calls go. The default is the first call's key.
+	Key []byte
+	// Wait and Urgent are as in [conn.Options].
+	Wait   time.Duration
+	Urgent bool
+	// Persistent keeps trying while the servers are away, until the context ends.
+	// That does not hold for servers that have never been reached.
+	Persistent bool
+	// Withdrawal, if set, is sent in place of a write's value when the context has
+	// ended and the write's outcome is unknown. It either stops the write or gets its reply.
+	Withdrawal []byte
+}
+
+// Do sends calls to the holder of one key, and gives each its Result and Err.
+//
+// In a cluster it goes round the nodes until one serves a call, or may have. It
+// gives up after the timeout, or when it reaches none of them. A pinned write gets
+// a request id if the server takes one. Then it is repeated after an unknown
+// outcome too, until it has an answer or the context ends.
+func (r *Router) Do(ctx context.Context, calls []conn.Call, req Request) {
+	if req.Key == nil {
+		req.Key = calls[0].Op.Key
+	}
+	if n := r.cacheOwner(req.Key); n != nil && !req.Persistent {
+		n.Do(ctx, calls, conn.Options{Wait: req.Wait, Urgent: req.Urgent})
+		return
+	}
+	d := delivery{router: r, req: req, calls: calls, start: time.Now()}
+	for i := range calls {
+		d.pending = append(d.pending, &calls[i])
+	}
+	d.run(ctx)
+	d.withdraw(ctx)
+	d.finish(ctx)
+}
+
+// cacheOwner returns the only server for a key, if that is known to be a cache key.
+func (r *Router) cacheOwner(key []byte) *node {
+	n := r.owner(key)
+	if id := n.Identity(); id == nil || id.Pins(key) || hasPinPrefix(key) {
+		return nil
+	}
+	return n
+}
+
+// A delivery is the state of Do between its attempts.
+type delivery struct {
+	router  *Router
+	req     Request
+	calls   []conn.Call
+	pending []*conn.Call         // those that may be sent again
+	unknown map[*conn.Call]error // for each write that may have been applied, why that is unknown
+	start   time.Time
+	spent   time.Duration // on attempts and pauses, without the time spent waiting in line
+}
+
+func (d *delivery) run(ctx context.Context) {
+	r := d.router
+	var pause wait.Backoff
+	for {
+		reachedCluster := d.round(ctx)
+		if d.isOver(ctx) || !reachedCluster && !d.mustPersist() {
+			return
+		}
+		length := pause.Next()
+		d.spent += length
+		if r.life.Sleep(ctx, length) != nil {
+			return
+		}
+	}
+}
+
+// round tries each holder once, and reports whether it reached a node of a cluster.
+func (d *delivery) round(ctx context.Context) (reachedCluster bool) {
+	nodes, cluster, err := d.router.holders(ctx, d.req.Key)
+	if err != nil {
+		d.failPending(err)
+	}
+	for _, n := range nodes {
+		start := time.Now()
+		d.attempt(ctx, n, cluster)
+		if len(d.pending) == 0 {
+			break
+		}
+		took := time.Since(start)
+		if d.req.Wait > 0 {
+			took = min(took, Patience)
+		}
+		d.spent += took
+		if ctx.Err() == nil || d.req.Wait == 0 { // a caller that gives up a wait has seen no fault
+			n.health.suspect.Store(true)
+		}
+		if d.isOver(ctx) {
+			break
+		}
+		reachedCluster = reachedCluster || cluster != "" && !errors.Is(d.pending[0].Err, conn.ErrDial)
+	}
+	return reachedCluster
+}
+
+func (d *delivery) isOver(ctx context.Context) bool {
+	switch {
+	case len(d.pending) == 0 || d.router.life.Ended(ctx) != nil:
+		return true
+	case len(d.unknown) > 0:
+		return time.Since(d.start) >= max(repeatWindow, d.req.Wait+LongestSafeWait)
+	}
+	return !d.mustPersist() && d.spent >= d.router.timeout
+}
+
+func (d *delivery) mustPersist() bool {
+	everReached := func(n *node) bool { return n.Identity() != nil }
+	return len(d.unknown) > 0 || d.req.Persistent && slices.ContainsFunc(d.router.nodes, everReached)
+}
+
+// attempt sends the pending calls to one node.
+func (d *delivery) attempt(ctx context.Context, n *node, cluster string) {
+	id, err := n.Identify(ctx)
+	if err != nil {
+		d.failPending(err)
+		return
+	}
+	opts := conn.Options{Pinned: id.Pins(d.req.Key), Cluster: cluster, Wait: d.req.Wait, Urgent: d.req.Urgent}
+	for _, call := range d.pending {
+		if opts.Pinned && id.Transactions && call.IsWrite() && !hasRequestID(call) {
+			call.Op.Request = d.router.sessions.next()
+		}
+	}
+	if len(d.unknown) == 0 {
+		d.start = time.Now()
+	}
+	monitored := ctx
+	if cluster != "" {
+		var stop func()
+		monitored, stop = d.router.monitor(ctx, n, d.req.Wait > 0)
+		defer stop()
+	}
+	d.send(monitored, n, opts)
+	if monitored.Err() != nil && ctx.Err() == nil {
+		for _, call := range d.pending {
+			if errors.Is(call.Err, context.Canceled) && !errs.Interrupted(call.Err) { // it was still queueing
+				call.Err = fmt.Errorf("%w: %s: %w", errs.ErrUnavailable, n.Address, call.Err)
+			}
+		}
+	}
+	d.review()
+}
+
+func (d *delivery) send(ctx context.Context, n *node, opts conn.Options) {
+	if len(d.pending) == len(d.calls) {
+		n.Do(ctx, d.calls, opts)
+		return
+	}
+	subset := make([]conn.Call, len(d.pending))
+	for i, call := range d.pending {
+		subset[i] = *call
+	}
+	n.Do(ctx, subset, opts)
+	for i, call := range d.pending {
+		*call = subset[i]
+	}
+}
+
+func hasRequestID(call *conn.Call) bool { return call.Op.Request != store.RequestID{} }
+
+func (d *delivery) failPending(err error) {
+	for _, call := range d.pending {
+		call.Err = err
+	}
+	d.review()
+}
+
+// review keeps pending only the calls that failed and are safe to send again.
+func (d *delivery) review() {
+	d.pending = slices.DeleteFunc(d.pending, func(call *conn.Call) bool {
+		switch {
+		case call.Answered():
+			delete(d.unknown, call)
+			return true
+		case errors.Is(call.Err, errs.ErrOutcomeUnknown) && hasRequestID(call):
+			if d.unknown == nil {
+				d.unknown = make(map[*conn.Call]error)
+			}
+			d.unknown[call] = call.Err
+			return false
+		}
+		return !errors.Is(call.Err, errs.ErrUnavailable)
+	})
+}
+
+// withdraw makes one short try to learn the outcome of a write whose caller has given up.
+func (d *delivery) withdraw(ctx context.Context) {
+	if d.req.Withdrawal == nil || len(d.unknown) == 0 || ctx.Err() == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), conn.Grace)
+	defer cancel()
+	call := &d.calls[0]
+	call.Op.Value, d.pending = d.req.Withdrawal, []*conn.Call{call}
+	d.req.Wait, d.req.Urgent = 0, true
+	d.round(ctx)
+}
+
+// finish frees the sessions, and makes sure that no later failure hides an unknown outcome.
+func (d *delivery) finish(ctx context.Context) {
+	for i := range d.calls {
+		call := &d.calls[i]
+		if hasRequestID(call) {
+			d.router.sessions.release(call.Op.Request)
+			call.Op.Request = store.RequestID{}
+		}
+		if err, ok := d.unknown[call]; ok {
+			call.Err = err
+		}
+		if call.Answered() || errors.Is(call.Err, errs.ErrClosed) {
+			continue
+		}
+		ended := d.router.life.Ended(ctx)
+		if ended != nil && !errors.Is(call.Err, ctx.Err()) {
+			call.Err = fmt.Errorf("%w: %w", call.Err, ended)
+		}
+	}
+}
