@@ -19,11 +19,11 @@ func (t *table) check() (err error) {
 	return nil
 }
 
-// A census is what a walk through a shard's logs finds.
-type census struct{ items, bytes, charged, pages int64 }
+// A shardTotals is what a walk through a shard's logs finds.
+type shardTotals struct{ items, bytes, charged, pages int64 }
 
 func (s *shard) checkLogs() error {
-	var c census
+	var c shardTotals
 	for q := range queues {
 		if err := s.checkLog(q, &c); err != nil {
 			return err
@@ -32,7 +32,7 @@ func (s *shard) checkLogs() error {
 	if s.table.evicts {
 		c.charged = 0
 	}
-	if want := (census{s.items, s.bytes, s.charged, s.logPages}); c != want {
+	if want := (shardTotals{s.items, s.bytes, s.charged, s.logPages}); c != want {
 		return fmt.Errorf("the logs hold %+v, but the totals say %+v", c, want)
 	}
 	ids := s.usedIDs()
@@ -47,20 +47,20 @@ func (s *shard) checkLogs() error {
 	return nil
 }
 
-func (s *shard) checkLog(q queue, c *census) error {
+func (s *shard) checkLog(q queue, c *shardTotals) error {
 	var prev pageID
 	var spill item // the item that runs on from prev,
 	var left int   // by so many bytes
 	for id := s.logs[q].head; id != 0; prev, id = id, s.infos[id].next {
 		p := s.infos[id]
 		want := p
-		want.prev, want.queue, want.spill, want.live, want.load = prev, q, 0, 0, 0
+		want.prev, want.queue, want.spill, want.live, want.itemBytes = prev, q, 0, 0, 0
 		if left > 0 {
 			want.first = uint16(min(left, pageSize))
-			want.spill, want.live, want.load = spill.addr, want.first, uint32(spill.length())
+			want.spill, want.live, want.itemBytes = spill.addr, want.first, uint32(spill.length())
 			left -= int(want.first)
 		}
-		for _, addr := range s.starts(nil, id) {
+		for _, addr := range s.itemsStartingIn(nil, id) {
 			it := s.item(addr)
 			if err := s.checkItem(it); err != nil {
 				return err
@@ -68,7 +68,7 @@ func (s *shard) checkLog(q queue, c *census) error {
 			here := min(it.length(), len(it.mem))
 			spill, left = it, it.length()-here
 			want.live += uint16(here)
-			want.load += uint32(it.length())
+			want.itemBytes += uint32(it.length())
 			c.items++
 			c.bytes += int64(it.length())
 			c.charged += it.charge()
@@ -84,7 +84,7 @@ func (s *shard) checkLog(q queue, c *census) error {
 }
 
 func (s *shard) checkItem(it item) error {
-	var hd head
+	var hd itemHeader
 	it.decode(&hd)
 	h := s.table.hash(it.key())
 	switch {

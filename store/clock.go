@@ -106,8 +106,8 @@ func (c *clock) skipTo(token uint64) {
 	}
 }
 
-// await returns the time once it allows token.
-func (c *clock) await(token uint64) time.Duration {
+// waitForToken returns the time once it allows token.
+func (c *clock) waitForToken(token uint64) time.Duration {
 	const patience = 1000 // readings: far more than one tick of any real clock
 	for range patience {
 		if now := c.now(); c.token(now) >= token {
@@ -118,56 +118,26 @@ func (c *clock) await(token uint64) time.Duration {
 	return c.now()
 }
 
-// tick tells the shard the time.
-func (s *shard) tick(now time.Duration) {
+// setTime tells the shard the time.
+func (s *shard) setTime(now time.Duration) {
 	if now >= s.now {
 		s.now, s.tokenLimit = now, s.table.clock.token(now)
 		s.lastToken = max(s.lastToken+tokenLag, s.tokenLimit) - tokenLag
 		if second := uint32(now / time.Second); second != s.second.Load() {
 			s.second.Store(second)
-			s.noted.Store(0)
+			s.slotsWritten.Store(0)
 		}
 	}
 }
 
-// mint returns a token above all that the shard has minted.
-func (s *shard) mint() uint64 {
+// nextToken returns a token above all that the shard has minted.
+func (s *shard) nextToken() uint64 {
 	if r := s.table.replica; r != nil {
 		return r.lastToken.Add(1)
 	}
 	if s.lastToken >= s.tokenLimit {
-		s.tick(s.table.clock.await(s.lastToken + 1))
+		s.setTime(s.table.clock.waitForToken(s.lastToken + 1))
 	}
 	s.lastToken++
 	return s.lastToken
-}
-
-// readingSlots is how many keys a shard has a time of reading for. With so few,
-// access times cost the items nothing.
-const readingSlots = 16
-
-func readingSlot(h hash) uint8 { return h.FirstBucket() % readingSlots }
-
-// noteRead needs no lock.
-func (s *shard) noteRead(h hash) {
-	s.readings[readingSlot(h)].Store(uint64(h.Position())<<32 | uint64(s.second.Load()))
-}
-
-// idle estimates how long an item has gone unused: since its last read if that
-// is still on record, and otherwise since its last write, which its token dates.
-func (s *shard) idle(h hash, it *head, now time.Duration) time.Duration {
-	latest := s.table.clock.token(now)
-	if r := s.table.replica; r != nil {
-		latest = r.LastToken()
-	} else if r := s.readings[readingSlot(h)].Load(); uint32(r>>32) == h.Position() && it.marks&markFetched != 0 {
-		return max(now.Truncate(time.Second)-time.Duration(uint32(r))*time.Second, 0)
-	}
-	if it.token > latest {
-		return 0
-	}
-	idle := time.Duration(latest-it.token) * tokenTick
-	if s.table.replica == nil {
-		idle = min(idle, now) // a token may be loaded, or a client's choice
-	}
-	return idle
 }

@@ -3,6 +3,8 @@ package store
 import (
 	"errors"
 	"fmt"
+
+	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
 // The errors of this package, for [errors.Is]. Most stand for the [Status] of the same name.
@@ -26,9 +28,9 @@ var (
 	// ErrBadOption means that an option or a limit is out of range.
 	ErrBadOption = errors.New("invalid setting")
 	// ErrDamaged means that a snapshot is cut short, altered, or not a snapshot.
-	ErrDamaged = errors.New("damaged snapshot")
+	ErrDamaged = snapformat.ErrDamaged
 	// ErrVersion means that a snapshot is in a format that this program does not know.
-	ErrVersion = errors.New("unknown snapshot version")
+	ErrVersion = snapformat.ErrVersion
 )
 
 var statusErrors = [...]error{

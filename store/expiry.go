@@ -34,8 +34,8 @@ func (h *dueHeap) earliest() (pageID, deadline) {
 	return h.ids[0], h.info(0).due
 }
 
-// noteDeadline records that an item in a page expires at d.
-func (s *shard) noteDeadline(id pageID, d deadline) {
+// lowerDue records that an item in a page expires at d.
+func (s *shard) lowerDue(id pageID, d deadline) {
 	if d != never && d.before(s.infos[id].due) {
 		s.setDue(id, d)
 		s.infos[id].dueIsExact = true
@@ -74,16 +74,16 @@ func (s *shard) expire(h hash, it item, m marks) {
 // sweep drops the expired items that start in a page, and makes its due exact.
 func (s *shard) sweep(id pageID, now time.Duration) {
 	var buf [maxPageItems]address
-	var hd head
+	var hd itemHeader
 	due, expired := never, buf[:0]
-	for _, addr := range s.starts(buf[:0], id) {
+	for _, addr := range s.itemsStartingIn(buf[:0], id) {
 		if s.item(addr).decode(&hd); hd.deadline.passed(now) {
 			expired = append(expired, addr)
 		} else if hd.deadline.before(due) {
 			due = hd.deadline
 		}
 	}
-	s.eachItem(expired, func(h hash, it item, hd *head) { s.expire(h, it, hd.marks) })
+	s.eachItem(expired, func(h hash, it item, hd *itemHeader) { s.expire(h, it, hd.marks) })
 	if s.infos[id].live > 0 {
 		s.setDue(id, due)
 		s.infos[id].dueIsExact = true
@@ -175,7 +175,7 @@ func (t *table) sweep(now time.Duration, pages int, pause func()) (finished bool
 		for n := 0; more && n < pages; n++ {
 			more = false
 			s.locked(func() {
-				s.tick(now)
+				s.setTime(now)
 				s.flushIfDue(now)
 				more = s.sweepNext(now) != 0
 			})

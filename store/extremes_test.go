@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
 // Moving one very large item counts as so much work that the uses asked of the
@@ -19,7 +21,7 @@ func TestEvictionAfterMovingHugeItem(t *testing.T) {
 	defer tb.close()
 	s := &tb.shards[0]
 	add := func(key string, size int, uses marks) {
-		h := &head{token: 1, size: size, marks: uses}
+		h := &itemHeader{token: 1, size: size, marks: uses}
 		s.insert(tb.hash([]byte(key)), []byte(key), h, make([]byte, size), protected)
 	}
 	add("huge", size, 1)
@@ -49,7 +51,7 @@ func TestTidyGivesUpOnGaps(t *testing.T) {
 	go func() {
 		defer close(done)
 		for range 3 {
-			tb.tidy(0)
+			tb.reclaim(0)
 		}
 	}()
 	select {
@@ -111,8 +113,8 @@ func TestFullCacheReloadsWhole(t *testing.T) {
 func TestDamagedLengthReadsNoFurther(t *testing.T) {
 	s := open(t, Options{})
 	var snapshot bytes.Buffer
-	w := snapshotWriter{w: &snapshot}
-	noError(t, w.header(snapshotHeader{Limit: DefaultMaxBytes, MaxValue: DefaultMaxValue}))
+	w := snapformat.Writer{To: &snapshot}
+	noError(t, w.WriteHeader(snapformat.Header{Limit: DefaultMaxBytes, MaxValue: DefaultMaxValue}))
 	snapshot.Write(le.AppendUint64(le.AppendUint32(nil, 1<<30), 1))
 	rest := bytes.NewReader(noise)
 	wantError(t, s.Load(io.MultiReader(&snapshot, rest)), ErrDamaged)
@@ -185,7 +187,7 @@ func TestHolesAreFoundBehindLargeItems(t *testing.T) {
 	for i := 2; i < 3500; i += 3 {
 		noError(t, s.Delete(keyOf(i)))
 	}
-	s.cache.shards[0].cursor = 0
+	s.cache.shards[0].compactCursor = 0
 	set(t, s, "last", make([]byte, large), 0)
 	wantWithinLimit(t, s)
 }

@@ -19,11 +19,11 @@ type item struct {
 }
 
 const (
-	headerSize   = 10
-	wideSize     = 6
-	deadlineSize = 6
-	flagsSize    = 4
-	maxHeadLen   = headerSize + 255 + wideSize + deadlineSize + flagsSize
+	fixedHeaderSize = 10
+	wideSize        = 6
+	deadlineSize    = 6
+	flagsSize       = 4
+	maxHeaderLen    = fixedHeaderSize + 255 + wideSize + deadlineSize + flagsSize
 
 	tokenBits  = 53
 	tokenShift = 64 - tokenBits
@@ -75,8 +75,8 @@ func (m marks) state() State {
 	return s
 }
 
-// A head is all that is known of an item besides its key and its value.
-type head struct {
+// A itemHeader is all that is known of an item besides its key and its value.
+type itemHeader struct {
 	token    uint64
 	deadline deadline
 	size     int // of the value
@@ -85,7 +85,7 @@ type head struct {
 }
 
 // options returns the optional fields that h cannot do without.
-func (h *head) options() uint16 {
+func (h *itemHeader) options() uint16 {
 	var o uint16
 	if h.size > maxShortValue || h.token>>tokenBits != 0 {
 		o |= isWide
@@ -99,8 +99,8 @@ func (h *head) options() uint16 {
 	return o
 }
 
-func headLen(keyLen int, options uint16) int {
-	return headerSize + keyLen + int(options>>11&1)*wideSize +
+func headerLen(keyLen int, options uint16) int {
+	return fixedHeaderSize + keyLen + int(options>>11&1)*wideSize +
 		int(options>>12&1)*deadlineSize + int(options>>13&1)*flagsSize
 }
 
@@ -109,9 +109,9 @@ var le = binary.LittleEndian
 func (it item) found() bool     { return it.addr != 0 }
 func (it item) isHole() bool    { return it.mem[0] == 0 }
 func (it item) holeLen() int    { return int(le.Uint16(it.mem[1:])) }
-func (it item) key() []byte     { return it.mem[headerSize : headerSize+int(it.mem[0])] }
+func (it item) key() []byte     { return it.mem[fixedHeaderSize : fixedHeaderSize+int(it.mem[0])] }
 func (it item) options() uint16 { return le.Uint16(it.mem[8:]) & optionsMask }
-func (it item) headLen() int    { return headLen(int(it.mem[0]), it.options()) }
+func (it item) headerLen() int  { return headerLen(int(it.mem[0]), it.options()) }
 
 func (it item) makeHole(length int) {
 	it.mem[0] = 0
@@ -119,24 +119,24 @@ func (it item) makeHole(length int) {
 }
 
 // length returns the bytes that the item takes in its log.
-func (it item) length() int { return it.headLen() + it.valueLen() }
+func (it item) length() int { return it.headerLen() + it.valueLen() }
 
 func (it item) valueLen() int {
 	shape := le.Uint16(it.mem[8:])
 	if shape&isWide != 0 {
-		return int(le.Uint32(it.mem[headerSize+int(it.mem[0]):]))
+		return int(le.Uint32(it.mem[fixedHeaderSize+int(it.mem[0]):]))
 	}
 	return int(shape & maxShortValue)
 }
 
 // decode fills in h, and returns the page from the start of the value on.
-func (it item) decode(h *head) []byte {
+func (it item) decode(h *itemHeader) []byte {
 	shape, word := le.Uint16(it.mem[8:]), le.Uint64(it.mem)
 	h.token = word >> tokenShift
 	h.size = int(shape & maxShortValue)
 	h.marks = it.marks()
 	h.deadline, h.flags = never, 0
-	rest := it.mem[headerSize+int(uint8(word)):]
+	rest := it.mem[fixedHeaderSize+int(uint8(word)):]
 	if shape&optionsMask == 0 {
 		return rest
 	}
@@ -157,13 +157,13 @@ func (it item) decode(h *head) []byte {
 }
 
 // encode writes the head around the key. options must include h.options().
-func (it item) encode(keyLen int, h *head, options uint16) {
+func (it item) encode(keyLen int, h *itemHeader, options uint16) {
 	le.PutUint16(it.mem[8:], uint16(h.size&maxShortValue)|options|uint16(h.marks&shapeMarks)<<marksShift)
 	le.PutUint64(it.mem, h.token<<tokenShift|uint64(h.marks&wordMarks)<<8|uint64(keyLen))
 	if options == 0 {
 		return
 	}
-	rest := it.mem[headerSize+keyLen:]
+	rest := it.mem[fixedHeaderSize+keyLen:]
 	if options&isWide != 0 {
 		le.PutUint32(rest, uint32(h.size))
 		le.PutUint16(rest[4:], uint16(h.token>>tokenBits))

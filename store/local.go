@@ -22,6 +22,7 @@ func newLocalBackend(limit int64, maxValue int, prefixes []string, source func()
 	if err != nil {
 		return nil, err
 	}
+	replica.alone = true
 	replica.SetPrefixes(prefixes)
 	m := &localBackend{Replica: replica}
 	m.clock.init(source)
@@ -61,7 +62,7 @@ func (m *localBackend) apply(b *Batch) {
 	allowed := m.clock.token(now)
 	m.Apply(b, now, max(allowed, tokenLag)-tokenLag)
 	if last := m.LastToken(); last > allowed {
-		m.clock.await(last)
+		m.clock.waitForToken(last)
 	}
 	if m.due <= now {
 		m.due = 0

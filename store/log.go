@@ -37,13 +37,13 @@ type log struct{ head, tail pageID }
 // pageInfo describes a log page. A page is freed as soon as live is 0, wherever
 // in the log it is.
 type pageInfo struct {
-	born       int64    // when it joined its log, on the table's count of such pages
+	sequence   int64    // when it joined its log, on the table's count of such pages
 	due        deadline // no item that starts here expires sooner
 	dueSlot    int32    // its place in the shard's dueHeap, unless due is never
 	prev, next pageID
 	spill      address // the live item that runs in from prev, if any
 	loans      uint32  // how many loans hold it; it is not reused before they end
-	load       uint32  // the whole length of all items with a part here
+	itemBytes  uint32  // the whole length of all items with a part here
 	live       uint16  // the bytes here that belong to items
 	first, end uint16  // items and holes that start here lie between these offsets
 	queue      queue
@@ -98,20 +98,20 @@ func (s *shard) newPageID() pageID {
 	return pageID(id)
 }
 
-// extend adds a page to a log, as an empty one.
-func (s *shard) extend(q queue, pg *page) *pageInfo {
+// addPage adds a page to a log, as an empty one.
+func (s *shard) addPage(q queue, pg *page) *pageInfo {
 	id, l := s.newPageID(), &s.logs[q]
 	s.pages[id].Store(pg)
-	s.infos[id] = pageInfo{prev: l.tail, queue: q, born: s.table.queues[q].born.Add(1)}
+	s.infos[id] = pageInfo{prev: l.tail, queue: q, sequence: s.table.queues[q].lastSequence.Add(1)}
 	if l.tail == 0 {
 		l.head = id
-		s.publishAge(q)
+		s.publishHeadAge(q)
 	} else {
 		s.infos[l.tail].next = id
 	}
 	l.tail = id
 	s.logPages++
-	s.grew = true
+	s.addedPage = true
 	s.table.queues[q].pages.Add(1)
 	return &s.infos[id]
 }
@@ -121,7 +121,7 @@ func (s *shard) freePage(id pageID) {
 	l := &s.logs[p.queue]
 	if p.prev == 0 {
 		l.head = p.next
-		s.publishAge(p.queue)
+		s.publishHeadAge(p.queue)
 	} else {
 		s.infos[p.prev].next = p.next
 	}
@@ -130,8 +130,8 @@ func (s *shard) freePage(id pageID) {
 	} else {
 		s.infos[p.next].prev = p.prev
 	}
-	if s.vacating == id {
-		s.vacating = 0
+	if s.evacuating == id {
+		s.evacuating = 0
 	}
 	s.setDue(id, never)
 	s.logPages--
@@ -141,7 +141,7 @@ func (s *shard) freePage(id pageID) {
 		return // see endLoan
 	}
 	s.freeIDs = append(s.freeIDs, id)
-	if s.reusing {
+	if s.keepFreedPages {
 		s.reserved++
 		s.table.pool.PutReserved(s.page(id))
 	} else {
@@ -149,11 +149,11 @@ func (s *shard) freePage(id pageID) {
 	}
 }
 
-// publishAge lets other shards' writers see how old a log's head is.
-func (s *shard) publishAge(q queue) {
+// publishHeadAge lets other shards' writers see how old a log's head is.
+func (s *shard) publishHeadAge(q queue) {
 	born := int64(math.MaxInt64)
 	if head := s.logs[q].head; head != 0 {
-		born = s.infos[head].born
+		born = s.infos[head].sequence
 	}
 	s.table.queues[q].heads[s.number].Store(born)
 }
@@ -165,47 +165,47 @@ type draft struct {
 	queue  queue
 }
 
-// begin writes an item's head. Exactly h.size bytes must follow through write.
-func (s *shard) begin(q queue, key []byte, h *head) draft {
+// beginItem writes an item's head. Exactly h.size bytes must follow through write.
+func (s *shard) beginItem(q queue, key []byte, h *itemHeader) draft {
 	options := h.options() | s.table.options
-	n := headLen(len(key), options)
+	n := headerLen(len(key), options)
 	l := &s.logs[q]
-	if l.tail == 0 || l.tail == s.vacating || int(s.infos[l.tail].end)+n > pageSize {
-		s.extend(q, s.takePage())
+	if l.tail == 0 || l.tail == s.evacuating || int(s.infos[l.tail].end)+n > pageSize {
+		s.addPage(q, s.takePage())
 	}
 	p := &s.infos[l.tail]
 	d := draft{l.tail.at(int(p.end)), uint32(n + h.size), q}
 	it := s.item(d.addr)
-	copy(it.mem[headerSize:], key)
+	copy(it.mem[fixedHeaderSize:], key)
 	it.encode(len(key), h, options)
 	p.end += uint16(n)
 	p.live += uint16(n)
-	p.load += d.length
+	p.itemBytes += d.length
 	s.bytes += int64(d.length)
-	s.noteDeadline(l.tail, h.deadline)
+	s.lowerDue(l.tail, h.deadline)
 	if d.length > pageSize {
 		// A long item is as young as its end, or it would be old when written.
-		p.born = s.table.queues[q].born.Load() + int64(d.length/pageSize)
-		s.publishAge(q)
+		p.sequence = s.table.queues[q].lastSequence.Load() + int64(d.length/pageSize)
+		s.publishHeadAge(q)
 	}
 	return d
 }
 
-// tailReach is how far ahead of a log's tail is loaded at most.
-const tailReach = 1 << 10
+// maxTailPrefetch is how far ahead of a log's tail is loaded at most.
+const maxTailPrefetch = 1 << 10
 
-func (s *shard) write(d draft, data []byte) {
+func (s *shard) writeValue(d draft, data []byte) {
 	l := &s.logs[d.queue]
 	for len(data) > 0 {
 		if s.infos[l.tail].end == pageSize {
-			added := s.extend(d.queue, s.takePage())
-			added.spill, added.load = d.addr, d.length
+			added := s.addPage(d.queue, s.takePage())
+			added.spill, added.itemBytes = d.addr, d.length
 		}
 		p := &s.infos[l.tail]
 		room := s.page(l.tail).From(int(p.end))
 		n := copy(room, data)
 		// There are too many tails for the processor to follow, so make the next write's place ready.
-		prefetch.Span(room[n:min(len(room), n+min(int(d.length), tailReach)+cacheLine)])
+		prefetch.Span(room[n:min(len(room), n+min(int(d.length), maxTailPrefetch)+cacheLine)])
 		p.end += uint16(n)
 		p.live += uint16(n)
 		if p.spill == d.addr {
@@ -215,10 +215,10 @@ func (s *shard) write(d draft, data []byte) {
 	}
 }
 
-// release gives up an item's space. If into is not nil, the value is copied
+// freeItem gives up an item's space. If into is not nil, the value is copied
 // there on the way, so that moving a value of any size needs only a page or two.
-func (s *shard) release(it item, into *draft) {
-	length, skip := it.length(), it.headLen()
+func (s *shard) freeItem(it item, into *draft) {
+	length, skip := it.length(), it.headerLen()
 	s.bytes -= int64(length)
 	id, offset := it.addr.page(), it.addr.offset()
 	s.infos[id].dueIsExact = false
@@ -226,7 +226,7 @@ func (s *shard) release(it item, into *draft) {
 	for left := length; left > 0; offset, skip = 0, 0 {
 		n := min(left, pageSize-offset)
 		if into != nil {
-			s.write(*into, s.page(id).From(offset)[skip:n])
+			s.writeValue(*into, s.page(id).From(offset)[skip:n])
 		}
 		p := &s.infos[id]
 		if left < length {
@@ -234,7 +234,7 @@ func (s *shard) release(it item, into *draft) {
 		}
 		left -= n
 		p.live -= uint16(n)
-		p.load -= uint32(length)
+		p.itemBytes -= uint32(length)
 		next := p.next
 		if p.live == 0 {
 			s.freePage(id)
@@ -245,7 +245,7 @@ func (s *shard) release(it item, into *draft) {
 
 // appendValue appends the first size bytes of an item's value to dst.
 func (s *shard) appendValue(dst []byte, it item, size int) []byte {
-	part := it.mem[it.headLen():]
+	part := it.mem[it.headerLen():]
 	if size <= len(part) {
 		return append(dst, part[:size]...)
 	}
@@ -267,10 +267,10 @@ func (s *shard) overwriteSpill(id pageID, part []byte) {
 }
 
 // maxPageItems is the most items that can have a part in one page.
-const maxPageItems = pageSize/(headerSize+1) + 1
+const maxPageItems = pageSize/(fixedHeaderSize+1) + 1
 
-// starts appends the addresses of the items that start in a page.
-func (s *shard) starts(list []address, id pageID) []address {
+// itemsStartingIn appends the addresses of the items that start in a page.
+func (s *shard) itemsStartingIn(list []address, id pageID) []address {
 	p, pg := &s.infos[id], s.page(id)
 	// Each head tells where the next one is, so in a cold page the walk would wait
 	// for memory at every item. Unless items are few, it is cheaper to fetch it all.

@@ -34,12 +34,16 @@ func newPool(c tableConfig) *pagepool.Pool {
 	return pagepool.New(unreservedPages*int64(c.shards), headroom)
 }
 
-// refusedMemory handles a write for which the system refuses memory, and for which
-// nothing more can be freed. Other replicas would accept that write, so a replica stops.
-func (t *table) refusedMemory(cause error) {
-	if t.replica != nil {
-		t.fail(fmt.Errorf("%w for pinned keys: %w", ErrNoMemory, cause))
+// yieldsToRefusal decides about a write for which the system refuses memory, when
+// nothing more can be freed. It reports whether the write must give up.
+func (r *run) yieldsToRefusal() bool {
+	replica := r.table.replica
+	if replica != nil && !replica.alone {
+		// Its peers accept the write, and it must not answer differently.
+		r.table.fail(fmt.Errorf("%w for pinned keys: %w", ErrNoMemory, r.refusal))
+		return true
 	}
+	return !r.inTransaction // a transaction cannot end halfway, so it uses the spare pages
 }
 
 func pop[T any](stack *[]T) T {
@@ -47,4 +51,65 @@ func pop[T any](stack *[]T) T {
 	top := (*stack)[last]
 	*stack = (*stack)[:last]
 	return top
+}
+
+// reserveRoom decides whether the key's value may take size bytes in a new place, and
+// if so, charges for it. It refuses with short set if room has to be made first.
+func (r *run) reserveRoom(keyLen, size int) bool {
+	t, s := r.table, r.shard
+	growth, charge := size, chargeFor(keyLen, size)
+	if r.item.found() {
+		charge -= chargeFor(keyLen, r.header.size)
+		if !s.onLoan(r.item) {
+			growth -= r.header.size
+		}
+	}
+	pages := int64(max(growth, 0) / pageSize)
+	if s.usedIDs()+pages > maxShardPages-16 {
+		return false
+	}
+	if r.upload != nil {
+		pages = 0 // it brings its own
+	}
+	if r.refusal != nil && r.yieldsToRefusal() {
+		return false
+	}
+	charge = max(charge, 0)
+	if !t.evicts && !s.charge(charge) { // see refund
+		r.needsRoom, r.wantedPages = !r.swept, 0 // something may have expired
+		return false
+	}
+	switch {
+	case pages == 0 && (!t.pool.Over() || r.cannotFree):
+	case pages > 0 && r.reserved >= pages:
+		s.reserved, r.reserved = int32(pages), r.reserved-pages
+	case pages > 0 && t.pool.TryReserve(pages):
+		s.reserved = int32(pages)
+	default:
+		if !t.evicts {
+			s.charge(-charge)
+		}
+		r.needsRoom, r.wantedPages = true, pages
+		return false
+	}
+	return true
+}
+
+func (r *run) makeRoom() {
+	t := r.table
+	r.endRetry()
+	r.needsRoom, r.retried = false, true
+	if !t.evicts {
+		r.swept = t.sweep(r.now(), sweepLimit+int(r.wantedPages), nil)
+	}
+	if r.wantedPages > 0 {
+		// One at a time, or many large writes would evict everything between them.
+		t.largeWrite.Lock()
+		r.holdsLargeWrite, r.reserved = true, r.wantedPages
+		t.pool.Reserve(r.wantedPages)
+	}
+	r.cannotFree = !t.makeRoom(r.now())
+	if r.cannotFree && !t.pool.Granted() {
+		r.refusal = t.pool.Refusal()
+	}
 }

@@ -87,9 +87,9 @@ func TestWorkPerWriteIsBounded(t *testing.T) {
 		do(s, Op{Key: []byte(keyOf(i % 10_000))}) // every item deserves to stay
 	}
 	for i := 10_000; i < 11_000; i++ {
-		before := s.cache.queues[protected].born.Load()
+		before := s.cache.queues[protected].lastSequence.Load()
 		fill(t, s, i, i+1, 1000, 0)
-		if moved := s.cache.queues[protected].born.Load() - before; moved > 16*moveLimit {
+		if moved := s.cache.queues[protected].lastSequence.Load() - before; moved > 16*moveLimit {
 			t.Fatalf("one write moved %d pages", moved)
 		}
 	}

@@ -27,10 +27,10 @@ func (r *run) optimisticGet(op *Op, p *probe, res *Result) bool {
 
 	// A head that is half written can claim any length, so it must have room for any.
 	it := p.item()
-	if len(it.mem) < maxHeadLen || !r.keepsMarks(it.marks()) || string(it.key()) != string(op.Key) {
+	if len(it.mem) < maxHeaderLen || !r.keepsMarks(it.marks()) || string(it.key()) != string(op.Key) {
 		return false
 	}
-	var h head
+	var h itemHeader
 	value := it.decode(&h)
 	if h.size > len(value) || r.overReadLimit(h.size) || h.deadline != never && h.deadline.passed(r.now()) {
 		return false
@@ -41,9 +41,9 @@ func (r *run) optimisticGet(op *Op, p *probe, res *Result) bool {
 	}
 	*res = Result{State: h.marks.state(), Flags: h.flags, Size: h.size, Token: h.token}
 	res.Value, r.values = values[len(r.values):len(values):len(values)], values
-	if slot := uint32(1) << readingSlot(p.hash); s.noted.Load()&slot == 0 && !r.readOnly {
-		s.noted.Or(slot)
-		s.noteRead(p.hash)
+	if slot := uint32(1) << accessSlot(p.hash); s.slotsWritten.Load()&slot == 0 && !r.readOnly {
+		s.slotsWritten.Or(slot)
+		s.recordAccess(p.hash)
 	}
 	r.optimistic.hits++
 	r.optimisticShard = s

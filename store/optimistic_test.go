@@ -142,7 +142,7 @@ func TestHalfWrittenHeadsNeverPanic(t *testing.T) {
 	stopJanitor(s)
 	set(t, s, "k", []byte("v"), 0)
 	garbage := (*page)(bytes.Repeat([]byte{0xff}, pageSize))
-	for offset := pageSize - 2*maxHeadLen; offset < pageSize; offset++ {
+	for offset := pageSize - 2*maxHeaderLen; offset < pageSize; offset++ {
 		garbage[min(offset+9, pageSize-1)] = optionsMask >> 8 // so that its marks are inUse
 		res, answered := stale(s, []byte("k"), func(p *probe) {
 			p.page, p.guess = garbage, p.guess.page().at(offset)

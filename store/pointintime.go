@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/store/internal/index"
+	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 // that key. So a snapshot needs memory only for the keys that change.
 type tableSnapshot struct {
 	table     *table // nil if it was closed at the start, and after Close
-	header    snapshotHeader
+	header    snapformat.Header
 	lastToken uint64
 	shards    []shardSnapshot
 }
@@ -74,7 +75,7 @@ func (part *shardSnapshot) save(s *shard, h hash, key []byte, it item) {
 	if n := len(part.saved); n == 0 || len(part.saved[n-1]) >= savedChunkSize {
 		part.saved = append(part.saved, nil)
 	}
-	var hd head
+	var hd itemHeader
 	it.decode(&hd)
 	last := &part.saved[len(part.saved)-1]
 	*last = s.appendItem(*last, it, &hd)
@@ -91,21 +92,21 @@ func (ts *tableSnapshot) WriteTo(to io.Writer) (int64, error) {
 	if ts.table == nil {
 		return 0, ErrClosed
 	}
-	w := snapshotWriter{w: to}
+	w := snapformat.Writer{To: to}
 	err := ts.write(&w)
-	return w.written, err
+	return w.Written, err
 }
 
-func (ts *tableSnapshot) write(w *snapshotWriter) error {
-	if err := w.header(ts.header); err != nil {
+func (ts *tableSnapshot) write(w *snapformat.Writer) error {
+	if err := w.WriteHeader(ts.header); err != nil {
 		return err
 	}
 	sc := scanner{table: ts.table, values: true}
-	block := make([]byte, blockHeaderSize, blockHeaderSize+min(ts.header.Bytes, 2*scanStep)+checksumSize)
+	block := make([]byte, snapformat.BlockHeaderSize, snapformat.BlockHeaderSize+min(ts.header.Bytes, 2*scanStep)+snapformat.ChecksumSize)
 	flush := func(atLeast int) (err error) {
-		if len(block)-blockHeaderSize >= atLeast {
-			err = w.block(block, ts.lastToken)
-			block = block[:blockHeaderSize]
+		if len(block)-snapformat.BlockHeaderSize >= atLeast {
+			err = w.WriteBlock(block, ts.lastToken)
+			block = block[:snapformat.BlockHeaderSize]
 		}
 		return err
 	}
@@ -145,7 +146,7 @@ func (ts *tableSnapshot) step(sc *scanner, shard int, block *[]byte) (saved [][]
 	if err := ts.table.err(); err != nil {
 		return nil, err
 	}
-	part.next = sc.visitFrom(s, part.next, time.Duration(ts.header.Now), func(_ hash, it item, hd *head) {
+	part.next = sc.visitFrom(s, part.next, time.Duration(ts.header.Now), func(_ hash, it item, hd *itemHeader) {
 		if !part.hasChanged(it.key()) {
 			*block = s.appendItem(*block, it, hd)
 		}

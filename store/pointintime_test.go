@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"testing"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
 // A busyWriter lets the table change each time that a snapshot writes a block.
@@ -22,14 +24,14 @@ func (w *busyWriter) Write(p []byte) (int, error) {
 // records returns the items of a table's snapshot, and fails if a key comes twice.
 func records(t *testing.T, from io.Reader) map[string]record {
 	t.Helper()
-	reader := snapshotReader{r: from}
-	_, err := reader.header(true)
+	reader := snapformat.Reader{From: from}
+	_, err := reader.ReadHeader(true)
 	noError(t, err)
 	found := map[string]record{}
 	for {
-		block, _, err := reader.block(nil)
+		block, _, err := reader.ReadBlock(nil)
 		noError(t, err)
-		block = block[blockHeaderSize:]
+		block = block[snapformat.BlockHeaderSize:]
 		if len(block) == 0 {
 			return found
 		}

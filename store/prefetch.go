@@ -24,7 +24,7 @@ const (
 	prefetchDistance = 8
 
 	// maxItemPrefetch is how much of an item is loaded. The processor follows a longer one by itself.
-	maxItemPrefetch = maxHeadLen + 4<<10
+	maxItemPrefetch = maxHeaderLen + 4<<10
 )
 
 // A probe is what is known of a key before its shard is locked.
@@ -98,14 +98,14 @@ func prefetchHeader(pg *page, addr address) { pg.Prefetch(addr.offset(), addr.of
 // prefetchRest starts to load what op needs besides the item's header, which has arrived.
 func (p *probe) prefetchRest(op *Op) {
 	it := p.item()
-	if len(it.mem) < maxHeadLen {
+	if len(it.mem) < maxHeaderLen {
 		return
 	}
 	size := it.valueLen()
 	if op.Kind == Delete || op.Kind == Set && len(op.Value) != size {
 		prefetch.Span(p.shard.shared.Load().infos[it.addr.page()].bytes()) // to record the hole that it leaves
 	} else {
-		it.prefetchValue(it.headLen() + size)
+		it.prefetchValue(it.headerLen() + size)
 	}
 }
 

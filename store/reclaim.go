@@ -1,8 +1,6 @@
 package store
 
 import (
-	"math"
-	"sync/atomic"
 	"time"
 )
 
@@ -29,34 +27,16 @@ const (
 	// compactSamples is how many pages compete to be compacted.
 	compactSamples = 48
 
-	// compactReach bounds the search for them. In a shard that was once much
+	// maxCompactSearch bounds the search for them. In a shard that was once much
 	// larger, most page ids are unused.
-	compactReach = 8192
+	maxCompactSearch = 8192
 )
-
-// queueState describes one queue across all shards.
-type queueState struct {
-	pages atomic.Int64
-	born  atomic.Int64   // counts the pages that ever joined
-	heads []atomic.Int64 // by shard: when its head page joined, or MaxInt64
-}
-
-// oldest returns the shard with the oldest head, or -1, and how many pages have joined since.
-func (q *queueState) oldest() (shard int, age int64) {
-	shard, born := -1, int64(math.MaxInt64)
-	for i := range q.heads {
-		if b := q.heads[i].Load(); b < born {
-			shard, born = i, b
-		}
-	}
-	return shard, q.born.Load() - born
-}
 
 // makeRoom gets memory from the system and frees pages until the pool is no longer
 // over, and reports whether it could. The caller holds no shard's lock.
 func (t *table) makeRoom(now time.Duration) bool {
-	for t.pool.Over() {
-		freed := t.pool.Grow() || t.tidy(now) || t.evicts && t.evict(now)
+	for t.pool.MustFree() {
+		freed := t.reclaim(now) || t.evicts && t.evict(now)
 		if !freed {
 			return false
 		}
@@ -64,21 +44,21 @@ func (t *table) makeRoom(now time.Duration) bool {
 	return true
 }
 
-// tidy tries to free a page without evicting. It stays with a shard for as long
+// reclaim tries to free a page without evicting. It stays with a shard for as long
 // as that pays.
-func (t *table) tidy(now time.Duration) (freed bool) {
+func (t *table) reclaim(now time.Duration) (freed bool) {
 	tries := len(t.shards)
 	if t.evicts {
 		tries = min(tries, 2)
 	}
 	// The cursor is read once, or other writers would make this one skip shards.
-	for next := t.tidyCursor.Load(); tries > 0; tries-- {
+	for next := t.reclaimCursor.Load(); tries > 0; tries-- {
 		s := &t.shards[next%uint32(len(t.shards))]
-		if s.locked(func() { freed = s.tidy(now) }); freed {
+		if s.locked(func() { freed = s.reclaim(now) }); freed {
 			return true
 		}
 		next++
-		t.tidyCursor.Store(next)
+		t.reclaimCursor.Store(next)
 	}
 	return false
 }
@@ -88,16 +68,16 @@ func (s *shard) heldPages() int64 { return s.logPages + s.index.Pages() }
 // waste returns the bytes in holes, short of what the ends of the logs leave unused.
 func (s *shard) waste() int64 { return (s.logPages-2*int64(queues))*pageSize - s.bytes }
 
-func (s *shard) tidy(now time.Duration) bool {
+func (s *shard) reclaim(now time.Duration) bool {
 	held := s.heldPages()
-	s.tick(now)
+	s.setTime(now)
 	s.flushIfDue(now)
 	for n := 0; n < sweepLimit && s.heldPages() >= held; n++ {
 		id := s.sweepNext(now)
 		if id == 0 {
 			break
 		}
-		if s.gain(id) >= cheapGain {
+		if s.compactionGain(id) >= cheapGain {
 			s.compact(id)
 		}
 	}
@@ -120,36 +100,36 @@ func (s *shard) tidy(now time.Duration) bool {
 	return s.heldPages() < held
 }
 
-// curbWaste keeps a shard's memory near its data even far below the limit.
+// compactIfWasteful keeps a shard's memory near its data even far below the limit.
 // It runs after a write that took a page.
-func (s *shard) curbWaste() {
+func (s *shard) compactIfWasteful() {
 	for n := 0; n < moveLimit && s.waste() > s.bytes && s.compactBest(1); n++ {
 	}
-	s.grew = false
+	s.addedPage = false
 }
 
-// gain returns the bytes that compacting a page would free for each that it would copy.
-func (s *shard) gain(id pageID) float64 {
+// compactionGain returns the bytes that compacting a page would free for each that it would copy.
+func (s *shard) compactionGain(id pageID) float64 {
 	p := &s.infos[id]
 	if p.live == 0 || p.next == 0 {
 		return 0
 	}
-	return float64(pageSize-p.live) / float64(p.load)
+	return float64(pageSize-p.live) / float64(p.itemBytes)
 }
 
 // compactBest compacts the best of the next few pages, if it gains enough.
 func (s *shard) compactBest(minGain float64) bool {
 	var best pageID
-	for n, samples := min(compactReach, len(s.infos)), 0; n > 0 && samples < compactSamples; n-- {
-		if s.cursor++; int(s.cursor) >= len(s.infos) {
-			s.cursor = 0
+	for n, samples := min(maxCompactSearch, len(s.infos)), 0; n > 0 && samples < compactSamples; n-- {
+		if s.compactCursor++; int(s.compactCursor) >= len(s.infos) {
+			s.compactCursor = 0
 		}
-		if s.infos[s.cursor].live == 0 {
+		if s.infos[s.compactCursor].live == 0 {
 			continue
 		}
 		samples++
-		if g := s.gain(s.cursor); g >= minGain {
-			best, minGain = s.cursor, g
+		if g := s.compactionGain(s.compactCursor); g >= minGain {
+			best, minGain = s.compactCursor, g
 		}
 	}
 	if best != 0 {
@@ -160,7 +140,7 @@ func (s *shard) compactBest(minGain float64) bool {
 
 func (s *shard) compact(id pageID) {
 	q := s.infos[id].queue
-	s.vacate(id, func(h hash, it item, hd *head) {
+	s.evacuate(id, func(h hash, it item, hd *itemHeader) {
 		if hd.deadline.passed(s.now) {
 			s.expire(h, it, hd.marks)
 		} else {
@@ -169,20 +149,20 @@ func (s *shard) compact(id pageID) {
 	})
 }
 
-// vacate frees a page by calling clear, which must move or remove it, for each
+// evacuate frees a page by calling clear, which must move or remove it, for each
 // item with a part there.
-func (s *shard) vacate(id pageID, clear func(hash, item, *head)) {
+func (s *shard) evacuate(id pageID, clear func(hash, item, *itemHeader)) {
 	var buf [maxPageItems]address
 	list := buf[:0]
 	if spill := s.infos[id].spill; spill != 0 {
 		list = append(list, spill)
 	}
-	s.vacating = id
-	s.eachItem(s.starts(list, id), clear)
+	s.evacuating = id
+	s.eachItem(s.itemsStartingIn(list, id), clear)
 }
 
 // eachItem visits items, fetching their index entries ahead of the visit.
-func (s *shard) eachItem(list []address, visit func(hash, item, *head)) {
+func (s *shard) eachItem(list []address, visit func(hash, item, *itemHeader)) {
 	var hashes [prefetchWindow]hash
 	for len(list) > 0 {
 		group := list[:min(len(list), prefetchWindow)]
@@ -197,95 +177,4 @@ func (s *shard) eachItem(list []address, visit func(hash, item, *head)) {
 		}
 		list = list[len(group):]
 	}
-}
-
-// evict frees about a page, and reports whether there was anything to evict.
-//
-// A long run of used items would make one write pay for moving them all. So
-// after moveLimit pages it turns to the other log, and if that fails too, it
-// asks for more uses of the items that it spares, and at last spares none.
-func (t *table) evict(now time.Duration) bool {
-	var moved [queues]int
-	for gained := 0; gained < pageSize; {
-		q, number := t.victim(moved)
-		if number < 0 {
-			return false
-		}
-		s := &t.shards[number]
-		minUses := marks(1 + min(moved[q]/(moveLimit*pageSize), int(usesMask)))
-		open := s.locked(func() {
-			if s.logs[q].head != 0 {
-				kept, dropped := s.evictHead(q, minUses, now)
-				moved[q] += kept
-				gained += dropped
-			}
-		})
-		if !open {
-			return false
-		}
-		if !t.pool.Over() {
-			break
-		}
-	}
-	return true
-}
-
-// victim chooses a queue and the shard that has its oldest page, or -1.
-func (t *table) victim(moved [queues]int) (queue, int) {
-	share := t.pool.Capacity() / probationShare
-	young, age := t.queues[probation].oldest()
-	old, _ := t.queues[protected].oldest()
-	spent := func(q queue) int { return moved[q] / (moveLimit * pageSize) }
-	switch {
-	case young < 0:
-		return protected, old
-	case old < 0 || spent(protected) > spent(probation) && age > share/4:
-		return probation, young
-	case spent(probation) > spent(protected) || min(age, t.queues[probation].pages.Load()) < share:
-		return protected, old
-	}
-	return probation, young
-}
-
-// evictHead frees the oldest page of a log, sparing the items with at least
-// minUses. It returns the bytes that it moved and that it dropped.
-func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dropped int) {
-	// A hit on a small item costs less memory. So while the protected log has
-	// room to spare, one of under half the average size joins it unproven.
-	small := 0
-	if t := s.table; q == probation && minUses == 1 && t.queues[protected].pages.Load() < t.pool.Capacity()*4/5 {
-		small = int(s.bytes / s.items / 2)
-	}
-	s.vacate(s.logs[q].head, func(h hash, it item, hd *head) {
-		switch {
-		case hd.deadline.passed(now):
-			dropped += it.length()
-			s.expire(h, it, hd.marks)
-		case (hd.marks&usesMask >= minUses || it.length() < small) && s.canMove(it):
-			moved += it.length()
-			if q == probation {
-				hd.marks &^= usesMask
-			} else {
-				hd.marks--
-			}
-			s.move(h, it, hd, protected, nil, nil)
-		default:
-			dropped += it.length()
-			if q == probation {
-				s.index.AddGhost(h)
-			}
-			s.counts.evictions++
-			if hd.marks&markFetched == 0 {
-				s.counts.evictedUnfetched++
-			}
-			s.remove(h, it)
-		}
-	})
-	return moved, dropped
-}
-
-// canMove reports whether moving an item keeps the pool near its limit. The old
-// pages of an item on loan are not freed by the move.
-func (s *shard) canMove(it item) bool {
-	return !s.onLoan(it) || int64(it.length()/pageSize) <= s.table.pool.Capacity()/32
 }

@@ -1,6 +1,34 @@
 package store
 
-// These functions read and write an item exactly as it is, with its token, marks
+import "github.com/memcas/memcas/store/internal/snapformat"
+
+// A record is a copy of a whole item.
+type record struct {
+	itemHeader
+	key, value []byte
+}
+
+// markProtected joins an item's marks in a snapshot if it was in the protected log.
+const markProtected marks = 1 << 5
+
+// appendRecord appends all of an item but its value to a block of a snapshot.
+func appendRecord(block, key []byte, h *itemHeader) []byte {
+	saved := snapformat.Record{
+		Key: key, ValueLen: h.size, Token: h.token, Deadline: int64(h.deadline), Flags: h.flags, Marks: uint8(h.marks),
+	}
+	return saved.Append(block)
+}
+
+// parse reads the record at the start of a block, and returns what follows it.
+func (r *record) parse(block []byte) (rest []byte, err error) {
+	var saved snapformat.Record
+	r.value, rest, err = saved.Parse(block)
+	r.key, r.size, r.token = saved.Key, saved.ValueLen, saved.Token
+	r.deadline, r.flags, r.marks = deadline(saved.Deadline), saved.Flags, marks(saved.Marks)
+	return rest, err
+}
+
+// The functions below read and write an item exactly as it is, with its token, marks
 // and deadline. They let a transaction undo its steps. They change no command count.
 
 // withKey runs f as one attempt at an operation: with the key's shard locked and
@@ -24,7 +52,7 @@ func (r *run) withKey(key []byte, p *probe, f func() Status) Status {
 func (t *table) doKey(key []byte, f func(*run) Status) Status {
 	var p probe
 	t.startProbe(&p, key)
-	r := run{table: t}
+	r := run{table: t, inTransaction: true}
 	defer r.finish()
 	return r.withKey(key, &p, func() Status { return f(&r) })
 }
@@ -36,17 +64,17 @@ func (t *table) getRecord(key, buf []byte) (rec record, found bool) {
 		if !r.item.found() {
 			return NotFound
 		}
-		rec = record{head: r.head, key: key, value: r.shard.appendValue(buf[:0], r.item, r.head.size)}
+		rec = record{itemHeader: r.header, key: key, value: r.shard.appendValue(buf[:0], r.item, r.header.size)}
 		return OK
 	})
 	return rec, status == OK
 }
 
-// getHead is like getRecord, but copies no value.
-func (t *table) getHead(key []byte) (h head, found bool) {
+// getHeader is like getRecord, but copies no value.
+func (t *table) getHeader(key []byte) (h itemHeader, found bool) {
 	t.doKey(key, func(r *run) Status {
 		if r.item.found() {
-			h, found = r.head, true
+			h, found = r.header, true
 		}
 		return OK
 	})
@@ -57,7 +85,7 @@ func (t *table) getHead(key []byte) (h head, found bool) {
 // sets rec's token and size. It obeys the budget, but not the limit on one value.
 func (t *table) putRecord(rec *record) Status {
 	rec.size = len(rec.value)
-	return t.doKey(rec.key, func(r *run) Status { return r.place(rec.key, &rec.head, setValue, rec.value) })
+	return t.doKey(rec.key, func(r *run) Status { return r.storeItem(rec.key, &rec.itemHeader, setValue, rec.value) })
 }
 
 // removeKey drops a key's item, and gives [NotFound] if it has none.

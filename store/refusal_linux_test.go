@@ -3,6 +3,7 @@ package store
 import (
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -68,6 +69,27 @@ func TestCacheThatMayNotEvictRefusesWithTheSystem(t *testing.T) {
 	})
 }
 
+func TestPinnedKeysInMemoryAreRefusedWithTheSystem(t *testing.T) {
+	withLittleMemory(t, func() {
+		s := open(t, Options{PinBytes: 1 << 30})
+		var err error
+		for i := 0; err == nil; i++ {
+			_, err = s.Set(PinPrefix+keyOf(i), valueOf(i, 50_000), 0)
+		}
+		wantError(t, err, ErrNoMemory)
+		put := `{"steps": [{"op": "put", "key": "pin:queue", "value": "` + strings.Repeat("v", 500_000) + `"}]}`
+		for i := range 20 {
+			set(t, s, TxnPrefix+strconv.Itoa(i), []byte(put), 0)
+		}
+		receipt, err := s.Get(TxnPrefix + "19")
+		noError(t, err)
+		if !strings.Contains(string(receipt.Value), "no_memory") {
+			t.Errorf("the last receipt is %s", receipt.Value)
+		}
+		wantValue(t, s, PinPrefix+keyOf(0), string(valueOf(0, 50_000)))
+	})
+}
+
 func TestReplicaStopsWhenTheSystemRefusesMemory(t *testing.T) {
 	withLittleMemory(t, func() {
 		r, err := NewReplica(1<<30, 1<<20)
@@ -80,7 +102,7 @@ func TestReplicaStopsWhenTheSystemRefusesMemory(t *testing.T) {
 		}
 		for i := 0; write(i) == OK; i++ {
 		}
-		err = r.table.Load().err()
+		err = r.Err()
 		wantError(t, err, ErrNoMemory)
 		if !strings.Contains(err.Error(), "the system refuses") || write(0) != Closed {
 			t.Errorf("the replica goes on after %q", err)

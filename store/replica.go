@@ -28,6 +28,7 @@ type Replica struct {
 	now       atomic.Int64
 	lastToken atomic.Uint64
 	observers observers
+	alone     bool // it has no peers, so it may refuse a write for which the system refuses memory
 
 	// A change holds both locks. Load and Restore take view only at their end, so
 	// reads go on while they work. Either lock is enough to read the fields below.

@@ -22,7 +22,7 @@ func (t engineTable) Get(dst, key []byte, upTo int) (_ []byte, h engine.Head, fo
 		if found = r.item.found(); !found {
 			return NotFound
 		}
-		h = engine.Head{Token: r.head.token, Deadline: r.head.deadline.time(), Flags: r.head.flags, Size: r.head.size}
+		h = engine.Head{Token: r.header.token, Deadline: r.header.deadline.time(), Flags: r.header.flags, Size: r.header.size}
 		if h.Size <= upTo {
 			dst = r.shard.appendValue(dst, r.item, h.Size)
 		}
@@ -32,8 +32,8 @@ func (t engineTable) Get(dst, key []byte, upTo int) (_ []byte, h engine.Head, fo
 }
 
 func (t engineTable) Put(key, value []byte, h engine.Head) {
-	hd := head{token: h.Token, deadline: deadlineAt(h.Deadline), flags: h.Flags}
-	t.mustSucceed(t.table.putRecord(&record{head: hd, key: key, value: value}))
+	hd := itemHeader{token: h.Token, deadline: deadlineAt(h.Deadline), flags: h.Flags}
+	t.mustSucceed(t.table.putRecord(&record{itemHeader: hd, key: key, value: value}))
 }
 
 func (t engineTable) SetDeadline(key []byte, deadline time.Duration) {
@@ -41,9 +41,9 @@ func (t engineTable) SetDeadline(key []byte, deadline time.Duration) {
 		if !r.item.found() {
 			return NotFound
 		}
-		h := r.head
+		h := r.header
 		h.deadline = deadlineAt(deadline)
-		return r.place(key, &h, keepValue, nil)
+		return r.storeItem(key, &h, keepValue, nil)
 	}))
 }
 
@@ -88,6 +88,9 @@ func (h engineHost) Fits(n int64) bool {
 			return false
 		}
 		t.expire(t.now())
+	}
+	if n > 0 && t.replica.alone {
+		return t.pool.Prepare(n/pageSize+1) && t.replica.records.pool.Prepare(n/pageSize+1)
 	}
 	return true
 }

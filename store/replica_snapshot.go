@@ -10,6 +10,7 @@ import (
 
 	"github.com/memcas/memcas/internal/codec"
 	"github.com/memcas/memcas/internal/txn/engine"
+	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
 // A replica's snapshot is this magic, a frame with the engine's counters and
@@ -159,13 +160,13 @@ func (st *staging) fill(from io.Reader, saved []byte) error {
 }
 
 func (st *staging) fillItems(from io.Reader) error {
-	l := loader{reader: snapshotReader{r: from}, strict: true}
-	header, err := l.reader.header(true)
+	l := loader{reader: snapformat.Reader{From: from}, strict: true}
+	header, err := l.reader.ReadHeader(true)
 	if err != nil {
 		return err
 	}
 	st.savedAt = time.Duration(header.Now)
-	l.tokens = func(last uint64) { st.lastToken.Store(max(st.LastToken(), last)) }
+	l.onLastToken = func(last uint64) { st.lastToken.Store(max(st.LastToken(), last)) }
 	if st.restoring != nil {
 		return st.restoreItems(&l, header)
 	}
@@ -174,12 +175,12 @@ func (st *staging) fillItems(from io.Reader) error {
 		return err
 	}
 	st.loader, l.table = st.engine.Load(), st.table.Load()
-	l.admit = func(rec *record) bool { return !rec.deadline.passed(st.savedAt) }
+	l.filter = func(rec *record) bool { return !rec.deadline.passed(st.savedAt) }
 	return l.load(header)
 }
 
 // restoreItems uses one goroutine, so that tokens follow the order of the backup.
-func (st *staging) restoreItems(l *loader, header snapshotHeader) error {
+func (st *staging) restoreItems(l *loader, header snapformat.Header) error {
 	r := st.restoring
 	st.now.Store(int64(r.Now()))
 	if err := st.open(r.table.Load().limit.Load(), r.MaxValue()); err != nil {
@@ -187,7 +188,7 @@ func (st *staging) restoreItems(l *loader, header snapshotHeader) error {
 	}
 	st.loader, l.table = st.engine.Restore(st.savedAt, r.engine), st.table.Load()
 	var tooLarge error
-	l.admit = func(rec *record) bool {
+	l.filter = func(rec *record) bool {
 		if rec.deadline.passed(st.savedAt) {
 			return false
 		}
@@ -202,12 +203,12 @@ func (st *staging) restoreItems(l *loader, header snapshotHeader) error {
 }
 
 func (st *staging) fillRecords(from io.Reader) error {
-	l := loader{table: st.records, reader: snapshotReader{r: from}, strict: true, tokens: func(uint64) {}}
-	header, err := l.reader.header(true)
+	l := loader{table: st.records, reader: snapformat.Reader{From: from}, strict: true, onLastToken: func(uint64) {}}
+	header, err := l.reader.ReadHeader(true)
 	if err != nil {
 		return err
 	}
-	l.admit = func(rec *record) bool {
+	l.filter = func(rec *record) bool {
 		if rec.deadline.passed(st.savedAt) {
 			return false
 		}
@@ -218,7 +219,7 @@ func (st *staging) fillRecords(from io.Reader) error {
 }
 
 // loadInOrder is like load, but calls admit from one goroutine, in the snapshot's order.
-func (l *loader) loadInOrder(header snapshotHeader) error {
+func (l *loader) loadInOrder(header snapformat.Header) error {
 	l.table.presize(header)
 	defer l.table.fitIndex()
 	return l.loadSmall()

@@ -36,17 +36,17 @@ func (r *run) apply(op *Op, p *probe, res *Result) Status {
 	case Delete:
 		status = r.delete(op)
 	case Incr, Decr:
-		status = r.count(op, res)
+		status = r.incrDecr(op, res)
 	default:
 		return Forbidden
 	}
-	if r.short || r.stopped {
+	if r.needsRoom || r.stopped {
 		return status
 	}
 	if status == OK {
-		res.Token, res.Flags, res.Size = r.head.token, r.head.flags, r.head.size
+		res.Token, res.Flags, res.Size = r.header.token, r.header.flags, r.header.size
 		if op.Mode&Details != 0 {
-			res.TTL = r.head.deadline.left(r.now())
+			res.TTL = r.header.deadline.left(r.now())
 		}
 	}
 	switch {
@@ -66,10 +66,10 @@ func (r *run) stop() Status {
 }
 
 func (r *run) describePrior(res *Result) {
-	res.PriorTTL = r.head.deadline.left(r.now())
-	res.Idle = r.shard.idle(r.hash, &r.head, r.now())
+	res.PriorTTL = r.header.deadline.left(r.now())
+	res.Idle = r.shard.idle(r.hash, &r.header, r.now())
 	if !r.readOnly {
-		r.shard.tick(r.now())
+		r.shard.setTime(r.now())
 	}
 }
 
@@ -83,7 +83,7 @@ func (r *run) deadline(ttl time.Duration) deadline {
 	return deadlineAfter(r.now(), ttl)
 }
 
-func (r *run) conflicts(op *Op) bool { return op.Mode&IfToken != 0 && op.Token != r.head.token }
+func (r *run) conflicts(op *Op) bool { return op.Mode&IfToken != 0 && op.Token != r.header.token }
 
 // get has a short cut, optimisticGet, which must give the same answers.
 func (r *run) get(op *Op, res *Result) Status {
@@ -95,9 +95,9 @@ func (r *run) get(op *Op, res *Result) Status {
 			return r.stop()
 		}
 		res.State = Won
-		return r.create(op, res, &head{marks: markWon | markFetched}, nil)
+		return r.create(op, res, &itemHeader{marks: markWon | markFetched}, nil)
 	}
-	s, h := r.shard, &r.head
+	s, h := r.shard, &r.header
 	wins := r.wins(op)
 	if wins && r.readOnly {
 		return r.stop()
@@ -119,7 +119,7 @@ func (r *run) get(op *Op, res *Result) Status {
 	m := h.marks
 	if op.Mode&Peek == 0 && !r.table.pinned { // most reads of pinned keys reach only one replica
 		m = m.used() | markFetched
-		s.noteRead(r.hash)
+		s.recordAccess(r.hash)
 	}
 	if wins {
 		m |= markWon
@@ -143,7 +143,7 @@ func (r *run) get(op *Op, res *Result) Status {
 
 // wins reports whether a Get wins the right to refresh the present item.
 func (r *run) wins(op *Op) bool {
-	h := &r.head
+	h := &r.header
 	if op.Mode&Revalidate == 0 || h.marks&markWon != 0 {
 		return false
 	}
@@ -151,7 +151,7 @@ func (r *run) wins(op *Op) bool {
 }
 
 // create makes an absent item under [Create].
-func (r *run) create(op *Op, res *Result, h *head, value []byte) Status {
+func (r *run) create(op *Op, res *Result, h *itemHeader, value []byte) Status {
 	h.deadline = r.deadline(op.CreateTTL)
 	res.State |= Created
 	status := r.write(op, h, setValue, value)
@@ -167,7 +167,7 @@ func (r *run) store(op *Op, res *Result) Status {
 		status = r.storeValue(op, res)
 	}
 	// The caller meant to replace the old value, so a cache must not go on serving it.
-	if (status == TooLarge || status == NoMemory && !r.short) &&
+	if (status == TooLarge || status == NoMemory && !r.needsRoom) &&
 		op.Kind == Set && op.Mode&IfToken == 0 && !r.table.pinned && r.item.found() {
 		r.shard.remove(r.hash, r.item)
 	}
@@ -177,13 +177,13 @@ func (r *run) store(op *Op, res *Result) Status {
 func (r *run) storeValue(op *Op, res *Result) Status {
 	found := r.item.found()
 	if op.Kind == Append || op.Kind == Prepend {
-		return r.extend(op, res)
+		return r.appendPrepend(op, res)
 	}
-	h := head{flags: op.Flags, deadline: r.deadline(op.TTL)}
+	h := itemHeader{flags: op.Flags, deadline: r.deadline(op.TTL)}
 	switch {
 	case op.Kind == Add:
 		if found {
-			res.TTL = r.head.deadline.left(r.now())
+			res.TTL = r.header.deadline.left(r.now())
 			res.PriorTTL = res.TTL
 			return NotStored
 		}
@@ -195,20 +195,20 @@ func (r *run) storeValue(op *Op, res *Result) Status {
 			return NotStored
 		}
 	case r.conflicts(op):
-		if op.Mode&Invalidate == 0 || op.Token > r.head.token {
+		if op.Mode&Invalidate == 0 || op.Token > r.header.token {
 			return Conflict
 		}
-		h.deadline, h.marks = r.head.deadline, markStale|r.head.marks&markWon
+		h.deadline, h.marks = r.header.deadline, markStale|r.header.marks&markWon
 	case op.Mode&KeepTTL != 0:
-		h.deadline = r.head.deadline
+		h.deadline = r.header.deadline
 	}
 	return r.write(op, &h, setValue, op.Value)
 }
 
-func (r *run) extend(op *Op, res *Result) Status {
+func (r *run) appendPrepend(op *Op, res *Result) Status {
 	switch {
 	case !r.item.found() && op.Mode&Create != 0:
-		return r.create(op, res, &head{flags: op.Flags}, op.Value)
+		return r.create(op, res, &itemHeader{flags: op.Flags}, op.Value)
 	case !r.item.found():
 		return NotStored
 	case r.conflicts(op):
@@ -218,7 +218,7 @@ func (r *run) extend(op *Op, res *Result) Status {
 	if op.Kind == Prepend {
 		how = prependValue
 	}
-	return r.write(op, &head{flags: r.head.flags, deadline: r.head.deadline}, how, op.Value)
+	return r.write(op, &itemHeader{flags: r.header.flags, deadline: r.header.deadline}, how, op.Value)
 }
 
 func (r *run) delete(op *Op) Status {
@@ -229,12 +229,12 @@ func (r *run) delete(op *Op) Status {
 		return Conflict
 	case op.Mode&(Invalidate|Empty) == 0:
 		r.shard.remove(r.hash, r.item)
-		r.head = head{}
+		r.header = itemHeader{}
 		return OK
 	}
-	h, how := head{flags: r.head.flags, deadline: r.head.deadline, marks: r.head.marks & markFetched}, keepValue
+	h, how := itemHeader{flags: r.header.flags, deadline: r.header.deadline, marks: r.header.marks & markFetched}, keepValue
 	if op.Mode&Empty != 0 {
-		h, how = head{flags: op.Flags, deadline: r.deadline(op.TTL)}, setValue
+		h, how = itemHeader{flags: op.Flags, deadline: r.deadline(op.TTL)}, setValue
 	}
 	if op.Mode&Invalidate != 0 {
 		h.marks |= markStale
@@ -245,19 +245,19 @@ func (r *run) delete(op *Op) Status {
 	return r.write(op, &h, how, nil)
 }
 
-func (r *run) count(op *Op, res *Result) Status {
+func (r *run) incrDecr(op *Op, res *Result) Status {
 	var digits [counter.MaxDigits]byte
 	if !r.item.found() {
 		if op.Mode&Create == 0 {
 			return NotFound
 		}
 		res.Number = op.Initial
-		return r.create(op, res, &head{}, strconv.AppendUint(digits[:0], op.Initial, 10))
+		return r.create(op, res, &itemHeader{}, strconv.AppendUint(digits[:0], op.Initial, 10))
 	}
 	if r.conflicts(op) {
 		return Conflict
 	}
-	old, oldDigits, ok := r.number()
+	old, oldDigits, ok := r.readCounter()
 	if !ok {
 		return NotNumber
 	}
@@ -268,7 +268,7 @@ func (r *run) count(op *Op, res *Result) Status {
 	if outOfRange && r.table.pinned {
 		return OutOfRange
 	}
-	h := head{flags: r.head.flags, deadline: r.head.deadline}
+	h := itemHeader{flags: r.header.flags, deadline: r.header.deadline}
 	if op.Mode&SetTTL != 0 {
 		h.deadline = r.deadline(op.TTL)
 	}
@@ -276,104 +276,21 @@ func (r *run) count(op *Op, res *Result) Status {
 	return r.write(op, &h, setValue, counter.Format(&digits, n, old, oldDigits))
 }
 
-// number reads the present item's value as a counter. If that is written just as
+// readCounter reads the present item's value as a counter. If that is written just as
 // the store would write it, it also returns the digits.
-func (r *run) number() (n uint64, digits []byte, ok bool) {
-	if r.head.size > counter.MaxLen {
+func (r *run) readCounter() (n uint64, digits []byte, ok bool) {
+	if r.header.size > counter.MaxLen {
 		return 0, nil, false
 	}
 	text := r.value
-	if r.head.size > len(text) {
-		text = r.shard.appendValue(nil, r.item, r.head.size)
+	if r.header.size > len(text) {
+		text = r.shard.appendValue(nil, r.item, r.header.size)
 	}
-	text = text[:r.head.size]
+	text = text[:r.header.size]
 	n, ok = counter.ParseCanonical(text)
 	if ok {
 		return n, text, true
 	}
 	n, ok = counter.Parse(text, r.table.pinned)
 	return n, nil, ok
-}
-
-// An edit says what a write does with the bytes that it brings.
-type edit uint8
-
-const (
-	setValue edit = iota
-	keepValue
-	appendValue
-	prependValue
-)
-
-// write is a commit that gives the item a new token and counts as a use.
-func (r *run) write(op *Op, h *head, how edit, data []byte) Status {
-	if op.Mode&SetToken != 0 {
-		h.token = op.NewToken
-	}
-	if r.item.found() {
-		h.marks |= r.head.marks.used() & usesMask
-	}
-	return r.commit(op, h, how, data)
-}
-
-// commit gives the key the head h, with a new token if it has none, and edits
-// its value. It changes nothing unless it returns OK.
-func (r *run) commit(op *Op, h *head, how edit, data []byte) Status {
-	h.size = len(data)
-	if r.upload != nil {
-		h.size = r.upload.size
-	}
-	if how != setValue {
-		h.size += r.head.size
-	}
-	if r.table.tooLarge(h.size) && how != keepValue {
-		return TooLarge
-	}
-	return r.place(op.Key, h, how, data)
-}
-
-// place is the part of commit that follows once h has its size.
-func (r *run) place(key []byte, h *head, how edit, data []byte) Status {
-	s, it, keyLen := r.shard, r.item, len(key)
-	inPlace := it.found() && h.size == r.head.size && h.options()&^it.options() == 0 &&
-		(how == keepValue || !s.onLoan(it))
-	if !inPlace && h.deadline != past && !r.admit(keyLen, h.size) {
-		return NoMemory
-	}
-	if h.token == 0 {
-		h.token = s.mint()
-	}
-	s.preserve(r.hash, key, it)
-	oldDeadline := r.head.deadline
-	r.head.token, r.head.deadline, r.head.size, r.head.flags = h.token, h.deadline, h.size, h.flags
-	switch {
-	case h.deadline == past:
-		if it.found() {
-			s.remove(r.hash, it)
-		}
-		return OK
-	case inPlace:
-		it.encode(keyLen, h, it.options())
-		if r.upload != nil {
-			s.overwriteWithUpload(it, r.upload)
-		} else if how == setValue {
-			if n := copy(r.value, data); n < len(data) {
-				s.overwriteSpill(it.addr.page(), data[n:])
-			}
-		}
-		if h.deadline != oldDeadline {
-			s.infos[it.addr.page()].dueIsExact = false
-			s.noteDeadline(it.addr.page(), h.deadline)
-		}
-	case !it.found():
-		r.finishDraft(s.insert(r.hash, key, h, data, probation))
-	case how == setValue:
-		r.finishDraft(s.replace(r.hash, it, key, h, data))
-	case how == prependValue:
-		s.move(r.hash, it, h, s.queueOf(it), data, nil)
-	default:
-		s.move(r.hash, it, h, s.queueOf(it), nil, data)
-	}
-	r.table.observers.notify(key)
-	return OK
 }

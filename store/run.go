@@ -12,42 +12,43 @@ import (
 
 // A run is one caller's way through its operations.
 type run struct {
-	table  *table
-	values []byte        // collects what is read
-	time   time.Duration // valid if timed
-	timed  bool
+	table   *table
+	values  []byte        // collects what is read
+	time    time.Duration // valid if timed
+	hasTime bool
 
 	readLimit, unread int  // see [Batch]
 	readOnly          bool // see table.read
 	stopped           bool // the present operation has not run, and ends the run
 
-	optimistic      tally  // Gets that took no lock, and are not in the statistics yet
-	optimisticShard *shard // the last one's
+	optimistic      hitCounts // Gets that took no lock, and are not in the statistics yet
+	optimisticShard *shard    // the last one's
 
-	upload *Upload // if not nil, the value of the run's only operation
+	inTransaction bool    // its writes are parts of one change, whose room has been checked
+	upload        *Upload // if not nil, the value of the run's only operation
 
 	// The present operation.
-	shard *shard // locked, unless nil
-	hash  hash
-	item  item   // what the key holds now, if found
-	head  head   // that item's
-	value []byte // its page, from the start of its value on
+	shard  *shard // locked, unless nil
+	hash   hash
+	item   item       // what the key holds now, if found
+	header itemHeader // that item's
+	value  []byte     // its page, from the start of its value on
 
 	// A write that needs room ends unchanged, with short set, and runs again
 	// once the room has been made, with retried set.
-	short, retried bool
-	wanted         int64 // the pages that it asks for
-	reserved       int64 // the pages that are reserved for it
-	swept          bool  // no expired item is left to count toward the budget
-	stuck          bool  // nothing more could be freed, so it goes ahead
-	refusal        error // why the system refuses the memory that it would go ahead with
-	waiting        bool  // it holds table.waiting
+	needsRoom, retried bool
+	wantedPages        int64 // the pages that it asks for
+	reserved           int64 // the pages that are reserved for it
+	swept              bool  // no expired item is left to count toward the budget
+	cannotFree         bool  // nothing more could be freed, so it goes ahead
+	refusal            error // why the system refuses the memory that it would go ahead with
+	holdsLargeWrite    bool  // it holds table.waiting
 }
 
 // now reads the clock at most once in a run.
 func (r *run) now() time.Duration {
-	if !r.timed {
-		r.time, r.timed = r.table.now(), true
+	if !r.hasTime {
+		r.time, r.hasTime = r.table.now(), true
 	}
 	return r.time
 }
@@ -60,19 +61,19 @@ func (r *run) finish() {
 		r.table.fail(errPanic)
 		s.mu.Unlock()
 	}
-	r.settle()
+	r.endRetry()
 	r.countOptimistic()
 	runtime.KeepAlive(r.table) // its pages are read without a lock
 }
 
-func (r *run) settle() {
+func (r *run) endRetry() {
 	if r.reserved > 0 {
 		r.table.pool.Unreserve(r.reserved)
 	}
-	if r.waiting {
-		r.table.waiting.Unlock()
+	if r.holdsLargeWrite {
+		r.table.largeWrite.Unlock()
 	}
-	r.reserved, r.waiting, r.retried, r.stuck, r.swept, r.refusal = 0, false, false, false, false, nil
+	r.reserved, r.holdsLargeWrite, r.retried, r.cannotFree, r.swept, r.refusal = 0, false, false, false, false, nil
 }
 
 // Do runs the operations of b that have no result yet.
@@ -88,7 +89,7 @@ func (t *table) do(b *Batch, end int) {
 // time to be now. It stops before an operation that it cannot answer in that way:
 // a write, a Get that would win, or a Get of an item that has expired by now.
 func (t *table) read(b *Batch, end int, now time.Duration) {
-	r := run{table: t, readOnly: true, time: now, timed: true}
+	r := run{table: t, readOnly: true, time: now, hasTime: true}
 	r.doBatch(b, end)
 }
 
@@ -185,20 +186,20 @@ func (r *run) attempt(op *Op, p *probe, res *Result) {
 // unlock ends an attempt at an operation, and reports whether it must run again.
 func (r *run) unlock() (again bool) {
 	s := r.shard
-	if s.grew {
-		s.curbWaste()
+	if s.addedPage {
+		s.compactIfWasteful()
 	}
 	if s.reserved > 0 {
 		r.reserved, s.reserved = r.reserved+int64(s.reserved), 0
 	}
 	r.shard = nil
 	s.mu.Unlock()
-	if r.short {
+	if r.needsRoom {
 		r.makeRoom()
 		return true
 	}
 	if r.retried || r.reserved > 0 {
-		r.settle()
+		r.endRetry()
 	}
 	return false
 }
@@ -219,77 +220,15 @@ func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	if r.item = it; !it.found() {
 		return false
 	}
-	r.value = it.decode(&r.head)
-	if r.head.deadline == never || !r.head.deadline.passed(r.now()) {
+	r.value = it.decode(&r.header)
+	if r.header.deadline == never || !r.header.deadline.passed(r.now()) {
 		return false
 	}
 	if r.readOnly {
 		r.stopped = true
 		return true
 	}
-	s.expire(r.hash, r.item, r.head.marks)
+	s.expire(r.hash, r.item, r.header.marks)
 	r.item = item{}
 	return true
-}
-
-// admit decides whether the key's value may take size bytes in a new place, and
-// if so, charges for it. It refuses with short set if room has to be made first.
-func (r *run) admit(keyLen, size int) bool {
-	t, s := r.table, r.shard
-	growth, charge := size, chargeFor(keyLen, size)
-	if r.item.found() {
-		charge -= chargeFor(keyLen, r.head.size)
-		if !s.onLoan(r.item) {
-			growth -= r.head.size
-		}
-	}
-	pages := int64(max(growth, 0) / pageSize)
-	if s.usedIDs()+pages > maxShardPages-16 {
-		return false
-	}
-	if r.upload != nil {
-		pages = 0 // it brings its own
-	}
-	if r.refusal != nil {
-		t.refusedMemory(r.refusal)
-		return false
-	}
-	charge = max(charge, 0)
-	if !t.evicts && !s.charge(charge) { // see refund
-		r.short, r.wanted = !r.swept, 0 // something may have expired
-		return false
-	}
-	switch {
-	case pages == 0 && (!t.pool.Over() || r.stuck):
-	case pages > 0 && r.reserved >= pages:
-		s.reserved, r.reserved = int32(pages), r.reserved-pages
-	case pages > 0 && t.pool.TryReserve(pages):
-		s.reserved = int32(pages)
-	default:
-		if !t.evicts {
-			s.charge(-charge)
-		}
-		r.short, r.wanted = true, pages
-		return false
-	}
-	return true
-}
-
-func (r *run) makeRoom() {
-	t := r.table
-	r.settle()
-	r.short, r.retried = false, true
-	if !t.evicts {
-		r.swept = t.sweep(r.now(), sweepLimit+int(r.wanted), nil)
-	}
-	if r.wanted > 0 {
-		// One at a time, or many large writes would evict everything between them.
-		t.waiting.Lock()
-		r.waiting, r.reserved = true, r.wanted
-		t.pool.Reserve(r.wanted)
-	}
-	r.stuck = !t.makeRoom(r.now())
-	if r.stuck && !t.pool.Granted() {
-		r.refusal = t.pool.Refusal()
-	}
 }

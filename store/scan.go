@@ -31,11 +31,11 @@ type scanned struct {
 func (sc *scanner) done() bool { return sc.shard >= len(sc.table.shards) }
 
 // step visits the next few live items, under their shard's lock.
-func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time.Duration)) error {
+func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *itemHeader, now time.Duration)) error {
 	s, now := &sc.table.shards[sc.shard], sc.table.now()
 	open := s.locked(func() {
 		s.flushIfDue(now)
-		sc.next = sc.visitFrom(s, sc.next, now, func(h hash, it item, hd *head) { visit(s, h, it, hd, now) })
+		sc.next = sc.visitFrom(s, sc.next, now, func(h hash, it item, hd *itemHeader) { visit(s, h, it, hd, now) })
 	})
 	if !open {
 		return ErrClosed
@@ -48,7 +48,7 @@ func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *head, now time
 
 // visitFrom visits a few live items of a locked shard, from a position on. It
 // returns the first position that it has not covered.
-func (sc *scanner) visitFrom(s *shard, from uint64, now time.Duration, visit func(hash, item, *head)) uint64 {
+func (sc *scanner) visitFrom(s *shard, from uint64, now time.Duration, visit func(hash, item, *itemHeader)) uint64 {
 	if s.items == 0 {
 		return index.End
 	}
@@ -76,7 +76,7 @@ func (sc *scanner) collect(s *shard, from uint64) (last uint64) {
 	leafEnd := s.index.VisitLeaf(uint32(from), func(addr uint32) {
 		it := s.item(address(addr))
 		if h := sc.table.hash(it.key()); uint64(h.Position()) >= from {
-			cost := it.headLen()
+			cost := it.headerLen()
 			if sc.values {
 				cost = it.length()
 			}
@@ -101,7 +101,7 @@ func (t *table) Scan(values bool) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
 		var items []Item
 		for sc := (scanner{table: t, values: values, stride: 1}); !sc.done(); items = items[:0] {
-			err := sc.step(func(s *shard, h hash, it item, hd *head, now time.Duration) {
+			err := sc.step(func(s *shard, h hash, it item, hd *itemHeader, now time.Duration) {
 				item := Item{
 					Key: string(it.key()), Size: hd.size, Flags: hd.flags, Token: hd.token,
 					TTL: hd.deadline.left(now), Idle: s.idle(h, hd, now), State: hd.marks.state(),

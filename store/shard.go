@@ -13,47 +13,47 @@ import (
 type shard struct {
 	// These rarely change, so every core keeps a copy of their cache lines. The
 	// atomic ones are also read without the lock.
-	table     *table
-	shared    atomic.Pointer[pageTable]
-	flushAt   atomic.Int64 // a deadline
-	number    int32
-	noted     atomic.Uint32 // a bit for each reading that an optimistic Get has made in this second
-	index     index.Index
-	pages     []atomic.Pointer[page] // by pageID
-	snapshots []*shardSnapshot       // those that are open
-	_         [16]byte
+	table        *table
+	shared       atomic.Pointer[pageTable]
+	flushAt      atomic.Int64 // a deadline
+	number       int32
+	slotsWritten atomic.Uint32 // a bit for each reading that an optimistic Get has made in this second
+	index        index.Index
+	pages        []atomic.Pointer[page] // by pageID
+	snapshots    []*shardSnapshot       // those that are open
+	_            [16]byte
 
 	// Optimistic reads write these without the lock.
-	readings   [readingSlots]atomic.Uint64 // a key's position, and then the second
-	optimistic sharedTally
-	second     atomic.Uint32 // of now
-	_          [cacheLine - 20]byte
+	accessTimes [accessSlots]atomic.Uint64 // a key's position, and then the second
+	optimistic  atomicHitCounts
+	second      atomic.Uint32 // of now
+	_           [cacheLine - 20]byte
 
 	// mu guards all that is not atomic. It shares a cache line with what
 	// most writes change, so that only one line moves between cores.
-	mu         seqlock.Mutex
-	reserved   int32         // pages that are reserved for the present write
-	grew       bool          // a page was added since the last look for waste
-	reusing    bool          // pages that are freed stay reserved for the present write
-	everHeld   bool          // the shard has had an item
-	version    atomic.Uint64 // rises as the last step of each change of the index
-	lastToken  uint64
-	tokenLimit uint64 // what the clock allowed at now
-	counts     counts
+	mu             seqlock.Mutex
+	reserved       int32         // pages that are reserved for the present write
+	addedPage      bool          // a page was added since the last look for waste
+	keepFreedPages bool          // pages that are freed stay reserved for the present write
+	everHeld       bool          // the shard has had an item
+	version        atomic.Uint64 // rises as the last step of each change of the index
+	lastToken      uint64
+	tokenLimit     uint64 // what the clock allowed at now
+	counts         counts
 
-	infos    []pageInfo // by pageID
-	freeIDs  []pageID
-	logs     [queues]log
-	due      dueHeap
-	vacating pageID // a page being emptied, which must not be written to
-	cursor   pageID // where the search for a page to compact goes on
+	infos         []pageInfo // by pageID
+	freeIDs       []pageID
+	logs          [queues]log
+	due           dueHeap
+	evacuating    pageID // a page being emptied, which must not be written to
+	compactCursor pageID // where the search for a page to compact goes on
 
 	items, bytes int64
 	logPages     int64
 	charged      int64 // the shard's part of table.charged
 	loans        int64 // that have not been released
 
-	visited head            // eachItem's, which would otherwise be allocated
+	visited itemHeader      // eachItem's, which would otherwise be allocated
 	now     time.Duration   // the latest time that the shard has been told
 	lastKey [MaxKeyLen]byte // of the item being removed, for observers
 
@@ -82,12 +82,12 @@ func (s *shard) locked(f func()) (ran bool) {
 
 // insert adds an item whose key is absent. If value is shorter than hd says, the
 // caller must write the rest to the draft.
-func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) draft {
+func (s *shard) insert(h hash, key []byte, hd *itemHeader, value []byte, q queue) draft {
 	if s.table.evicts && s.index.HasGhost(h) {
 		q = protected
 	}
-	d := s.begin(q, key, hd)
-	s.write(d, value)
+	d := s.beginItem(q, key, hd)
+	s.writeValue(d, value)
 	s.index.Insert(h, uint32(d.addr))
 	s.items, s.everHeld = s.items+1, true
 	s.version.Add(1)
@@ -96,24 +96,24 @@ func (s *shard) insert(h hash, key []byte, hd *head, value []byte, q queue) draf
 
 // move writes an item again at the tail of a log, with a new head and with
 // bytes added around its value.
-func (s *shard) move(h hash, it item, hd *head, q queue, before, after []byte) {
-	d := s.begin(q, it.key(), hd)
-	s.write(d, before)
-	s.release(it, &d)
-	s.write(d, after)
+func (s *shard) move(h hash, it item, hd *itemHeader, q queue, before, after []byte) {
+	d := s.beginItem(q, it.key(), hd)
+	s.writeValue(d, before)
+	s.freeItem(it, &d)
+	s.writeValue(d, after)
 	s.updateIndex(h, it.addr, d.addr)
 }
 
 // replace gives an item a new head and a new value, at the tail of its log. Its
 // draft is like that of insert.
-func (s *shard) replace(h hash, it item, key []byte, hd *head, value []byte) draft {
+func (s *shard) replace(h hash, it item, key []byte, hd *itemHeader, value []byte) draft {
 	q, charge := s.queueOf(it), it.charge()
 	// The write was admitted for its growth only, so no other may take the old pages.
-	s.reusing = true
-	s.release(it, nil)
-	s.reusing = false
-	d := s.begin(q, key, hd)
-	s.write(d, value)
+	s.keepFreedPages = true
+	s.freeItem(it, nil)
+	s.keepFreedPages = false
+	d := s.beginItem(q, key, hd)
+	s.writeValue(d, value)
 	s.updateIndex(h, it.addr, d.addr)
 	s.refund(charge - chargeFor(len(key), hd.size))
 	return d
@@ -130,7 +130,7 @@ func (s *shard) remove(h hash, it item) {
 	}
 	s.preserve(h, key, it)
 	s.index.Delete(h, uint32(it.addr))
-	s.release(it, nil)
+	s.freeItem(it, nil)
 	s.refund(charge)
 	s.items--
 	s.version.Add(1)

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
 // sample returns a kept snapshot of version 1. The files must never change.
@@ -109,7 +111,7 @@ func TestLoadRefusesDamage(t *testing.T) {
 	for i := range good {
 		wantError(t, s.Load(bytes.NewReader(good[:i])), ErrDamaged)
 		bad, want := slices.Clone(good), ErrDamaged
-		if bad[i] ^= 0x10; i >= len(snapshotMagic) && i < len(snapshotMagic)+4 {
+		if bad[i] ^= 0x10; i >= len(snapformat.Magic) && i < len(snapformat.Magic)+4 {
 			want = ErrVersion
 		}
 		wantError(t, s.Load(bytes.NewReader(bad)), want)
@@ -142,15 +144,15 @@ func TestInputAndOutputErrors(t *testing.T) {
 func FuzzLoad(f *testing.F) {
 	f.Add(sample(f, "cache"), int64(0), int64(1), uint64(1))
 	f.Add(sample(f, "pinned"), int64(1), int64(0), uint64(1<<53))
-	f.Add(append(appendRecord(nil, []byte("key"), &head{token: 5, size: 2, flags: 1, deadline: 9}), "ab"...), int64(5), int64(1e6), uint64(5))
+	f.Add(append(appendRecord(nil, []byte("key"), &itemHeader{token: 5, size: 2, flags: 1, deadline: 9}), "ab"...), int64(5), int64(1e6), uint64(5))
 	f.Fuzz(func(t *testing.T, data []byte, now, items int64, lastToken uint64) {
 		s, r := open(t, Options{MaxBytes: 1 << 20}), openReplica(t, 1<<20)
 		for pinned, load := range map[bool]func(io.Reader) error{false: s.Load, true: r.Load} {
 			var framed bytes.Buffer
-			w := snapshotWriter{w: &framed}
-			noError(t, w.header(snapshotHeader{Pinned: pinned, Date: 1 << 62, Now: now, Limit: 1 << 20, MaxValue: 100, Items: items}))
-			noError(t, w.block(append(make([]byte, blockHeaderSize), data...), lastToken))
-			noError(t, w.block(make([]byte, blockHeaderSize), lastToken))
+			w := snapformat.Writer{To: &framed}
+			noError(t, w.WriteHeader(snapformat.Header{Pinned: pinned, Date: 1 << 62, Now: now, Limit: 1 << 20, MaxValue: 100, Items: items}))
+			noError(t, w.WriteBlock(append(make([]byte, snapformat.BlockHeaderSize), data...), lastToken))
+			noError(t, w.WriteBlock(make([]byte, snapformat.BlockHeaderSize), lastToken))
 			for _, file := range []io.Reader{bytes.NewReader(data), &framed} {
 				if err := load(file); err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrVersion) {
 					t.Fatal(err)

@@ -58,10 +58,10 @@ type TxnStats struct {
 // the cache line of the shard's lock.
 type counts struct {
 	sets, stored uint64
-	get, cas     tally
-	incr, decr   tally
-	touch        tally
-	deletes      tally
+	get, cas     hitCounts
+	incr, decr   hitCounts
+	touch        hitCounts
+	deletes      hitCounts
 	casConflicts uint64
 	getExpired   uint64
 	tooLarge     uint64
@@ -72,12 +72,12 @@ type counts struct {
 	evictedUnfetched, expiredUnfetched uint64
 }
 
-type tally struct{ hits, misses uint64 }
+type hitCounts struct{ hits, misses uint64 }
 
-// A sharedTally is a tally that needs no lock.
-type sharedTally struct{ hits, misses atomic.Uint64 }
+// A atomicHitCounts is a tally that needs no lock.
+type atomicHitCounts struct{ hits, misses atomic.Uint64 }
 
-func (s *sharedTally) add(t tally) {
+func (s *atomicHitCounts) add(t hitCounts) {
 	if t.hits > 0 {
 		s.hits.Add(t.hits)
 	}
@@ -86,9 +86,9 @@ func (s *sharedTally) add(t tally) {
 	}
 }
 
-func (s *sharedTally) load() tally { return tally{s.hits.Load(), s.misses.Load()} }
+func (s *atomicHitCounts) load() hitCounts { return hitCounts{s.hits.Load(), s.misses.Load()} }
 
-func (t *tally) add(hit bool) {
+func (t *hitCounts) add(hit bool) {
 	if hit {
 		t.hits++
 	} else {
@@ -196,7 +196,7 @@ func (s *shard) addStats(st *TableStats) {
 	st.ExpiredUnfetched += c.expiredUnfetched
 }
 
-func (t tally) addTo(hits, misses *uint64) {
+func (t hitCounts) addTo(hits, misses *uint64) {
 	*hits += t.hits
 	*misses += t.misses
 }

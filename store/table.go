@@ -38,8 +38,8 @@ type table struct {
 	options   uint16 // optional fields that every item gets
 	pinned    bool
 	evicts    bool
-	closed    atomic.Bool  // also set by a failure; operations test it under their shard's lock
-	reads     *sharedTally // counts the Gets of read, also for the tables that this one replaced
+	closed    atomic.Bool      // also set by a failure; operations test it under their shard's lock
+	reads     *atomicHitCounts // counts the Gets of read, also for the tables that this one replaced
 
 	// due has each shard's earliest page deadline, for those without its lock.
 	due []atomic.Int64
@@ -52,14 +52,14 @@ type table struct {
 	limit    atomic.Int64 // as the user gave it
 	budget   atomic.Int64 // bounds charged, unless the table evicts
 
-	resizing sync.Mutex // serializes SetLimit
-	waiting  sync.Mutex // held by the one large write that is making room for itself
+	resizing   sync.Mutex // serializes SetLimit
+	largeWrite sync.Mutex // held by the one large write that is making room for itself
 
-	lent       atomic.Int64 // the pages that loans and uploads hold
-	charged    atomic.Int64
-	extra      atomic.Int64 // the part of charged that setExtra gave
-	queues     [queues]queueState
-	tidyCursor atomic.Uint32
+	lent          atomic.Int64 // the pages that loans and uploads hold
+	charged       atomic.Int64
+	extra         atomic.Int64 // the part of charged that setExtra gave
+	queues        [queues]queueState
+	reclaimCursor atomic.Uint32
 }
 
 type tableConfig struct {
@@ -82,7 +82,7 @@ func newTable(c tableConfig) (*table, error) {
 	}
 	t := &table{
 		shards: make([]shard, c.shards), seed: maphash.MakeSeed(), pool: newPool(c), observers: new(observers),
-		pinned: c.pinned, evicts: c.evicts, reads: new(sharedTally), due: make([]atomic.Int64, c.shards),
+		pinned: c.pinned, evicts: c.evicts, reads: new(atomicHitCounts), due: make([]atomic.Int64, c.shards),
 	}
 	t.references.Store(1)
 	if !t.evicts {
@@ -100,8 +100,8 @@ func newTable(c tableConfig) (*table, error) {
 		if t.pinned {
 			s.mu.EnableFence() // its observers outlive it, so they do not come through Observe
 		}
-		s.publishAge(probation)
-		s.publishAge(protected)
+		s.publishHeadAge(probation)
+		s.publishHeadAge(protected)
 	}
 	return t, t.SetLimit(c.limit)
 }

@@ -33,14 +33,14 @@ func (s *Store) Reserve(upload *Upload, op *Op, size int) bool {
 	}
 	// The value's offset is not known before room is made, since that may change it.
 	pages := int64((size+pageSize-1)/pageSize + 1)
-	r := run{table: t, wanted: pages}
+	r := run{table: t, wantedPages: pages}
 	defer r.finish() // gives up what is left of the reservation
 	if t.pool.TryReserve(pages) {
 		r.reserved = pages
 	} else {
 		r.makeRoom()
 	}
-	if r.stuck || t.closed.Load() {
+	if r.cannotFree || t.closed.Load() {
 		t.release()
 		return false
 	}
@@ -58,7 +58,7 @@ func (s *Store) Reserve(upload *Upload, op *Op, size int) bool {
 // likelyOffset guesses at which offset in a page op's value will start. If the
 // guess is right, the upload's full pages join the log without being copied.
 func (t *table) likelyOffset(op *Op, size int) (offset int) {
-	hd := head{size: size, flags: op.Flags}
+	hd := itemHeader{size: size, flags: op.Flags}
 	options := hd.options() | t.options
 	if op.TTL != 0 {
 		options |= hasDeadline
@@ -70,12 +70,12 @@ func (t *table) likelyOffset(op *Op, size int) (offset int) {
 		it := s.find(h, op.Key)
 		if it.found() {
 			if it.valueLen() == size && options&^it.options() == 0 && !s.onLoan(it) {
-				offset = it.addr.offset() + it.headLen() // it will be written in place
+				offset = it.addr.offset() + it.headerLen() // it will be written in place
 				return
 			}
 			q = s.queueOf(it)
 		}
-		offset = headLen(len(op.Key), options)
+		offset = headerLen(len(op.Key), options)
 		if s.logs[q].tail == 0 {
 			return
 		}
@@ -165,11 +165,11 @@ func (s *shard) writeUpload(d draft, u *Upload) {
 	for i, pg := range u.pages {
 		part := u.part(i)
 		if len(part) == pageSize && s.infos[s.logs[d.queue].tail].end == pageSize {
-			info := s.extend(d.queue, pg)
-			info.spill, info.load = d.addr, d.length
+			info := s.addPage(d.queue, pg)
+			info.spill, info.itemBytes = d.addr, d.length
 			info.first, info.end, info.live = pageSize, pageSize, pageSize
 		} else {
-			s.write(d, part)
+			s.writeValue(d, part)
 			s.table.pool.PutReserved(pg)
 			s.reserved++
 		}
@@ -180,7 +180,7 @@ func (s *shard) writeUpload(d draft, u *Upload) {
 // overwriteWithUpload replaces an item's value with an upload of the same size.
 // Where a page of each holds nothing but the same part of the value, it swaps them.
 func (s *shard) overwriteWithUpload(it item, u *Upload) {
-	id, room := it.addr.page(), it.mem[it.headLen():]
+	id, room := it.addr.page(), it.mem[it.headerLen():]
 	for i, pg := range u.pages {
 		for part := u.part(i); len(part) > 0; {
 			if len(room) == 0 {

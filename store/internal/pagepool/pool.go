@@ -86,11 +86,13 @@ func (p *Pool) Capacity() int64 {
 }
 
 // Over reports whether more is used than the limit allows or the system has
-// granted. The caller should then call Grow, and free pages if that does not help.
+// granted. The caller should then free pages for as long as MustFree says so.
 func (p *Pool) Over() bool { return p.used.Load() > p.ceiling.Load() }
 
 // Granted reports whether the system has granted all that is used.
-func (p *Pool) Granted() bool { return p.used.Load() <= p.granted.Load() }
+func (p *Pool) Granted() bool { return p.grants(0) }
+
+func (p *Pool) grants(more int64) bool { return p.used.Load()+more <= p.granted.Load() }
 
 // TryReserve counts n pages as used, unless that would make the pool Over.
 func (p *Pool) TryReserve(n int64) bool {

@@ -37,17 +37,23 @@ func (p *Pool) Refusal() error {
 	return nil
 }
 
-// Grow asks the system for all that is used, and reports whether it got more than it had.
-func (p *Pool) Grow() (grew bool) {
-	if p.Granted() {
-		return false
+// MustFree asks the system for all that is used, and reports whether pages must be
+// freed: because the system refuses, or because more is used than the limit allows.
+func (p *Pool) MustFree() bool { return !p.Prepare(0) || p.Used() > p.Limit() }
+
+// Prepare asks the system for n pages more than are used, and reports whether it has granted them.
+func (p *Pool) Prepare(n int64) bool {
+	if p.grants(n) {
+		return true
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for !p.Granted() && p.tryMapRegion() {
-		grew = true
+	for !p.grants(n) {
+		if !p.tryMapRegion() {
+			return false
+		}
 	}
-	return grew || p.Granted() // another caller may have been quicker
+	return true
 }
 
 // tryMapRegion adds a region, unless the system refuses or has just refused.

@@ -1,0 +1,116 @@
+package store
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+)
+
+// queueState describes one queue across all shards.
+type queueState struct {
+	pages        atomic.Int64
+	lastSequence atomic.Int64   // counts the pages that ever joined
+	heads        []atomic.Int64 // by shard: when its head page joined, or MaxInt64
+}
+
+// oldest returns the shard with the oldest head, or -1, and how many pages have joined since.
+func (q *queueState) oldest() (shard int, age int64) {
+	shard, born := -1, int64(math.MaxInt64)
+	for i := range q.heads {
+		if b := q.heads[i].Load(); b < born {
+			shard, born = i, b
+		}
+	}
+	return shard, q.lastSequence.Load() - born
+}
+
+// evict frees about a page, and reports whether there was anything to evict.
+//
+// A long run of used items would make one write pay for moving them all. So
+// after moveLimit pages it turns to the other log, and if that fails too, it
+// asks for more uses of the items that it spares, and at last spares none.
+func (t *table) evict(now time.Duration) bool {
+	var moved [queues]int
+	for gained := 0; gained < pageSize; {
+		q, number := t.victim(moved)
+		if number < 0 {
+			return false
+		}
+		s := &t.shards[number]
+		minUses := marks(1 + min(moved[q]/(moveLimit*pageSize), int(usesMask)))
+		open := s.locked(func() {
+			if s.logs[q].head != 0 {
+				kept, dropped := s.evictHead(q, minUses, now)
+				moved[q] += kept
+				gained += dropped
+			}
+		})
+		if !open {
+			return false
+		}
+		if !t.pool.MustFree() {
+			break
+		}
+	}
+	return true
+}
+
+// victim chooses a queue and the shard that has its oldest page, or -1.
+func (t *table) victim(moved [queues]int) (queue, int) {
+	share := t.pool.Capacity() / probationShare
+	young, age := t.queues[probation].oldest()
+	old, _ := t.queues[protected].oldest()
+	spent := func(q queue) int { return moved[q] / (moveLimit * pageSize) }
+	switch {
+	case young < 0:
+		return protected, old
+	case old < 0 || spent(protected) > spent(probation) && age > share/4:
+		return probation, young
+	case spent(probation) > spent(protected) || min(age, t.queues[probation].pages.Load()) < share:
+		return protected, old
+	}
+	return probation, young
+}
+
+// evictHead frees the oldest page of a log, sparing the items with at least
+// minUses. It returns the bytes that it moved and that it dropped.
+func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dropped int) {
+	// A hit on a small item costs less memory. So while the protected log has
+	// room to spare, one of under half the average size joins it unproven.
+	small := 0
+	if t := s.table; q == probation && minUses == 1 && t.queues[protected].pages.Load() < t.pool.Capacity()*4/5 {
+		small = int(s.bytes / s.items / 2)
+	}
+	s.evacuate(s.logs[q].head, func(h hash, it item, hd *itemHeader) {
+		switch {
+		case hd.deadline.passed(now):
+			dropped += it.length()
+			s.expire(h, it, hd.marks)
+		case (hd.marks&usesMask >= minUses || it.length() < small) && s.canMove(it):
+			moved += it.length()
+			if q == probation {
+				hd.marks &^= usesMask
+			} else {
+				hd.marks--
+			}
+			s.move(h, it, hd, protected, nil, nil)
+		default:
+			dropped += it.length()
+			if q == probation {
+				s.index.AddGhost(h)
+			}
+			s.counts.evictions++
+			if hd.marks&markFetched == 0 {
+				s.counts.evictedUnfetched++
+			}
+			s.remove(h, it)
+		}
+	})
+	return moved, dropped
+}
+
+// canMove reports whether moving an item keeps the pool near its limit. The old
+// pages of an item on loan are not freed by the move.
+func (s *shard) canMove(it item) bool {
+	return !s.onLoan(it) || int64(it.length()/pageSize) <= s.table.pool.Capacity()/32
+}
