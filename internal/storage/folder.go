@@ -45,8 +45,9 @@ type Folder struct {
 
 	log logWriter
 
+	freeMu        sync.Mutex   // keeps an older measurement from replacing a newer one
 	free          atomic.Int64 // bytes that the disk has left
-	pendingBytes  atomic.Int64 // in snapshots that are not in use yet
+	pendingBytes  atomic.Int64 // see Usage.Pending
 	replacedBytes atomic.Int64 // the part of log.written that the snapshot replaces
 	removed       atomic.Pointer[error]
 

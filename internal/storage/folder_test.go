@@ -180,10 +180,13 @@ func TestSnapshotFreesTheLog(t *testing.T) {
 	newSnapshot(t, f, Snapshot{Index: count, Term: 1}, []byte("aborted")).Abort()
 	must(t, f.UseSnapshot(newSnapshot(t, f, Snapshot{Index: count, Term: 1}, []byte("new"))))
 	must(t, f.UseSnapshot(older))
-	if u := f.Usage(); u.Log != 0 || u.Pending != 0 || u.Snapshot != 3 {
+	if u := f.Usage(); u.Log != 0 || u.Snapshot != 3 {
 		t.Errorf("after the snapshot: %+v", u)
 	}
 	must(t, f.Close())
+	if u := f.Usage(); u.Pending != 0 {
+		t.Errorf("after the deletes: %+v", u)
+	}
 	files, err := filepath.Glob(f.path("*/*"))
 	must(t, err)
 	if len(files) != 3 {

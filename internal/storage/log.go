@@ -96,7 +96,10 @@ func (f *Folder) openAppender() error {
 func (f *Folder) Save(state *raftpb.HardState, entries []*raftpb.Entry) error {
 	f.log.mu.Lock()
 	defer f.log.mu.Unlock()
-	return f.save(state, entries)
+	before := f.log.written.Load()
+	err := f.save(state, entries)
+	time.Sleep(f.Usage().pause(f.log.written.Load() - before))
+	return err
 }
 
 func (f *Folder) save(state *raftpb.HardState, entries []*raftpb.Entry) error {

@@ -39,6 +39,19 @@ func (m *manifest) files() []string {
 	return names
 }
 
+// sizeOf returns about how many bytes the named files take.
+func (m *manifest) sizeOf(names []string) (size int64) {
+	for _, s := range m.Segments {
+		if slices.Contains(names, s.name()) {
+			size += s.Size
+		}
+	}
+	if slices.Contains(names, m.Snapshot.name()) {
+		size += m.Snapshot.Size
+	}
+	return size
+}
+
 // segmentAfter returns the segment that follows s, or nil.
 func (m *manifest) segmentAfter(s *segment) *segment {
 	i := slices.Index(m.Segments, s)
@@ -79,7 +92,12 @@ func (f *Folder) updateManifest(change func(*manifest)) error {
 	unlisted := slices.DeleteFunc(old.files(), func(name string) bool { return slices.Contains(listed, name) })
 	if len(unlisted) > 0 {
 		// To delete a large file can take a second, and a commit may be waiting.
-		f.background.Go(func() { f.remove(unlisted) })
+		freed := old.sizeOf(unlisted)
+		f.pendingBytes.Add(freed)
+		f.background.Go(func() {
+			f.remove(unlisted)
+			f.pendingBytes.Add(-freed)
+		})
 	}
 	return nil
 }

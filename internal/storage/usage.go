@@ -12,6 +12,8 @@ const (
 	minLogBytes = 16 << 20
 	// reserveBytes is the free space that only writes which do not grow the data may use.
 	reserveBytes = 16 << 20
+	// slowRate is the log's bytes per second while it waits for a snapshot to free space.
+	slowRate = 16 << 20
 )
 
 // Usage is how much of the disk a folder uses, in bytes, and how it has used it.
@@ -20,7 +22,7 @@ type Usage struct {
 	Free     int64 // left on the disk
 	Log      int64 // written since the snapshot
 	Snapshot int64
-	Pending  int64 // in snapshots that are being written
+	Pending  int64 // in snapshots that are being written, and in replaced files that are being deleted
 
 	Syncs    int64         // calls of Save that succeeded in this run
 	SyncTime time.Duration // how long they took together
@@ -31,10 +33,10 @@ type Usage struct {
 // Usage returns figures that are at most a moment old.
 func (f *Folder) Usage() Usage {
 	return Usage{
+		Pending:  f.pendingBytes.Load(), // before Free, which rises before this falls
 		Free:     f.free.Load(),
 		Log:      f.log.written.Load() - f.replacedBytes.Load(),
 		Snapshot: f.manifest.Load().Snapshot.Size,
-		Pending:  f.pendingBytes.Load(),
 		Syncs:    f.log.syncs.Load(),
 		SyncTime: time.Duration(f.log.syncNanos.Load()),
 		node:     f.Identity().Node,
@@ -42,6 +44,8 @@ func (f *Folder) Usage() Usage {
 }
 
 func (f *Folder) measureFreeSpace() {
+	f.freeMu.Lock()
+	defer f.freeMu.Unlock()
 	var stat syscall.Statfs_t
 	if syscall.Statfs(f.dir, &stat) != nil || stat.Blocks == 0 {
 		f.free.Store(math.MaxInt64 / 2) // it is not known, so let the writes find out
@@ -61,11 +65,20 @@ func (u Usage) SnapshotDue(live int64) bool {
 	limit := max(live, minLogBytes)
 	// Each node takes up to a quarter off, so the nodes seldom write snapshots together.
 	limit -= limit / 64 * int64(u.node%16)
-	if u.Free < live+2*reserveBytes {
-		// Free the log early, before it takes the room that the snapshot needs.
-		limit = min(limit/8, max(u.Free/2, live))
+	if u.Free < 2*live+2*reserveBytes {
+		// Start early, to leave room for the snapshot and for the log that is written meanwhile.
+		limit = min(limit/2, max(limit/8, u.Free-live-2*reserveBytes), max(u.Free/2, live))
 	}
 	return u.Log > limit || u.Snapshot > 2*live+limit
+}
+
+// pause returns how long to wait after writing n bytes to the log. On a small volume, a
+// log that outruns a snapshot takes the last room, and then writes would be refused.
+func (u Usage) pause(n int64) time.Duration {
+	if u.Pending == 0 || u.Free >= max(u.Snapshot-u.Pending, 0)+2*reserveBytes {
+		return 0
+	}
+	return min(time.Duration(n)*time.Second/slowRate, 100*time.Millisecond)
 }
 
 // CheckRoom returns an [ErrNearlyFull] if a write that may add n bytes to the data

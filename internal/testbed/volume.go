@@ -14,7 +14,7 @@ import (
 // MiB. It needs Linux with user namespaces, but not root.
 func SmallVolume(t testing.TB, mib int) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "volume") // short, because a folder may hold a unix socket
+	dir, err := os.MkdirTemp("", "volume") //nolint:usetesting // the path must be short enough for a unix socket in it
 	must(t, err)
 	t.Cleanup(func() { os.Remove(dir) })
 	// The mount exists only in this process's namespace, so it ends with the process.

@@ -1,0 +1,80 @@
+package tests
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/memcas/memcas/internal/testbed"
+)
+
+func volumeWant(t *testing.T, c *testbed.Conn, request, prefix string) {
+	t.Helper()
+	if got := c.Ask(request); !strings.HasPrefix(got, prefix) {
+		t.Fatalf("%q gave %q, want %q", request, got, prefix)
+	}
+}
+
+func TestVolumeOf256MiBHoldsAFullDefaultBudget(t *testing.T) {
+	t.Parallel()
+	s := testbed.Memcas(t, "--data-dir", filepath.Join(testbed.SmallVolume(t, 256), "data"))
+	c := testbed.Dial(t, s.Addr)
+	const keys, perRound = 7800, 100 // about 62 MiB
+	value := strings.Repeat("v", 8200)
+	for i := 0; i < 5*keys; i += perRound {
+		var requests strings.Builder
+		for k := range perRound {
+			fmt.Fprintf(&requests, "ms pin:%d %d q\r\n%s\r\n", (i+k)%keys, len(value), value)
+		}
+		c.Send(requests.String())
+		volumeWant(t, c, "mn", "MN") // an error would come before it
+	}
+	volumeWant(t, upgradeDial(t, s.Restart()), "delete pin:1", "DELETED")
+}
+
+func TestVolumeFillsAndEmpties(t *testing.T) {
+	t.Parallel()
+	volume := testbed.SmallVolume(t, 32)
+	dir := filepath.Join(volume, "data")
+	s := testbed.Memcas(t, "--data-dir", dir)
+	c := testbed.Dial(t, s.Addr)
+	for _, key := range []string{"pin:a", "pin:b", "pin:c"} {
+		volumeWant(t, c, "set "+key+" 0 0 1\r\nx", "STORED")
+	}
+
+	release := testbed.FillVolume(t, volume, 0)
+	testbed.Eventually(t, "a write to be refused", func() bool {
+		return strings.Contains(c.Ask("set pin:more 0 0 1\r\nx"), "disk is nearly full")
+	})
+	volumeWant(t, c, "mg pin:a s", "HD s1")
+	volumeWant(t, c, "delete pin:a", "DELETED")
+	testbed.Run(t, exec.Command(testbed.Command(t, "memcasctl"), "backup", filepath.Join(t.TempDir(), "backup"), "--data-dir", dir))
+
+	c = upgradeDial(t, s.Restart())
+	volumeWant(t, c, "mg pin:a", "EN")
+	volumeWant(t, c, "delete pin:b", "DELETED")
+
+	release()
+	testbed.Eventually(t, "writes to resume", func() bool { return c.Ask("set pin:more 0 0 1\r\nx") == "STORED" })
+	volumeWant(t, c, "mg pin:c s", "HD s1")
+}
+
+func TestVolumeTooFullToMigrate(t *testing.T) {
+	t.Parallel()
+	volume := testbed.SmallVolume(t, 4)
+	dir := filepath.Join(volume, "data")
+	if err := os.CopyFS(dir, os.DirFS(filepath.Join(upgradeSamples, "lone"))); err != nil {
+		t.Fatal(err)
+	}
+	release := testbed.FillVolume(t, volume, 64<<10)
+	args := []string{"--data-dir", dir, "--pin-prefix", "lock:"}
+	p := testbed.Start(t, testbed.MemcasCmd(t, append(args, "-p", testbed.FreePort(t))...))
+	if code := p.Wait(); code == 0 || !strings.Contains(p.Log(), "no space left") || strings.Contains(p.Log(), "damaged") {
+		t.Errorf("exit code %d:\n%s", code, p.Log())
+	}
+	release()
+	upgradeWantItems(t, testbed.Memcas(t, args...), true)
+}
