@@ -15,14 +15,15 @@ const Busy = `{"retry":true,"reason":"busy"}`
 // ErrBusy is what [ParseReceipt] gives for [Busy].
 var ErrBusy = errors.New("the server has no room for more receipts")
 
-// AppendJSON appends the receipt as JSON.
-func (r *Receipt) AppendJSON(dst []byte) []byte {
+// AppendJSON appends the receipt as JSON. Only values that are not UTF-8 are in
+// base64, unless compact allows it wherever it is much shorter.
+func (r *Receipt) AppendJSON(dst []byte, compact bool) []byte {
 	dst = appendBool(append(dst, '{'), "ok", r.Reason == OK)
 	switch r.Reason {
 	case OK:
 		dst = append(appendName(dst, "results"), '[')
 		for i := range r.Results {
-			dst = r.Results[i].appendJSON(appendComma(dst))
+			dst = r.Results[i].appendJSON(appendComma(dst), compact)
 		}
 		dst = append(dst, ']')
 	case Invalid:
@@ -38,13 +39,13 @@ func (r *Receipt) AppendJSON(dst []byte) []byte {
 	return append(dst, '}')
 }
 
-func (res *Result) appendJSON(dst []byte) []byte {
+func (res *Result) appendJSON(dst []byte, compact bool) []byte {
 	dst = append(dst, '{')
 	switch res.Op {
 	case Get:
 		dst = appendBool(dst, "found", res.Found)
 		if res.Found {
-			dst = appendBytes(dst, "value", res.Value)
+			dst = appendBytes(dst, "value", res.Value, compact)
 			dst = appendInteger(dst, "flags", uint64(res.Flags))
 			dst = appendSeconds(dst, "ttl", res.TTL)
 		}
@@ -56,7 +57,7 @@ func (res *Result) appendJSON(dst []byte) []byte {
 		dst = append(appendName(dst, "messages"), '[')
 		for _, m := range res.Messages {
 			dst = appendInteger(append(appendComma(dst), '{'), "id", m.ID)
-			dst = appendBytes(dst, "value", m.Value)
+			dst = appendBytes(dst, "value", m.Value, compact)
 			dst = append(appendInteger(dst, "deliveries", m.Deliveries), '}')
 		}
 		dst = append(dst, ']')

@@ -30,7 +30,7 @@ func (s *Step) appendJSON(dst []byte) []byte {
 	for rest := s.given(); rest != 0; rest &= rest - 1 {
 		switch f := rest.first(); {
 		case f.bytes != nil:
-			dst = appendBytes(dst, f.name, *f.bytes(s))
+			dst = appendBytes(dst, f.name, *f.bytes(s), true)
 		case f.integer != nil:
 			dst = appendInteger(dst, f.name, *f.integer(s))
 		case f.duration != nil:
@@ -74,10 +74,26 @@ func appendString[Text string | []byte](dst []byte, name string, text Text) []by
 	return dst
 }
 
-func appendBytes(dst []byte, name string, b []byte) []byte {
-	if utf8.Valid(b) {
+// appendBytes uses base64 for bytes that are not UTF-8. If compact, it also does
+// for a long text that escapes would make longer than that.
+func appendBytes(dst []byte, name string, b []byte, compact bool) []byte {
+	const long = 1 << 10
+	if utf8.Valid(b) && (!compact || len(b) < long || escapeBytes(b) <= len(b)/3) {
 		return appendString(dst, name, b)
 	}
 	dst = append(appendName(dst, name+base64Suffix), '"')
 	return append(base64.StdEncoding.AppendEncode(dst, b), '"')
+}
+
+// escapeBytes returns about how many bytes JSON's escapes add to a text.
+func escapeBytes(text []byte) (n int) {
+	for _, c := range text {
+		switch {
+		case c == '"' || c == '\\' || c == '\n' || c == '\t':
+			n++
+		case c < ' ':
+			n += len(`\u0000`) - 1
+		}
+	}
+	return n
 }

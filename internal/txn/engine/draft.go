@@ -33,6 +33,8 @@ type draft struct {
 	arrival uint64  // of the waiter that is tried; above all for a newcomer
 	blocked blocker // set by a step that fails, unless waiting would not help
 	blocks  []blocker
+	fits    []blocker // see noteFit
+	mayWait bool
 }
 
 // A slot is a draft's copy of one key.
@@ -66,8 +68,8 @@ func (e *Engine) begin() *draft {
 	if cap(d.buffer) > keptBuffer {
 		*d = draft{Engine: e}
 	}
-	d.slots, d.messages, d.dropped, d.buffer, d.blocks = d.slots[:0], d.messages[:0], d.dropped[:0], d.buffer[:0], d.blocks[:0]
-	d.byKey = nil
+	d.slots, d.messages, d.dropped, d.buffer = d.slots[:0], d.messages[:0], d.dropped[:0], d.buffer[:0]
+	d.byKey, d.blocks, d.fits = nil, d.blocks[:0], d.fits[:0]
 	d.token, d.serial, d.id = e.host.LastToken(), e.lastSerial, e.lastID
 	d.growth, d.resultBytes, d.taken, d.arrival = 0, 0, 0, math.MaxUint64
 	d.receipt = txn.Receipt{Results: d.receipt.Results[:0]}

@@ -18,6 +18,7 @@ func (d *draft) hold(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 	if by > left || d.behind(s, txn.Hold) {
 		return d.lack(s, txn.Hold, txn.OutOfRange)
 	}
+	d.noteFit(s, step)
 
 	if step.Gives(txn.Of) {
 		if !s.exists() {

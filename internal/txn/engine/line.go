@@ -65,6 +65,18 @@ func (d *draft) lack(s *slot, op txn.Op, reason txn.Reason) txn.Reason {
 	return reason
 }
 
+// noteFit notes a hold that fits for now. If another step makes the transaction wait,
+// the hold's key may run short meanwhile, and later holds must then go behind it.
+// So the waiter joins a line of those for which this amount still fits.
+func (d *draft) noteFit(s *slot, step *txn.Step) {
+	if d.mayWait {
+		c := condition{op: txn.Hold, fields: txn.By, numbers: [3]uint64{step.Amount(), step.Of}}
+		d.fits = append(d.fits, blocker{s.key, c, s.dirty, never})
+	}
+}
+
+func (c *condition) fits() bool { return c.op == txn.Hold && c.fields == txn.By }
+
 // behind reports whether an earlier waiter lacks the key for an add, or for a hold.
 func (d *draft) behind(s *slot, op txn.Op) bool {
 	if len(d.lines) == 0 {
@@ -77,7 +89,7 @@ func (d *draft) behind(s *slot, op txn.Op) bool {
 // findBlocks lists the lines that a transaction must wait in, after a step has been
 // blocked: that step's, and those of the later adds and holds that lack their keys too.
 func (d *draft) findBlocks(later []txn.Step) {
-	d.addBlock()
+	d.addBlock(d.blocked)
 	for len(later) > 0 && !claims(&later[len(later)-1]) {
 		later = later[:len(later)-1]
 	}
@@ -87,15 +99,17 @@ func (d *draft) findBlocks(later []txn.Step) {
 		unused.Messages = unused.Messages[:0]
 		d.step(step, &unused)
 		if claims(step) && d.blocked.key != nil && d.blocked.condition.fields == 0 {
-			d.addBlock()
+			d.addBlock(d.blocked)
 		}
+	}
+	for _, b := range d.fits {
+		d.addBlock(b)
 	}
 }
 
 func claims(step *txn.Step) bool { return step.Op == txn.Add || step.Op == txn.Hold }
 
-func (d *draft) addBlock() {
-	b := d.blocked
+func (d *draft) addBlock(b blocker) {
 	if expires := d.slot(b.key).expires; expires != 0 {
 		b.until = min(b.until, expires)
 	}
@@ -194,7 +208,9 @@ func (e *Engine) wake(key []byte) {
 // Waiters returns how many transactions wait for a key. It changes nothing.
 func (e *Engine) Waiters(key string) (n int) {
 	for _, l := range e.lines[key] {
-		n += len(l.waiters)
+		if !l.condition.fits() {
+			n += len(l.waiters)
+		}
 	}
 	return n
 }

@@ -171,7 +171,7 @@ func (e *Engine) runNew(dst []byte, r *Request, form []byte, p *pending, old Hea
 	}
 	e.keepReceipt(p, old, receipt)
 	if r.Session != 0 {
-		dst = receipt.AppendJSON(dst)
+		dst = receipt.AppendJSON(dst, true)
 	}
 	e.catchUp()
 	return dst, Decided
@@ -263,7 +263,7 @@ func (rd *reading) appendJSON(dst, form []byte) []byte {
 	if err := rd.receipt.Decode(form); err != nil {
 		rd.receipt = txn.Receipt{Reason: txn.Invalid, Error: "the stored receipt cannot be read: " + err.Error()}
 	}
-	return rd.receipt.AppendJSON(dst)
+	return rd.receipt.AppendJSON(dst, rd.id.isSession())
 }
 
 // Lookup says what has become of a transaction, and appends the receipt's JSON to

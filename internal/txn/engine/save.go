@@ -50,7 +50,6 @@ func (w *waiter) encode(e *codec.Encoder) {
 	e.Duration(w.forgetAt)
 	e.Uint(uint64(w.reason))
 	e.Uint(uint64(w.step))
-	e.Duration(w.retryAfter)
 	e.Bool(w.ready.index != 0)
 	e.Uint(uint64(len(w.lines)))
 	for _, m := range w.lines {
@@ -96,11 +95,10 @@ func (e *Engine) decodeWaiter(d *codec.Decoder) *waiter {
 	w.forgetAt = d.Duration()
 	w.reason = txn.Reason(d.UpTo(uint64(txn.WrongType)))
 	w.step = int(d.UpTo(txn.MaxSteps))
-	w.retryAfter = d.Duration()
 	if d.Bool() {
 		e.makeReady(w)
 	}
-	for n := d.UpTo(txn.MaxSteps); n > 0 && d.Err == nil; n-- {
+	for n := d.Uint(); n > 0 && d.Err == nil; n-- {
 		key := d.Bytes()
 		c := condition{
 			op: txn.Op(d.Uint()), fields: txn.Fields(d.Uint()), numbers: [3]uint64{d.Uint(), d.Uint(), d.Uint()},

@@ -43,6 +43,7 @@ func (e *Engine) admitToSession(id *recordID, seq uint64, kind byte) (answer []b
 		status = Refused
 	case status == Unseen && w != nil:
 		e.forget(w)
+		e.catchUp() // those behind it arrived before this request
 	}
 	return answer, old, status
 }

@@ -18,7 +18,7 @@ func (e *Engine) attempt(t *txn.Txn, w *waiter, resultRoom int) *draft {
 		}
 	}
 	d := e.begin()
-	d.resultRoom = resultRoom
+	d.resultRoom, d.mayWait = resultRoom, t.Wait > 0
 	if w != nil {
 		d.arrival = w.arrival
 	}
@@ -33,7 +33,7 @@ func (e *Engine) attempt(t *txn.Txn, w *waiter, resultRoom int) *draft {
 		}
 		if r.Reason != txn.OK {
 			r.Step = i
-			if t.Wait > 0 && d.blocked.key != nil {
+			if d.mayWait && d.blocked.key != nil {
 				d.findBlocks(t.Steps[i+1:])
 			}
 			break

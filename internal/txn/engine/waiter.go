@@ -30,9 +30,8 @@ type waiter struct {
 	forgetAt time.Duration // never while it is attached
 
 	// Its last failure.
-	reason     txn.Reason
-	step       int
-	retryAfter time.Duration
+	reason txn.Reason
+	step   int
 
 	lines        []*membership // none while it is detached
 	alarm, ready place[*waiter]
@@ -60,13 +59,9 @@ func (e *Engine) addWaiter(w *waiter) {
 }
 
 func (e *Engine) park(w *waiter, d *draft) {
-	w.noteFailure(&d.receipt)
+	w.reason, w.step = d.receipt.Reason, d.receipt.Step
 	w.retryAt = e.join(w, d.blocks)
 	e.setAlarm(w)
-}
-
-func (w *waiter) noteFailure(r *txn.Receipt) {
-	w.reason, w.step, w.retryAfter = r.Reason, r.Step, r.RetryAfter
 }
 
 func (e *Engine) setAlarm(w *waiter) {
@@ -109,17 +104,15 @@ func (e *Engine) retry(w *waiter) {
 	}
 }
 
-// timeOut ends a wait with its last failure.
+// timeOut ends a wait with its last failure. A waiter far back in a line has not
+// been tried for long, so it is tried once more, but it is too late to succeed.
 func (e *Engine) timeOut(w *waiter) {
-	if w.reason == txn.Limited { // retry_after must count from now
-		d := e.attemptAgain(w)
-		d.discard()
-		w.retryAfter = time.Millisecond
-		if d.receipt.Reason != txn.OK {
-			w.noteFailure(&d.receipt)
-		}
+	d := e.attemptAgain(w)
+	d.discard()
+	if d.receipt.Reason == txn.OK {
+		d.receipt = txn.Receipt{Reason: w.reason, Step: w.step}
 	}
-	e.decide(w, &txn.Receipt{Reason: w.reason, Step: w.step, RetryAfter: w.retryAfter})
+	e.decide(w, &d.receipt)
 }
 
 func (e *Engine) decide(w *waiter, receipt *txn.Receipt) {
