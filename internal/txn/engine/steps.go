@@ -225,7 +225,7 @@ func (d *draft) limit(s *slot, step *txn.Step) txn.Reason {
 		return txn.WrongType
 	}
 	timeFor := func(tokens float64) time.Duration {
-		return time.Duration(min(math.Ceil(tokens*1e9/step.Rate), float64(txn.MaxDuration)))
+		return time.Duration(min(math.Ceil((tokens-limitSlack/2)*1e9/step.Rate), float64(txn.MaxDuration)))
 	}
 	refilled := float64(d.now-s.state.usedAt) * step.Rate / 1e9
 	used := max(s.state.used-refilled, 0) + float64(step.Amount())

@@ -305,7 +305,7 @@ func (s *state) queue(step *txn.Step, res *txn.Result) txn.Reason {
 
 func (s *state) limit(step *txn.Step) txn.Reason {
 	e := s.keys[string(step.Key)]
-	timeFor := func(tokens float64) time.Duration { return time.Duration(math.Ceil(tokens * 1e9 / step.Rate)) }
+	timeFor := func(tokens float64) time.Duration { return time.Duration(math.Ceil((tokens - 5e-7) * 1e9 / step.Rate)) }
 	used := max(e.used-float64(s.now-e.usedAt)*step.Rate/1e9, 0) + float64(step.Amount())
 	if used > float64(step.Burst)+1e-6 {
 		s.retryAfter = min(roundUp(timeFor(used-float64(step.Burst)), time.Millisecond), s.left(e.deadline))

@@ -1,0 +1,101 @@
+package engine_test
+
+import (
+	"fmt"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/memcas/memcas/internal/txn"
+	"github.com/memcas/memcas/store"
+)
+
+// A runner applies transactions as a client without a session does: a set and a get.
+type runner struct {
+	*rig
+	batch     store.Batch
+	key, form []byte
+}
+
+func (r *runner) run(t *txn.Txn) {
+	r.count++
+	r.key = strconv.AppendInt(append(r.key[:0], txn.KeyPrefix...), int64(r.count), 10)
+	r.form = t.AppendForm(r.form[:0])
+	r.batch.Reset()
+	r.batch.Ops = append(r.batch.Ops, store.Op{Kind: store.Txn, Key: r.key, Value: r.form}, store.Op{Key: r.key})
+	if r.count%64 == 0 {
+		r.now += 10 * time.Millisecond
+	}
+	r.Apply(&r.batch, r.now, 0)
+}
+
+func (r *runner) wantNoFailures() { r.equal(r.Stats().Txn.Committed, uint64(r.count)) }
+
+func BenchmarkPurchase(b *testing.B) {
+	for _, op := range []txn.Op{txn.Decr, txn.Hold} {
+		b.Run(op.String(), func(b *testing.B) {
+			r := runner{rig: newRig(b, 4<<30)}
+			r.do(store.Op{Kind: store.Set, Key: []byte("pin:stock"), Value: []byte("1000000000")})
+			t := txn.Txn{Steps: []txn.Step{
+				{Op: txn.Add, Value: []byte("order-7")},
+				{Op: op, Key: []byte("pin:stock")},
+				{Op: txn.Put, Key: []byte("pin:orders"), Value: []byte("order-7")},
+			}}
+			b.ReportAllocs()
+			for b.Loop() {
+				t.Steps[0].Key = strconv.AppendInt(append(t.Steps[0].Key[:0], "pin:buyer/"...), int64(r.count), 10)
+				if op == txn.Hold {
+					t.Steps[1].As, t.Steps[1].TTL = append(append(t.Steps[1].As[:0], t.Steps[0].Key...), "/hold"...), 10*time.Second
+				}
+				r.run(&t)
+			}
+			r.wantNoFailures()
+		})
+	}
+}
+
+// Each round puts, takes and acknowledges one message, in three transactions.
+func BenchmarkQueue(b *testing.B) {
+	for _, c := range []struct {
+		backlog int
+		delay   time.Duration
+	}{{0, 0}, {1e6, 0}, {1e6, 1000 * time.Hour}} {
+		b.Run(fmt.Sprint(c.backlog, "/", c.delay), func(b *testing.B) {
+			r, key := runner{rig: newRig(b, 4<<30)}, []byte("pin:q")
+			put := txn.Txn{Steps: []txn.Step{{Op: txn.Put, Key: key, Value: make([]byte, 0, 32), Delay: c.delay}}}
+			take := txn.Txn{Steps: []txn.Step{{Op: txn.Take, Key: key, TTL: time.Minute}}}
+			ack := txn.Txn{Steps: []txn.Step{{Op: txn.Ack, Key: key}}}
+			put.Steps[0].Value = append(put.Steps[0].Value, "a message of thirty-two bytes..."...)
+			for range c.backlog {
+				r.run(&put)
+			}
+			if put.Steps[0].Delay = 0; c.delay > 0 {
+				ack.Steps[0].ID = uint64(c.backlog)
+			}
+			b.ReportAllocs()
+			for b.Loop() {
+				ack.Steps[0].ID++
+				r.run(&put)
+				r.run(&take)
+				r.run(&ack)
+			}
+			r.wantNoFailures()
+		})
+	}
+}
+
+func BenchmarkPlainIncr(b *testing.B) {
+	for _, session := range []uint64{0, 1} {
+		b.Run(fmt.Sprint("session ", session), func(b *testing.B) {
+			r := newRig(b, 64<<20)
+			r.fill()
+			var batch store.Batch
+			b.ReportAllocs()
+			for seq := uint64(1); b.Loop(); seq++ {
+				batch.Reset()
+				batch.Ops = append(batch.Ops, inSession(store.Op{Kind: store.Incr, Key: []byte("pin:n"), Mode: store.Create, Delta: 1}, session, seq))
+				r.Apply(&batch, 0, 0)
+			}
+		})
+	}
+}
