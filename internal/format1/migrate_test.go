@@ -1,6 +1,7 @@
 package format1
 
 import (
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -106,6 +107,23 @@ func TestClusterKeepsIndexesTermsAndVotes(t *testing.T) {
 		if r := n.get("pin:unknown"); r.Status == store.OK {
 			t.Errorf("%s has applied an entry that was not committed", name)
 		}
+	}
+}
+
+// The log holds the refused writes too. If an item were charged differently now, a
+// replay would refuse writes that were acknowledged, or accept those that were not.
+func TestFullBudgetReplaysAlike(t *testing.T) {
+	file, err := os.Open("testdata/full.db.gz")
+	must(t, err)
+	defer file.Close()
+	r, err := gzip.NewReader(file)
+	must(t, err)
+	data, err := io.ReadAll(r)
+	must(t, err)
+	dir := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, databaseFile), data, 0o600))
+	if stats := mustStart(t, dir).machine.Replica().Stats(); stats.Items != 8 || stats.Bytes != 1048534 {
+		t.Errorf("got %d items of %d bytes", stats.Items, stats.Bytes)
 	}
 }
 
