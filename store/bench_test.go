@@ -44,7 +44,8 @@ func BenchmarkDo(b *testing.B) {
 			b.ReportAllocs()
 			for n, i := 0, 0; b.Loop(); n++ {
 				batch.Ops[i].Key = keys[n%script*keyLen:][:keyLen]
-				if i++; i == c.depth {
+				i++
+				if i == c.depth {
 					i = 0
 					batch.Results, batch.Values = batch.Results[:0], batch.Values[:0]
 					s.Do(&batch)

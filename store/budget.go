@@ -4,7 +4,7 @@ package store
 // budget. Charges follow from keys and values alone, not from layout, so that
 // replicas decide alike and any write that does not grow an item succeeds.
 const (
-	itemCharge = 32 // for the head and the index entry
+	itemCharge = 32 // for the header and the index entry
 
 	// minValueCharge is the room for any 64-bit number, so that a counter can always change.
 	minValueCharge = 21

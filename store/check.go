@@ -73,7 +73,8 @@ func (s *shard) checkLog(q queue, c *shardTotals) error {
 			c.bytes += int64(it.length())
 			c.charged += it.charge()
 		}
-		if c.pages++; p != want || p.live == 0 || c.pages > s.logPages {
+		c.pages++
+		if p != want || p.live == 0 || c.pages > s.logPages {
 			return fmt.Errorf("page %d is described as %+v, but holds %+v", id, p, want)
 		}
 	}

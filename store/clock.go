@@ -49,7 +49,7 @@ const (
 	tokenEpoch = 1767225600 // 2026-01-01 UTC
 
 	// tokenLag is how far behind the clock a shard's tokens stay when it is not
-	// busy, and so how many it can mint before it has to read the clock again.
+	// busy, and so how many it can hand out before it has to read the clock again.
 	tokenLag = uint64(10 * time.Millisecond / tokenTick)
 )
 
@@ -60,7 +60,7 @@ func TokenAt(t time.Time) uint64 {
 }
 
 // A clock gives a table the time since its start, and the highest token that
-// may be minted by then. No token runs ahead of it, so the next process starts
+// may be handed out by then. No token runs ahead of it, so the next process starts
 // above them all without anything having been saved.
 type clock struct {
 	source     func() time.Time // nil for the system's
@@ -108,7 +108,7 @@ func (c *clock) skipTo(token uint64) {
 
 // waitForToken returns the time once it allows token.
 func (c *clock) waitForToken(token uint64) time.Duration {
-	const patience = 1000 // readings: far more than one tick of any real clock
+	const patience = 1000 // this many readings last far longer than one tick of a real clock
 	for range patience {
 		if now := c.now(); c.token(now) >= token {
 			return now
@@ -130,7 +130,7 @@ func (s *shard) setTime(now time.Duration) {
 	}
 }
 
-// nextToken returns a token above all that the shard has minted.
+// nextToken returns a token above all that the shard has handed out.
 func (s *shard) nextToken() uint64 {
 	if r := s.table.replica; r != nil {
 		return r.lastToken.Add(1)

@@ -37,7 +37,8 @@ func TestCountersAreExact(t *testing.T) {
 		})
 	}
 	group.Wait()
-	if wantValue(t, s, "n", strconv.Itoa(workers*rounds)); sold.Load() != 5000 {
+	wantValue(t, s, "n", strconv.Itoa(workers*rounds))
+	if sold.Load() != 5000 {
 		t.Fatalf("sold %d of 5000", sold.Load())
 	}
 }

@@ -16,6 +16,6 @@
 // every option of memcached's protocols.
 //
 // Items live outside the Go heap, so they cost the collector nothing. Values are
-// always copied in and out: no slice points into the store, and use after
-// [Store.Close] is an error, not a crash.
+// copied in and out, so use after [Store.Close] is an error, not a crash. Only a
+// [Loan] and an [Upload], which are for servers, point into the store's memory.
 package store

@@ -6,29 +6,37 @@ import (
 	"time"
 )
 
+// Eviction is S3-FIFO, across all shards. A new item starts in the probation log. If it
+// reaches that log's head unused, it is evicted and leaves a ghost in the index. If it
+// was used, it moves to the protected log, where each use keeps it for one more pass.
+// A key that returns while its ghost lasts skips probation.
+
+// probationShare is the inverse of the share of memory that probation keeps.
+const probationShare = 10
+
 // queueState describes one queue across all shards.
 type queueState struct {
 	pages        atomic.Int64
 	lastSequence atomic.Int64   // counts the pages that ever joined
-	heads        []atomic.Int64 // by shard: when its head page joined, or MaxInt64
+	heads        []atomic.Int64 // by shard: the sequence of its head page, or MaxInt64
 }
 
 // oldest returns the shard with the oldest head, or -1, and how many pages have joined since.
 func (q *queueState) oldest() (shard int, age int64) {
-	shard, born := -1, int64(math.MaxInt64)
+	shard, sequence := -1, int64(math.MaxInt64)
 	for i := range q.heads {
-		if b := q.heads[i].Load(); b < born {
-			shard, born = i, b
+		if b := q.heads[i].Load(); b < sequence {
+			shard, sequence = i, b
 		}
 	}
-	return shard, q.lastSequence.Load() - born
+	return shard, q.lastSequence.Load() - sequence
 }
 
 // evict frees about a page, and reports whether there was anything to evict.
 //
-// A long run of used items would make one write pay for moving them all. So
-// after moveLimit pages it turns to the other log, and if that fails too, it
-// asks for more uses of the items that it spares, and at last spares none.
+// One write must not pay for moving a long row of used items. So after moveLimit pages,
+// evict turns to the other log. If that fails too, an item needs more and more uses to
+// be kept, until none is kept.
 func (t *table) evict(now time.Duration) bool {
 	var moved [queues]int
 	for gained := 0; gained < pageSize; {
@@ -60,23 +68,23 @@ func (t *table) victim(moved [queues]int) (queue, int) {
 	share := t.pool.Capacity() / probationShare
 	young, age := t.queues[probation].oldest()
 	old, _ := t.queues[protected].oldest()
-	spent := func(q queue) int { return moved[q] / (moveLimit * pageSize) }
+	overruns := func(q queue) int { return moved[q] / (moveLimit * pageSize) }
 	switch {
 	case young < 0:
 		return protected, old
-	case old < 0 || spent(protected) > spent(probation) && age > share/4:
+	case old < 0 || overruns(protected) > overruns(probation) && age > share/4:
 		return probation, young
-	case spent(probation) > spent(protected) || min(age, t.queues[probation].pages.Load()) < share:
+	case overruns(probation) > overruns(protected) || min(age, t.queues[probation].pages.Load()) < share:
 		return protected, old
 	}
 	return probation, young
 }
 
-// evictHead frees the oldest page of a log, sparing the items with at least
+// evictHead frees the oldest page of a log, and keeps the items with at least
 // minUses. It returns the bytes that it moved and that it dropped.
 func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dropped int) {
-	// A hit on a small item costs less memory. So while the protected log has
-	// room to spare, one of under half the average size joins it unproven.
+	// A small item gives a hit for less memory. So while the protected log has room,
+	// an item of less than half the average size joins it even if it was not used.
 	small := 0
 	if t := s.table; q == probation && minUses == 1 && t.queues[protected].pages.Load() < t.pool.Capacity()*4/5 {
 		small = int(s.bytes / s.items / 2)

@@ -75,3 +75,23 @@ func ExampleStore_Do() {
 	// ok "apple" 7
 	// not found "" 0
 }
+
+func ExampleStore_GetOrLoad() {
+	st, _ := store.New(store.Options{})
+	defer st.Close()
+
+	ctx := context.Background()
+	render := func(context.Context) ([]byte, error) {
+		fmt.Println("rendering")
+		return []byte("<h1>Home</h1>"), nil
+	}
+	for range 2 {
+		opts := store.LoadOptions{TTL: time.Minute, Stale: time.Hour}
+		page, err := st.GetOrLoad(ctx, "page:home", opts, render)
+		fmt.Println(string(page), err)
+	}
+	// Output:
+	// rendering
+	// <h1>Home</h1> <nil>
+	// <h1>Home</h1> <nil>
+}

@@ -77,7 +77,8 @@ func (s *shard) sweep(id pageID, now time.Duration) {
 	var hd itemHeader
 	due, expired := never, buf[:0]
 	for _, addr := range s.itemsStartingIn(buf[:0], id) {
-		if s.item(addr).decode(&hd); hd.deadline.passed(now) {
+		s.item(addr).decode(&hd)
+		if hd.deadline.passed(now) {
 			expired = append(expired, addr)
 		} else if hd.deadline.before(due) {
 			due = hd.deadline

@@ -31,7 +31,8 @@ func TestEvictionAfterMovingHugeItem(t *testing.T) {
 	tb.pool.SetLimit(tb.pool.Used() - 3)
 	tb.makeRoom(0)
 	for item, err := range tb.Scan(false) {
-		if noError(t, err); item.State != 0 {
+		noError(t, err)
+		if item.State != 0 {
 			t.Fatalf("key %q has the state %b", item.Key, item.State)
 		}
 	}
@@ -99,7 +100,8 @@ func TestFullCacheReloadsWhole(t *testing.T) {
 		o := Options{MaxBytes: int64(c.limit)}
 		before, after := open(t, o), open(t, o)
 		for i := range c.limit / (c.size + 36) * 5 / 4 {
-			if fill(t, before, i, i+1, c.size, 0); i%4 == 0 {
+			fill(t, before, i, i+1, c.size, 0)
+			if i%4 == 0 {
 				noError(t, errOf(before.Get(keyOf(i))))
 			}
 		}

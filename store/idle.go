@@ -2,25 +2,26 @@ package store
 
 import "time"
 
-// accessSlots is how many keys a shard has a time of reading for. With so few,
-// access times cost the items nothing.
+// accessSlots is how many access times a shard keeps. Items have no room for one.
 const accessSlots = 16
 
 func accessSlot(h hash) uint8 { return h.FirstBucket() % accessSlots }
 
-// recordAccess needs no lock.
+// recordAccess notes that the key of h is read in this second. It needs no lock.
 func (s *shard) recordAccess(h hash) {
 	s.accessTimes[accessSlot(h)].Store(uint64(h.Position())<<32 | uint64(s.second.Load()))
 }
 
-// idle estimates how long an item has gone unused: since its last read if that
-// is still on record, and otherwise since its last write, which its token dates.
+// idle estimates how long an item has gone unused. That is the time since its last read,
+// if the shard still has it. Otherwise it is the time since its last write, which its token tells.
 func (s *shard) idle(h hash, it *itemHeader, now time.Duration) time.Duration {
 	latest := s.table.clock.token(now)
+	access := s.accessTimes[accessSlot(h)].Load()
+	position, second := uint32(access>>32), uint32(access)
 	if r := s.table.replica; r != nil {
 		latest = r.LastToken()
-	} else if r := s.accessTimes[accessSlot(h)].Load(); uint32(r>>32) == h.Position() && it.marks&markFetched != 0 {
-		return max(now.Truncate(time.Second)-time.Duration(uint32(r))*time.Second, 0)
+	} else if position == h.Position() && it.marks&markFetched != 0 {
+		return max(now.Truncate(time.Second)-time.Duration(second)*time.Second, 0)
 	}
 	if it.token > latest {
 		return 0

@@ -2,8 +2,8 @@ package store
 
 import "encoding/binary"
 
-// An item lies in a log, at any alignment, as a head and then its value. The
-// head is always within one page; the value may run on into the next ones.
+// An item lies in a log, at any alignment, as a header and then its value. The
+// header is always within one page; the value may run on into the next ones.
 //
 //	word      8 bytes   key length (8 bits), uses (2), fetched (1), token (53)
 //	shape     2 bytes   value length (11), which options follow (3), stale, won
@@ -14,7 +14,7 @@ import "encoding/binary"
 //
 // A removed item becomes a hole: a zero byte, then the hole's length in two.
 type item struct {
-	mem  []byte // from the head to the end of its page
+	mem  []byte // from the header to the end of its page
 	addr address
 }
 
@@ -156,7 +156,7 @@ func (it item) decode(h *itemHeader) []byte {
 	return rest
 }
 
-// encode writes the head around the key. options must include h.options().
+// encode writes the header around the key. options must include h.options().
 func (it item) encode(keyLen int, h *itemHeader, options uint16) {
 	le.PutUint16(it.mem[8:], uint16(h.size&maxShortValue)|options|uint16(h.marks&shapeMarks)<<marksShift)
 	le.PutUint64(it.mem, h.token<<tokenShift|uint64(h.marks&wordMarks)<<8|uint64(keyLen))

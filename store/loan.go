@@ -15,6 +15,9 @@ type Loan struct {
 	pages []pageID
 }
 
+// prefetchedParts is how many pages of a loan are loaded. More would not stay in the cache.
+const prefetchedParts = 128
+
 // pieces is a value that lies in several pages, and a position in it.
 type pieces struct {
 	parts [][]byte
@@ -83,7 +86,7 @@ func (s *Store) Borrow(b *Batch, loan *Loan) bool {
 	})
 	b.Results, b.Unread = append(b.Results, res), 0
 	// The kernel copies from the processor's cache much faster than from memory.
-	for _, part := range loan.Parts() {
+	for _, part := range loan.parts[:min(len(loan.parts), prefetchedParts)] {
 		prefetch.Span(part)
 	}
 	return true

@@ -37,7 +37,7 @@ type log struct{ head, tail pageID }
 // pageInfo describes a log page. A page is freed as soon as live is 0, wherever
 // in the log it is.
 type pageInfo struct {
-	sequence   int64    // when it joined its log, on the table's count of such pages
+	sequence   int64    // how many pages had joined its queue when it did, in all shards
 	due        deadline // no item that starts here expires sooner
 	dueSlot    int32    // its place in the shard's dueHeap, unless due is never
 	prev, next pageID
@@ -165,7 +165,7 @@ type draft struct {
 	queue  queue
 }
 
-// beginItem writes an item's head. Exactly h.size bytes must follow through write.
+// beginItem writes an item's header. Exactly h.size bytes must follow through writeValue.
 func (s *shard) beginItem(q queue, key []byte, h *itemHeader) draft {
 	options := h.options() | s.table.options
 	n := headerLen(len(key), options)
@@ -184,7 +184,7 @@ func (s *shard) beginItem(q queue, key []byte, h *itemHeader) draft {
 	s.bytes += int64(d.length)
 	s.lowerDue(l.tail, h.deadline)
 	if d.length > pageSize {
-		// A long item is as young as its end, or it would be old when written.
+		// A long item's age counts from its last page. Otherwise it would be old at once.
 		p.sequence = s.table.queues[q].lastSequence.Load() + int64(d.length/pageSize)
 		s.publishHeadAge(q)
 	}
@@ -204,7 +204,7 @@ func (s *shard) writeValue(d draft, data []byte) {
 		p := &s.infos[l.tail]
 		room := s.page(l.tail).From(int(p.end))
 		n := copy(room, data)
-		// There are too many tails for the processor to follow, so make the next write's place ready.
+		// There are too many tails for the processor to predict, so load the next write's place.
 		prefetch.Span(room[n:min(len(room), n+min(int(d.length), maxTailPrefetch)+cacheLine)])
 		p.end += uint16(n)
 		p.live += uint16(n)
@@ -272,7 +272,7 @@ const maxPageItems = pageSize/(fixedHeaderSize+1) + 1
 // itemsStartingIn appends the addresses of the items that start in a page.
 func (s *shard) itemsStartingIn(list []address, id pageID) []address {
 	p, pg := &s.infos[id], s.page(id)
-	// Each head tells where the next one is, so in a cold page the walk would wait
+	// Each header tells where the next one is, so in a cold page the walk would wait
 	// for memory at every item. Unless items are few, it is cheaper to fetch it all.
 	if s.bytes < s.items*(pageSize/16) {
 		prefetch.Span(pg[p.first:p.end])
@@ -287,4 +287,11 @@ func (s *shard) itemsStartingIn(list []address, id pageID) []address {
 		offset += it.length()
 	}
 	return list
+}
+
+func pop[T any](stack *[]T) T {
+	last := len(*stack) - 1
+	top := (*stack)[last]
+	*stack = (*stack)[:last]
+	return top
 }

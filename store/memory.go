@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/memcas/memcas/store/internal/pagepool"
@@ -34,27 +35,22 @@ func newPool(c tableConfig) *pagepool.Pool {
 	return pagepool.New(unreservedPages*int64(c.shards), headroom)
 }
 
-// yieldsToRefusal decides about a write for which the system refuses memory, when
-// nothing more can be freed. It reports whether the write must give up.
-func (r *run) yieldsToRefusal() bool {
-	replica := r.table.replica
-	if replica != nil && !replica.alone {
-		// Its peers accept the write, and it must not answer differently.
-		r.table.fail(fmt.Errorf("%w for pinned keys: %w", ErrNoMemory, r.refusal))
-		return true
+var errShardFull = errors.New("one shard holds all that it can address")
+
+// stopIfReplicated handles a write that fits the budget but gets no memory. A replica's
+// peers accept that write, and it must not answer differently, so it fails. The result
+// says whether it did.
+func (t *table) stopIfReplicated(cause error) bool {
+	if t.replica == nil || t.replica.alone {
+		return false
 	}
-	return !r.inTransaction // a transaction cannot end halfway, so it uses the spare pages
+	t.fail(fmt.Errorf("%w for pinned keys: %w", ErrNoMemory, cause))
+	return true
 }
 
-func pop[T any](stack *[]T) T {
-	last := len(*stack) - 1
-	top := (*stack)[last]
-	*stack = (*stack)[:last]
-	return top
-}
-
-// reserveRoom decides whether the key's value may take size bytes in a new place, and
-// if so, charges for it. It refuses with short set if room has to be made first.
+// reserveRoom reports whether the present key may get a value of size bytes in a new
+// place. If so, it charges the budget and reserves the pages. If the answer may
+// change once room has been made, it also sets needsRoom.
 func (r *run) reserveRoom(keyLen, size int) bool {
 	t, s := r.table, r.shard
 	growth, charge := size, chargeFor(keyLen, size)
@@ -64,37 +60,48 @@ func (r *run) reserveRoom(keyLen, size int) bool {
 			growth -= r.header.size
 		}
 	}
-	pages := int64(max(growth, 0) / pageSize)
-	if s.usedIDs()+pages > maxShardPages-16 {
+	pages := int64(max(growth, 0) / pageSize) // the rest of a page needs no reservation
+	if s.usedIDs()+pages > maxShardPages-2*unreservedPages {
+		t.stopIfReplicated(errShardFull)
 		return false
 	}
 	if r.upload != nil {
 		pages = 0 // it brings its own
 	}
-	if r.refusal != nil && r.yieldsToRefusal() {
+	// A transaction cannot end halfway, so it goes on in the pool's spare pages.
+	if r.refusal != nil && (t.stopIfReplicated(r.refusal) || !r.inTransaction) {
 		return false
 	}
-	charge = max(charge, 0)
-	if !t.evicts && !s.charge(charge) { // see refund
+	charge = max(charge, 0) // a smaller value is refunded after the write
+	if !t.evicts && !s.charge(charge) {
 		r.needsRoom, r.wantedPages = !r.swept, 0 // something may have expired
 		return false
 	}
+	if r.reservePages(pages) {
+		return true
+	}
+	if !t.evicts {
+		s.charge(-charge)
+	}
+	r.needsRoom, r.wantedPages = true, pages
+	return false
+}
+
+// reservePages gives the locked shard n pages for the present write, if the pool has room.
+func (r *run) reservePages(n int64) bool {
 	switch {
-	case pages == 0 && (!t.pool.Over() || r.cannotFree):
-	case pages > 0 && r.reserved >= pages:
-		s.reserved, r.reserved = int32(pages), r.reserved-pages
-	case pages > 0 && t.pool.TryReserve(pages):
-		s.reserved = int32(pages)
-	default:
-		if !t.evicts {
-			s.charge(-charge)
-		}
-		r.needsRoom, r.wantedPages = true, pages
+	case n == 0:
+		return !r.table.pool.Over() || r.cannotFree
+	case r.reserved >= n:
+		r.reserved -= n
+	case !r.table.pool.TryReserve(n):
 		return false
 	}
+	r.shard.reserved = int32(n)
 	return true
 }
 
+// makeRoom prepares the next attempt at a write that needs room. No shard is locked.
 func (r *run) makeRoom() {
 	t := r.table
 	r.endRetry()
@@ -103,7 +110,7 @@ func (r *run) makeRoom() {
 		r.swept = t.sweep(r.now(), sweepLimit+int(r.wantedPages), nil)
 	}
 	if r.wantedPages > 0 {
-		// One at a time, or many large writes would evict everything between them.
+		// Large writes wait in turn. Together, many of them could evict everything.
 		t.largeWrite.Lock()
 		r.holdsLargeWrite, r.reserved = true, r.wantedPages
 		t.pool.Reserve(r.wantedPages)

@@ -204,7 +204,8 @@ func TestResize(t *testing.T) {
 		t.Fatalf("%d pages are resident: %+v", resident, st)
 	}
 	for item, err := range s.All() {
-		if noError(t, err); len(item.Value) != 100 || bytes.Equal(item.Value[:8], make([]byte, 8)) {
+		noError(t, err)
+		if len(item.Value) != 100 || bytes.Equal(item.Value[:8], make([]byte, 8)) {
 			t.Fatalf("key %q lost its value", item.Key)
 		}
 	}

@@ -128,7 +128,8 @@ func (m *model) predict(op Op, it modelItem, found bool) (Result, *modelItem) {
 		}
 	default:
 		var status Status
-		if res.Number, status = m.count(op, it.value); status != OK {
+		res.Number, status = m.count(op, it.value)
+		if status != OK {
 			return fail(status)
 		}
 		next.value = strconv.AppendUint(nil, res.Number, 10)

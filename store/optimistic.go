@@ -25,7 +25,7 @@ func (r *run) optimisticGet(op *Op, p *probe, res *Result) bool {
 		return true
 	}
 
-	// A head that is half written can claim any length, so it must have room for any.
+	// A header that is half written can claim any length, so the page must have room for the longest.
 	it := p.item()
 	if len(it.mem) < maxHeaderLen || !r.keepsMarks(it.marks()) || string(it.key()) != string(op.Key) {
 		return false
@@ -35,7 +35,7 @@ func (r *run) optimisticGet(op *Op, p *probe, res *Result) bool {
 	if h.size > len(value) || r.overReadLimit(h.size) || h.deadline != never && h.deadline.passed(r.now()) {
 		return false
 	}
-	values := append(r.values, value[:h.size]...) //nolint:gocritic // kept only if it proves whole
+	values := append(r.values, value[:h.size]...) //nolint:gocritic // kept only if no writer came between
 	if !s.mu.Validate(before) {
 		return false
 	}

@@ -111,7 +111,8 @@ func TestReadsSeeEarlierWritesOfTheirBatch(t *testing.T) {
 		b.Ops = append(b.Ops, Op{Kind: Set, Key: key, Value: []byte("v")}, Op{Key: key})
 	}
 	b.Ops = append(b.Ops, Op{Kind: Delete, Key: []byte("k")}, Op{Key: []byte("k")})
-	if s.Do(&b); !bytes.Equal(b.Values, bytes.Repeat([]byte("v"), 1000)) {
+	s.Do(&b)
+	if !bytes.Equal(b.Values, bytes.Repeat([]byte("v"), 1000)) {
 		t.Errorf("read %d bytes, ending in %q", len(b.Values), b.Values[len(b.Values)-3:])
 	}
 }

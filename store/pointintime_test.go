@@ -47,11 +47,20 @@ func records(t *testing.T, from io.Reader) map[string]record {
 	}
 }
 
+// getRecord returns a copy of the item of a key that is present.
+func getRecord(tb *table, key []byte) (rec record) {
+	tb.doKey(key, func(r *run) Status {
+		rec = record{r.header, key, r.shard.appendValue([]byte{}, r.item, r.header.size)}
+		return OK
+	})
+	return rec
+}
+
 func presentRecords(t *testing.T, tb *table) map[string]record {
 	found := map[string]record{}
 	for item, err := range tb.Scan(false) {
 		noError(t, err)
-		found[item.Key], _ = tb.getRecord([]byte(item.Key), []byte{})
+		found[item.Key] = getRecord(tb, []byte(item.Key))
 	}
 	return found
 }
@@ -174,7 +183,7 @@ func TestRecordsUndoWrites(t *testing.T) {
 	tb, key := r.table.Load(), []byte("pin:a")
 	r.Apply(&Batch{Ops: []Op{{Kind: Set, Key: key, Value: []byte("old"), Flags: 7, TTL: time.Hour}, {Key: key}}}, 0, 0)
 	before, charged := presentRecords(t, tb), tb.Stats().Bytes
-	old, _ := tb.getRecord(key, nil)
+	old := getRecord(tb, key)
 	r.Apply(&Batch{Ops: []Op{{Kind: Set, Key: key, Value: valueOf(0, 100)}, {Kind: Set, Key: []byte("pin:b")}}}, 0, 0)
 	noError(t, tb.putRecord(&old).Err())
 	noError(t, tb.removeKey([]byte("pin:b")).Err())

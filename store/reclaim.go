@@ -1,21 +1,11 @@
 package store
 
-import (
-	"time"
-)
+import "time"
 
-// Space comes from three sources, in this order: expired items, holes, and
-// eviction. Eviction is S3-FIFO, across all shards: an item that reaches the head
-// of probation unused is evicted and leaves a ghost, a used one moves to the
-// protected log, and there each use buys another round. A key that returns while
-// its ghost lasts skips probation.
+// Room comes from three sources, in this order: expired items, holes, and eviction.
 
 const (
-	// probationShare is the inverse of the share of memory that probation keeps.
-	probationShare = 10
-
-	// moveLimit bounds the pages' worth of items that are spared from one log
-	// in order to free one page.
+	// moveLimit is about how many pages of items are moved, at most, to free one page.
 	moveLimit = 6
 
 	// sweepLimit bounds the pages that are swept in order to free one.
@@ -44,8 +34,8 @@ func (t *table) makeRoom(now time.Duration) bool {
 	return true
 }
 
-// reclaim tries to free a page without evicting. It stays with a shard for as long
-// as that pays.
+// reclaim tries to free a page without evicting. It goes on with the same shard for
+// as long as that shard frees pages.
 func (t *table) reclaim(now time.Duration) (freed bool) {
 	tries := len(t.shards)
 	if t.evicts {
@@ -54,7 +44,8 @@ func (t *table) reclaim(now time.Duration) (freed bool) {
 	// The cursor is read once, or other writers would make this one skip shards.
 	for next := t.reclaimCursor.Load(); tries > 0; tries-- {
 		s := &t.shards[next%uint32(len(t.shards))]
-		if s.locked(func() { freed = s.reclaim(now) }); freed {
+		s.locked(func() { freed = s.reclaim(now) })
+		if freed {
 			return true
 		}
 		next++
@@ -65,9 +56,10 @@ func (t *table) reclaim(now time.Duration) (freed bool) {
 
 func (s *shard) heldPages() int64 { return s.logPages + s.index.Pages() }
 
-// waste returns the bytes in holes, short of what the ends of the logs leave unused.
+// waste returns the bytes in holes. It leaves out the unused ends of the logs.
 func (s *shard) waste() int64 { return (s.logPages-2*int64(queues))*pageSize - s.bytes }
 
+// reclaim drops expired items and compacts, and reports whether that freed a page.
 func (s *shard) reclaim(now time.Duration) bool {
 	held := s.heldPages()
 	s.setTime(now)
@@ -81,29 +73,35 @@ func (s *shard) reclaim(now time.Duration) bool {
 			s.compact(id)
 		}
 	}
-	for n := 0; n < moveLimit && s.heldPages() >= held && s.waste() > 0 && s.compactBest(cheapGain); n++ {
+	for range moveLimit {
+		if s.heldPages() < held || s.waste() <= 0 || !s.compactBest(cheapGain) {
+			break
+		}
 	}
-	// Keeping holes this rare costs several moves for each write that makes one.
-	// Small items are allowed a larger share, since a move costs by the item.
-	tolerated, minGain, moves, looks := s.bytes/32+12*s.items, 1.0/16, 2*moveLimit, int64(1)
+	// Fuller pages cost several moves for each hole, so some waste is tolerated. Small
+	// items may waste a larger share, because each item that moves has a fixed cost.
+	tolerated, minGain, moves, searches := s.bytes/32+12*s.items, 1.0/16, 2*moveLimit, int64(1)
 	if !s.table.evicts {
-		// Even so there is a bound: the gaps that long keys leave at the ends of
-		// pages look like holes, and come back however often they are compacted.
-		// But one look is too few, as all its samples may lie within large items.
-		tolerated, minGain, moves, looks = s.bytes/64, 1.0/64, 2*64, 1+s.logPages/compactSamples
+		// A table that cannot evict tries harder. One search is too few, since all its
+		// samples may lie within large items. But the work still needs a bound: long keys
+		// leave gaps at the ends of pages, which look like holes and always come back.
+		tolerated, minGain, moves, searches = s.bytes/64, 1.0/64, 2*64, 1+s.logPages/compactSamples
 	}
-	for n := 0; n < moves && looks > 0 && s.heldPages() >= held && s.waste() > tolerated; n++ {
+	for n := 0; n < moves && searches > 0 && s.heldPages() >= held && s.waste() > tolerated; n++ {
 		if !s.compactBest(minGain) {
-			looks--
+			searches--
 		}
 	}
 	return s.heldPages() < held
 }
 
-// compactIfWasteful keeps a shard's memory near its data even far below the limit.
+// compactIfWasteful keeps a shard's holes smaller than its items, even far below the limit.
 // It runs after a write that took a page.
 func (s *shard) compactIfWasteful() {
-	for n := 0; n < moveLimit && s.waste() > s.bytes && s.compactBest(1); n++ {
+	for range moveLimit {
+		if s.waste() <= s.bytes || !s.compactBest(1) {
+			break
+		}
 	}
 	s.addedPage = false
 }
@@ -121,7 +119,8 @@ func (s *shard) compactionGain(id pageID) float64 {
 func (s *shard) compactBest(minGain float64) bool {
 	var best pageID
 	for n, samples := min(maxCompactSearch, len(s.infos)), 0; n > 0 && samples < compactSamples; n-- {
-		if s.compactCursor++; int(s.compactCursor) >= len(s.infos) {
+		s.compactCursor++
+		if int(s.compactCursor) >= len(s.infos) {
 			s.compactCursor = 0
 		}
 		if s.infos[s.compactCursor].live == 0 {
@@ -149,16 +148,16 @@ func (s *shard) compact(id pageID) {
 	})
 }
 
-// evacuate frees a page by calling clear, which must move or remove it, for each
+// evacuate frees a page by calling visit, which must move or remove it, for each
 // item with a part there.
-func (s *shard) evacuate(id pageID, clear func(hash, item, *itemHeader)) {
+func (s *shard) evacuate(id pageID, visit func(hash, item, *itemHeader)) {
 	var buf [maxPageItems]address
 	list := buf[:0]
 	if spill := s.infos[id].spill; spill != 0 {
 		list = append(list, spill)
 	}
 	s.evacuating = id
-	s.eachItem(s.itemsStartingIn(list, id), clear)
+	s.eachItem(s.itemsStartingIn(list, id), visit)
 }
 
 // eachItem visits items, fetching their index entries ahead of the visit.

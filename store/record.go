@@ -28,8 +28,8 @@ func (r *record) parse(block []byte) (rest []byte, err error) {
 	return rest, err
 }
 
-// The functions below read and write an item exactly as it is, with its token, marks
-// and deadline. They let a transaction undo its steps. They change no command count.
+// The functions below reach an item without the rules of an operation, and change no
+// command count. Transactions and loads are built on them.
 
 // withKey runs f as one attempt at an operation: with the key's shard locked and
 // its item looked up. It runs f again if f needs room first.
@@ -55,30 +55,6 @@ func (t *table) doKey(key []byte, f func(*run) Status) Status {
 	r := run{table: t, inTransaction: true}
 	defer r.finish()
 	return r.withKey(key, &p, func() Status { return f(&r) })
-}
-
-// getRecord returns a key's item, if it has one. The record shares key, and its
-// value is appended to buf[:0].
-func (t *table) getRecord(key, buf []byte) (rec record, found bool) {
-	status := t.doKey(key, func(r *run) Status {
-		if !r.item.found() {
-			return NotFound
-		}
-		rec = record{itemHeader: r.header, key: key, value: r.shard.appendValue(buf[:0], r.item, r.header.size)}
-		return OK
-	})
-	return rec, status == OK
-}
-
-// getHeader is like getRecord, but copies no value.
-func (t *table) getHeader(key []byte) (h itemHeader, found bool) {
-	t.doKey(key, func(r *run) Status {
-		if r.item.found() {
-			h, found = r.header, true
-		}
-		return OK
-	})
-	return h, found
 }
 
 // putRecord makes rec the item of its key, with a new token if rec has none, and

@@ -85,7 +85,7 @@ func (r *run) deadline(ttl time.Duration) deadline {
 
 func (r *run) conflicts(op *Op) bool { return op.Mode&IfToken != 0 && op.Token != r.header.token }
 
-// get has a short cut, optimisticGet, which must give the same answers.
+// get has a fast path, optimisticGet, which must give the same answers.
 func (r *run) get(op *Op, res *Result) Status {
 	if !r.item.found() {
 		if op.Mode&Create == 0 {

@@ -10,11 +10,11 @@ import (
 	"github.com/memcas/memcas/store/internal/seqlock"
 )
 
-// A run is one caller's way through its operations.
+// A run executes one caller's operations on one table, and holds their state meanwhile.
 type run struct {
 	table   *table
 	values  []byte        // collects what is read
-	time    time.Duration // valid if timed
+	time    time.Duration // valid if hasTime
 	hasTime bool
 
 	readLimit, unread int  // see [Batch]
@@ -22,7 +22,7 @@ type run struct {
 	stopped           bool // the present operation has not run, and ends the run
 
 	optimistic      hitCounts // Gets that took no lock, and are not in the statistics yet
-	optimisticShard *shard    // the last one's
+	optimisticShard *shard    // of the last of them
 
 	inTransaction bool    // its writes are parts of one change, whose room has been checked
 	upload        *Upload // if not nil, the value of the run's only operation
@@ -31,18 +31,18 @@ type run struct {
 	shard  *shard // locked, unless nil
 	hash   hash
 	item   item       // what the key holds now, if found
-	header itemHeader // that item's
+	header itemHeader // of that item
 	value  []byte     // its page, from the start of its value on
 
-	// A write that needs room ends unchanged, with short set, and runs again
-	// once the room has been made, with retried set.
+	// Room cannot be made under a shard's lock. So a write that needs room changes
+	// nothing, sets needsRoom, and runs again once the room has been made.
 	needsRoom, retried bool
 	wantedPages        int64 // the pages that it asks for
 	reserved           int64 // the pages that are reserved for it
 	swept              bool  // no expired item is left to count toward the budget
 	cannotFree         bool  // nothing more could be freed, so it goes ahead
 	refusal            error // why the system refuses the memory that it would go ahead with
-	holdsLargeWrite    bool  // it holds table.waiting
+	holdsLargeWrite    bool  // it holds table.largeWrite
 }
 
 // now reads the clock at most once in a run.
@@ -66,6 +66,7 @@ func (r *run) finish() {
 	runtime.KeepAlive(r.table) // its pages are read without a lock
 }
 
+// endRetry gives up what makeRoom has taken for the present write.
 func (r *run) endRetry() {
 	if r.reserved > 0 {
 		r.table.pool.Unreserve(r.reserved)
@@ -73,7 +74,8 @@ func (r *run) endRetry() {
 	if r.holdsLargeWrite {
 		r.table.largeWrite.Unlock()
 	}
-	r.reserved, r.holdsLargeWrite, r.retried, r.cannotFree, r.swept, r.refusal = 0, false, false, false, false, nil
+	r.reserved, r.holdsLargeWrite, r.retried = 0, false, false
+	r.cannotFree, r.swept, r.refusal = false, false, nil
 }
 
 // Do runs the operations of b that have no result yet.
@@ -98,7 +100,8 @@ func (r *run) doBatch(b *Batch, end int) {
 	if valueLimit <= 0 {
 		valueLimit = math.MaxInt
 	}
-	if b.Unread = 0; done >= end || len(b.Values) >= valueLimit {
+	b.Unread = 0
+	if done >= end || len(b.Values) >= valueLimit {
 		return
 	}
 	if cap(b.Results) < end {
@@ -109,8 +112,11 @@ func (r *run) doBatch(b *Batch, end int) {
 	defer r.finish()
 	if end > done+1 {
 		done += r.doMany(b.Ops[done:end], results[done:], valueLimit)
-	} else if r.doOne(&b.Ops[done], &results[done]); !r.stopped {
-		done++
+	} else {
+		r.doOne(&b.Ops[done], &results[done])
+		if !r.stopped {
+			done++
+		}
 	}
 	b.Values, b.Results, b.Unread = r.values, results[:done], r.unread
 }
@@ -131,10 +137,12 @@ func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
 			if next := i + prefetchDistance; next < len(group) {
 				probes[next].prefetchRest(&group[next])
 			}
-			if r.do(&group[i], &probes[i], &results[done]); r.stopped {
+			r.do(&group[i], &probes[i], &results[done])
+			if r.stopped {
 				return done
 			}
-			if done++; len(r.values) >= valueLimit {
+			done++
+			if len(r.values) >= valueLimit {
 				return done
 			}
 		}
@@ -145,7 +153,8 @@ func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
 func (r *run) doOne(op *Op, res *Result) {
 	var p probe
 	r.table.startProbe(&p, op.Key)
-	if p.findLeaf(); p.leaf != nil && !p.guessItem(p.hash.FirstBucket()) {
+	p.findLeaf()
+	if p.leaf != nil && !p.guessItem(p.hash.FirstBucket()) {
 		p.guessItem(p.hash.SecondBucket())
 	}
 	p.prefetchRest(op)
@@ -186,11 +195,12 @@ func (r *run) attempt(op *Op, p *probe, res *Result) {
 // unlock ends an attempt at an operation, and reports whether it must run again.
 func (r *run) unlock() (again bool) {
 	s := r.shard
-	if s.addedPage {
+	if s.addedPage && !r.table.closed.Load() {
 		s.compactIfWasteful()
 	}
 	if s.reserved > 0 {
-		r.reserved, s.reserved = r.reserved+int64(s.reserved), 0
+		r.reserved += int64(s.reserved)
+		s.reserved = 0
 	}
 	r.shard = nil
 	s.mu.Unlock()
@@ -217,7 +227,8 @@ func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	if !it.found() || !bytes.Equal(it.key(), key) {
 		it = s.find(r.hash, key)
 	}
-	if r.item = it; !it.found() {
+	r.item = it
+	if !it.found() {
 		return false
 	}
 	r.value = it.decode(&r.header)

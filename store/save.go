@@ -18,7 +18,7 @@ const readAhead = 6
 // workers returns how many goroutines gather or insert a snapshot's items.
 func (t *table) workers() int { return min(runtime.GOMAXPROCS(0), len(t.shards), 4) }
 
-// lastToken returns a token that none minted so far is above.
+// lastToken returns a token that no token so far is above.
 func (t *table) lastToken() uint64 {
 	if t.replica != nil {
 		return t.replica.LastToken()
@@ -38,7 +38,7 @@ func (t *table) snapshotHeader() snapformat.Header {
 	return header
 }
 
-// appendItem appends an item with the head h to a block, as a record.
+// appendItem appends an item with the header h to a block, as a record.
 func (s *shard) appendItem(block []byte, it item, h *itemHeader) []byte {
 	return s.appendValue(appendRecord(block, it.key(), h), it, h.size)
 }

@@ -17,7 +17,7 @@ type shard struct {
 	shared       atomic.Pointer[pageTable]
 	flushAt      atomic.Int64 // a deadline
 	number       int32
-	slotsWritten atomic.Uint32 // a bit for each reading that an optimistic Get has made in this second
+	slotsWritten atomic.Uint32 // the accessTimes that optimistic Gets have written in this second
 	index        index.Index
 	pages        []atomic.Pointer[page] // by pageID
 	snapshots    []*shardSnapshot       // those that are open
@@ -53,7 +53,7 @@ type shard struct {
 	charged      int64 // the shard's part of table.charged
 	loans        int64 // that have not been released
 
-	visited itemHeader      // eachItem's, which would otherwise be allocated
+	visited itemHeader      // the header that visitors get; a local one would be allocated
 	now     time.Duration   // the latest time that the shard has been told
 	lastKey [MaxKeyLen]byte // of the item being removed, for observers
 
@@ -94,7 +94,7 @@ func (s *shard) insert(h hash, key []byte, hd *itemHeader, value []byte, q queue
 	return d
 }
 
-// move writes an item again at the tail of a log, with a new head and with
+// move writes an item again at the tail of a log, with a new header and with
 // bytes added around its value.
 func (s *shard) move(h hash, it item, hd *itemHeader, q queue, before, after []byte) {
 	d := s.beginItem(q, it.key(), hd)
@@ -104,11 +104,11 @@ func (s *shard) move(h hash, it item, hd *itemHeader, q queue, before, after []b
 	s.updateIndex(h, it.addr, d.addr)
 }
 
-// replace gives an item a new head and a new value, at the tail of its log. Its
+// replace gives an item a new header and a new value, at the tail of its log. Its
 // draft is like that of insert.
 func (s *shard) replace(h hash, it item, key []byte, hd *itemHeader, value []byte) draft {
 	q, charge := s.queueOf(it), it.charge()
-	// The write was admitted for its growth only, so no other may take the old pages.
+	// Only the growth was reserved for this write, so no other write may take the old pages.
 	s.keepFreedPages = true
 	s.freeItem(it, nil)
 	s.keepFreedPages = false

@@ -111,7 +111,8 @@ func TestLoadRefusesDamage(t *testing.T) {
 	for i := range good {
 		wantError(t, s.Load(bytes.NewReader(good[:i])), ErrDamaged)
 		bad, want := slices.Clone(good), ErrDamaged
-		if bad[i] ^= 0x10; i >= len(snapformat.Magic) && i < len(snapformat.Magic)+4 {
+		bad[i] ^= 0x10
+		if i >= len(snapformat.Magic) && i < len(snapformat.Magic)+4 {
 			want = ErrVersion
 		}
 		wantError(t, s.Load(bytes.NewReader(bad)), want)
@@ -123,7 +124,8 @@ type fullDisk struct{ room int }
 var errDiskFull = errors.New("disk is full")
 
 func (d *fullDisk) Write(b []byte) (int, error) {
-	if d.room -= len(b); d.room < 0 {
+	d.room -= len(b)
+	if d.room < 0 {
 		return 0, errDiskFull
 	}
 	return len(b), nil

@@ -74,7 +74,7 @@ type counts struct {
 
 type hitCounts struct{ hits, misses uint64 }
 
-// A atomicHitCounts is a tally that needs no lock.
+// atomicHitCounts are hitCounts that need no lock.
 type atomicHitCounts struct{ hits, misses atomic.Uint64 }
 
 func (s *atomicHitCounts) add(t hitCounts) {

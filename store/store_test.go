@@ -79,7 +79,8 @@ func TestMethods(t *testing.T) {
 				t.Fatalf("TTL is %v", item.TTL)
 			}
 			err = s.CompareAndDelete(key, token)
-			if wantError(t, err, ErrConflict); !strings.Contains(err.Error(), key) {
+			wantError(t, err, ErrConflict)
+			if !strings.Contains(err.Error(), key) {
 				t.Fatalf("%v does not name the key", err)
 			}
 			noError(t, s.CompareAndDelete(key, item.Token))
@@ -96,7 +97,8 @@ func TestUpdate(t *testing.T) {
 	set(t, s, "k", []byte("a"), time.Minute)
 	calls := 0
 	item, err := s.Update(t.Context(), "k", func(it *Item) error {
-		if calls++; calls == 1 {
+		calls++
+		if calls == 1 {
 			noError(t, errOf(s.Append("k", []byte("b"))))
 		}
 		clock.advance(time.Second)
@@ -129,7 +131,8 @@ func TestBatchStopsAndResumes(t *testing.T) {
 	run := func(wantResults int, wantValues string) {
 		t.Helper()
 		b.Values = nil
-		if s.Do(&b); len(b.Results) != wantResults || string(b.Values) != wantValues || len(b.Ops) != 5 {
+		s.Do(&b)
+		if len(b.Results) != wantResults || string(b.Values) != wantValues || len(b.Ops) != 5 {
 			t.Fatalf("got %d results and %q", len(b.Results), b.Values)
 		}
 	}
@@ -147,12 +150,14 @@ func TestReadLimit(t *testing.T) {
 	touch := Op{Key: []byte("long"), Mode: SetTTL, TTL: -1}
 	for _, ops := range [][]Op{{touch}, {{Key: touch.Key}}, {{Key: touch.Key, Mode: NoValue | Uncounted}, touch, touch}} {
 		b := Batch{Ops: ops, ReadLimit: 4}
-		if s.Do(&b); len(b.Results) != len(ops)/2 || b.Unread != 5 || s.Stats().Cache.TouchHits != 0 {
+		s.Do(&b)
+		if len(b.Results) != len(ops)/2 || b.Unread != 5 || s.Stats().Cache.TouchHits != 0 {
 			t.Fatalf("%+v", b)
 		}
 	}
 	b := Batch{Ops: []Op{touch}, ReadLimit: 5, Unread: 5}
-	if s.Do(&b); string(b.Values) != "12345" || b.Unread != 0 {
+	s.Do(&b)
+	if string(b.Values) != "12345" || b.Unread != 0 {
 		t.Fatalf("%+v", b)
 	}
 }
@@ -174,7 +179,8 @@ func TestBatchEqualsSingleOperations(t *testing.T) {
 		many.Do(&b)
 		for i, op := range b.Ops {
 			want := do(one, op)
-			if want.Token = 0; !agrees(b.Results[i], want) {
+			want.Token = 0
+			if !agrees(b.Results[i], want) {
 				t.Fatalf("key %q: got %v in a batch and %v alone", op.Key, b.Results[i].Status, want.Status)
 			}
 		}
@@ -344,10 +350,15 @@ func TestManualQuotesTheExample(t *testing.T) {
 	noError(t, err)
 	example, err := os.ReadFile("example_test.go")
 	noError(t, err)
-	_, code, _ := strings.Cut(string(manual), "```go\n")
-	code, _, _ = strings.Cut(code, "```")
+	blocks := strings.Split(string(manual), "```go\n")[1:]
+	if len(blocks) == 0 {
+		t.Fatal("the manual has no code")
+	}
 	words := func(s string) string { return strings.Join(strings.Fields(s), " ") }
-	if code == "" || !strings.Contains(words(string(example)), words(code)) {
-		t.Fatalf("the example lacks:\n%s", code)
+	for _, block := range blocks {
+		code, _, _ := strings.Cut(block, "```")
+		if !strings.Contains(words(string(example)), words(code)) {
+			t.Errorf("the examples lack:\n%s", code)
+		}
 	}
 }

@@ -70,7 +70,8 @@ type tableConfig struct {
 	clock          func() time.Time
 }
 
-// shardsFor weighs contention against the few pages that each shard leaves partly empty.
+// shardsFor chooses the number of shards. More shards mean less contention, but each
+// leaves a few pages partly empty.
 func shardsFor(limit int64) int {
 	n := max(min(limit>>22, 16), min(limit>>23, int64(max(64, 4*runtime.GOMAXPROCS(0)))), limit>>29, 1)
 	return min(1<<(bits.Len64(uint64(n))-1), maxShards)
@@ -123,10 +124,10 @@ func (t *table) sizes(limit int64) (pages, budget int64) {
 	if t.pinned {
 		return (limit + limit/4 + pinnedAllowance) / pageCost, limit
 	}
-	// A write may take its pages first and leave it to the next one to make
-	// room, and moving an item takes a page before it frees one. The same spare
-	// pages let a full cache be loaded again, when its logs end at other places
-	// in their pages: what that costs varies as the root of their number.
+	// A few pages are kept spare, for two reasons. A write may take a page and leave
+	// it to the next write to make room, and a move takes a page before it frees one.
+	// And when a full cache is saved and loaded, its logs end at other places in their
+	// pages. The extra pages for that grow with the square root of the number of logs.
 	spare := max(2*min(len(t.shards), runtime.GOMAXPROCS(0)), int(2.5*math.Sqrt(float64(len(t.shards)))))
 	pages = limit/pageCost - int64(spare)
 	// Without eviction, holes and the ends of logs need room of their own.

@@ -148,7 +148,8 @@ func TestTokensRiseThroughKill(t *testing.T) {
 				t.Fatalf("got %q after token %d", scanner.Text(), last)
 			}
 			last = token
-			if lines++; lines == 20 {
+			lines++
+			if lines == 20 {
 				noError(t, cmd.Process.Kill())
 			}
 		}

@@ -21,7 +21,7 @@ func (r *run) write(op *Op, h *itemHeader, how edit, data []byte) Status {
 	return r.commit(op, h, how, data)
 }
 
-// commit gives the key the head h, with a new token if it has none, and edits
+// commit gives the key the header h, with a new token if it has none, and edits
 // its value. It changes nothing unless it returns OK.
 func (r *run) commit(op *Op, h *itemHeader, how edit, data []byte) Status {
 	h.size = len(data)

@@ -129,7 +129,7 @@ func (p *Pool) Take() *Page {
 		}
 	}
 	if len(p.fresh) == 0 {
-		_, p.fresh = p.locate(p.taken)
+		p.fresh = p.locate(p.taken)
 	}
 	page := (*Page)(p.fresh)
 	p.fresh = p.fresh[PageSize:]

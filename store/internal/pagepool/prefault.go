@@ -37,7 +37,7 @@ func (p *Pool) nextHugePage() []byte {
 		p.prefaulting = false
 		return nil
 	}
-	_, mem := p.locate(p.prefaulted)
+	mem := p.locate(p.prefaulted)
 	p.prefaulted += hugePageSize
 	return mem[:hugePageSize]
 }

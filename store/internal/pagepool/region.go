@@ -109,14 +109,14 @@ func (p *Pool) addRegion(r *region) {
 	p.updateCeiling()
 }
 
-// locate returns the region with a mapped offset, and its memory from there on.
-func (p *Pool) locate(offset int64) (*region, []byte) {
+// locate returns the memory from a mapped offset to the end of its region.
+func (p *Pool) locate(offset int64) []byte {
 	i, start := len(p.regions), p.mapped
 	for start > offset {
 		i--
 		start -= int64(len(p.regions[i].mem))
 	}
-	return p.regions[i], p.regions[i].mem[offset-start:]
+	return p.regions[i].mem[offset-start:]
 }
 
 // giveUpHugePages discards what was never used, and keeps the kernel from filling
@@ -131,7 +131,7 @@ func (p *Pool) giveUpHugePages() {
 		}
 	}
 	for offset := p.taken; offset < p.mapped; {
-		_, unused := p.locate(offset)
+		unused := p.locate(offset)
 		discard(unused)
 		offset += int64(len(unused))
 	}
