@@ -191,3 +191,15 @@ func TestRecordsUndoWrites(t *testing.T) {
 		t.Errorf("the table holds %+v, want %+v", got, before)
 	}
 }
+
+func TestCountsOutlastALoad(t *testing.T) {
+	r, key := openReplica(t, 1<<20), []byte("pin:a")
+	var empty bytes.Buffer
+	noError(t, r.Save(&empty))
+	r.Apply(&Batch{Ops: []Op{{Kind: Set, Key: key}, {Key: key}, {Kind: Incr, Key: []byte("pin:b")}}}, 0, 0)
+	r.Read(&Batch{Ops: []Op{{Key: key}}}, 0)
+	noError(t, r.Load(&empty))
+	if st := r.Stats(); st.Items != 0 || st.Sets != 1 || st.GetHits != 2 || st.IncrMisses != 1 {
+		t.Errorf("after the load: %+v", st)
+	}
+}

@@ -8,10 +8,15 @@ package pagepool
 // maxLead bounds how far ahead of the writers pages are faulted in.
 const maxLead = 8 << 20
 
+// firstUntouched returns the offset of the first huge page that nobody has touched.
+func (p *Pool) firstUntouched() int64 {
+	return max(p.prefaulted, minRegion, (p.taken+hugePageSize-1)&^(hugePageSize-1))
+}
+
 // needsPrefault reports whether the writers are near the end of what is faulted
 // in. The lead grows with the pool, so that a small pool stays small.
 func (p *Pool) needsPrefault() bool {
-	next := max(p.prefaulted, minRegion)
+	next := p.firstUntouched()
 	return canPrefault && next < p.taken+min(p.taken/4, maxLead) && next+hugePageSize <= p.limit.Load()*PageSize
 }
 
@@ -31,13 +36,11 @@ func (p *Pool) startPrefault() {
 func (p *Pool) nextHugePage() []byte {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// The writers have touched the huge page that they are in.
-	p.prefaulted = max(p.prefaulted, (p.taken+hugePageSize-1)&^(hugePageSize-1))
-	if p.closed || !p.needsPrefault() || p.prefaulted == p.mapped && !p.tryMapRegion() {
+	next := p.firstUntouched()
+	if p.closed || !p.needsPrefault() || next == p.mapped && !p.tryMapRegion() {
 		p.prefaulting = false
 		return nil
 	}
-	mem := p.locate(p.prefaulted)
-	p.prefaulted += hugePageSize
-	return mem[:hugePageSize]
+	p.prefaulted = next + hugePageSize
+	return p.locate(next)[:hugePageSize]
 }
