@@ -17,7 +17,9 @@ type call struct {
 	op     store.Op
 	then   func(*call) // if not nil, it runs after the answer
 
-	result      store.Result // Unknown until it is answered
+	result      store.Result   // Unknown until it is answered
+	allowed     []store.Result // by the model
+	failed      bool           // the node gave up, and the result says only whether it may have applied
 	open        bool
 	tokenBefore uint64
 
@@ -27,6 +29,7 @@ type call struct {
 
 var kindNames = map[store.Kind]string{
 	store.Get: "get", store.Set: "set", store.Add: "add", store.Delete: "delete", store.Incr: "incr",
+	store.Decr: "decr", store.Replace: "replace",
 	store.Txn: "txn", store.Detach: "detach",
 }
 
@@ -38,8 +41,10 @@ func (c *call) String() string {
 
 // hasOutcome reports whether the client was told what the operation did.
 func (c *call) hasOutcome() bool {
-	return c.result.Status != store.Unknown && c.result.Status != store.Unavailable
+	return c.result.Status != store.Unknown && !c.failed
 }
+
+func (c *call) isRead() bool { return c.op.IsRead() && c.op.Request.Session == 0 }
 
 // call submits an operation to a running host.
 func (h *host) call(op store.Op, then func(*call)) *call {
@@ -54,13 +59,19 @@ func (h *host) call(op store.Op, then func(*call)) *call {
 	l.calls = append(l.calls, c)
 	l.byCommand[string(command)] = c
 	h.calls = append(h.calls, c)
+	l.allowPresentState(c)
 	h.run(func() {
 		h.node.ReadAlone(batch, h.now())
 		if len(batch.Results) > 0 {
 			c.answer(batch.Results[0])
 			return
 		}
-		h.node.Submit(h.now(), &raftnode.Request{Batch: batch, Done: func() { c.answer(batch.Results[0]) }})
+		r := &raftnode.Request{Batch: batch}
+		r.Done = func() {
+			c.failed = r.Err != nil
+			c.answer(batch.Results[0])
+		}
+		h.node.Submit(h.now(), r)
 	})
 	return c
 }
@@ -73,11 +84,12 @@ func (c *call) answer(result store.Result) {
 	c.result = result
 	c.host.calls = slices.DeleteFunc(c.host.calls, func(other *call) bool { return other == c })
 	c.end()
-	if c.hasOutcome() && !c.op.IsRead() && c.applied == 0 {
+	if c.hasOutcome() && !c.isRead() && c.applied == 0 {
 		w.failf("answered, but not committed: %v", c)
 	}
 	c.checkNotApplied()
 	w.ledger.checkToken(c)
+	c.checkAgainstModel()
 }
 
 // end closes a call that has its answer, or whose host has crashed.
@@ -103,7 +115,7 @@ func (c *call) apply(index uint64) {
 }
 
 func (c *call) checkNotApplied() {
-	if c.result.Status == store.Unavailable && c.applied != 0 && !c.op.IsRead() {
+	if c.failed && c.result.Status == store.Unavailable && c.applied != 0 && !c.isRead() {
 		c.host.world.failf(`"not applied" was applied: %v`, c)
 	}
 }

@@ -3,10 +3,13 @@ package sim
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/memcas/memcas/internal/machine"
 	"github.com/memcas/memcas/internal/raftnode"
 	"github.com/memcas/memcas/store"
 )
@@ -190,6 +193,25 @@ func TestWaitingWritesShareAnEntry(t *testing.T) {
 		made := len(w.ledger.log) - entries
 		if made > 2 {
 			w.failf("they took %d entries", made)
+		}
+	})
+}
+
+func TestOnlyWritesThatWereSentHaveAnUnknownOutcome(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		leader, _ := w.startCluster(3)
+		w.network.partition(leader)
+		large := strings.Repeat("v", machine.CommandBytes) // so the last operation does not fit the command
+		b := &store.Batch{Ops: []store.Op{get("pin:a"), set("pin:b", large), set("pin:c", "v")}}
+		r := &raftnode.Request{Batch: b, Done: func() {}}
+		leader.run(func() { leader.node.Submit(leader.now(), r) })
+		w.runFor(5 * time.Second)
+		var got []store.Status
+		for _, result := range b.Results {
+			got = append(got, result.Status)
+		}
+		if !slices.Equal(got, []store.Status{store.Unavailable, store.Unknown, store.Unavailable}) || !errors.Is(r.Err, raftnode.ErrNoQuorum) {
+			w.failf("the results are %q, and the error is %v", got, r.Err)
 		}
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/memcas/memcas/internal/machine"
 	"github.com/memcas/memcas/internal/raftnode"
+	"github.com/memcas/memcas/internal/txn/txntest"
 	"github.com/memcas/memcas/store"
 )
 
@@ -24,6 +25,7 @@ type ledger struct {
 	lastStamp stamp
 	proposers map[uint64]*proposerRecord
 
+	model        *txntest.Model
 	highestToken uint64 // that a client has been given
 
 	installs int // snapshots that followers have installed
@@ -42,7 +44,7 @@ type proposerRecord struct {
 
 func newLedger(w *world) ledger {
 	return ledger{
-		world: w, byCommand: map[string]*call{},
+		world: w, model: txntest.New(), byCommand: map[string]*call{},
 		stampedAt: map[entryID]time.Duration{}, proposers: map[uint64]*proposerRecord{},
 	}
 }
@@ -94,11 +96,19 @@ func (l *ledger) committed(e *raftpb.Entry) {
 	var entry machine.Entry
 	w.must(entry.Decode(e.GetData()))
 	l.checkClock(e, stamp{entry.Now, l.stampedAt[entryID{e.GetIndex(), e.GetTerm()}]})
+	l.model.Apply(nil, entry.Now, entry.Floor)
 	for i := range entry.Proposals {
 		p := &entry.Proposals[i]
-		c := l.byCommand[string(p.Command)]
-		if l.isFresh(p) && c != nil {
-			c.apply(e.GetIndex())
+		if l.isFresh(p) {
+			l.applyToModel(e.GetIndex(), p)
+		}
+	}
+	for _, h := range w.hosts {
+		if h.node == nil {
+			continue
+		}
+		for _, c := range h.calls {
+			l.allowPresentState(c)
 		}
 	}
 }
@@ -120,6 +130,7 @@ func (l *ledger) isFresh(p *machine.Proposal) bool {
 	if record == nil || p.Run > record.run {
 		record = &proposerRecord{run: p.Run, seen: map[uint64]bool{}}
 		l.proposers[p.Node] = record
+		l.model.Disconnect(p.Node)
 	}
 	if p.Run < record.run {
 		return false
@@ -132,7 +143,7 @@ func (l *ledger) isFresh(p *machine.Proposal) bool {
 
 // checkToken makes sure that a new token is above all that clients had when the call began.
 func (l *ledger) checkToken(c *call) {
-	if c.result.Status != store.OK {
+	if c.result.Status != store.OK || c.op.Request.Session != 0 { // a session may repeat an old result
 		return
 	}
 	writesValue := c.op.Kind == store.Set || c.op.Kind == store.Add || c.op.Kind == store.Incr

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memcas/memcas/internal/txn/txntest"
 	"github.com/memcas/memcas/store"
 )
 
@@ -77,7 +78,7 @@ func (w *world) runRandomFaults() {
 	w.runFor(w.between(0, time.Second))
 
 	span := pick(w, 2*time.Second, 3*time.Second, 6*time.Second)
-	leaseTTL := pick(w, 100*ms, 400*ms, 1500*ms)
+	nextOp := w.randomWorkload()
 	kinds := []fault{pick(w, faults...), pick(w, faults...), pick(w, faults...), pick(w, faults...)}
 	if w.chance(0.3) {
 		disturbNetwork(w, span)
@@ -87,10 +88,10 @@ func (w *world) runRandomFaults() {
 		strike := pick(w, kinds...)
 		lasting := w.about(pick(w, ms, 50*ms, 600*ms, 1200*ms, span/2, span))
 		w.after(at, func() { strike(w, lasting) })
-		w.crowdAround(at, leaseTTL) // most bugs need a call that is under way when a fault strikes
+		w.crowdAround(at, nextOp) // most bugs need a call that is under way when a fault strikes
 	}
 	for range 8 {
-		w.crowdAround(w.between(0, span), leaseTTL)
+		w.crowdAround(w.between(0, span), nextOp)
 	}
 	for range w.rng.IntN(4) {
 		w.after(w.between(0, span), func() {
@@ -106,11 +107,28 @@ func (w *world) runRandomFaults() {
 	w.checkLeases()
 }
 
+// randomWorkload returns a source of operations: on registers, on a lease, and in
+// half of the seeds mostly transactions with their receipts, holds, queues and waits.
+func (w *world) randomWorkload() func() store.Op {
+	leaseTTL := pick(w, 100*ms, 400*ms, 1500*ms)
+	transactions := txntest.NewWorkload(w.seed, w.ledger.model)
+	share := pick(w, 0, 0.8)
+	return func() store.Op {
+		switch {
+		case w.chance(share):
+			return transactions.Op()
+		case w.chance(0.3):
+			return w.randomLeaseOp(leaseTTL)
+		}
+		return w.randomRegisterOp()
+	}
+}
+
 // crowdAround schedules a few clients close to one time. Each makes a few calls, one after another.
-func (w *world) crowdAround(at, leaseTTL time.Duration) {
+func (w *world) crowdAround(at time.Duration, nextOp func() store.Op) {
 	spread := pick(w, 2*(w.syncTime+w.network.delay), 300*ms)
 	for range 1 + w.rng.IntN(3) {
-		left := 1 + w.rng.IntN(4)
+		left := 1 + w.rng.IntN(6)
 		var next func(*call)
 		next = func(*call) {
 			up := w.running()
@@ -118,11 +136,7 @@ func (w *world) crowdAround(at, leaseTTL time.Duration) {
 				return
 			}
 			left--
-			op := w.randomRegisterOp()
-			if w.chance(0.3) {
-				op = w.randomLeaseOp(leaseTTL)
-			}
-			pick(w, up...).call(op, next)
+			pick(w, up...).call(nextOp(), next)
 		}
 		w.after(max(at+w.between(-spread, spread), 0), func() { next(nil) })
 	}
@@ -188,8 +202,9 @@ func (w *world) checkReplicas() {
 	})
 	first := w.host(w.members[0].ID)
 	want := first.describeState()
-	for _, m := range w.members[1:] {
+	for _, m := range w.members {
 		h := w.host(m.ID)
+		h.checkStateAgainstModel()
 		got := h.describeState()
 		if got != want {
 			w.failf("the replicas differ. %s has\n%s\nand %s has\n%s", first.name, want, h.name, got)
