@@ -78,3 +78,58 @@ func TestVolumeTooFullToMigrate(t *testing.T) {
 	release()
 	upgradeWantItems(t, testbed.Memcas(t, args...), true)
 }
+
+// Counting adds no data, so it is allowed until the log itself has no room.
+func TestVolumeWithNoRoomForTheLog(t *testing.T) {
+	t.Parallel()
+	volume := testbed.SmallVolume(t, 32)
+	s := testbed.Memcas(t, "--data-dir", filepath.Join(volume, "data"))
+	c := testbed.Dial(t, s.Addr)
+	key := "pin:" + strings.Repeat("k", 200)
+	volumeWant(t, c, "set "+key+" 0 0 1\r\n0", "STORED")
+	release := testbed.FillVolume(t, volume, 0)
+	count := 0
+	reply := c.Ask("incr " + key + " 1")
+	for reply == fmt.Sprint(count+1) {
+		count++
+		reply = c.Ask("incr " + key + " 1")
+	}
+	if !strings.Contains(reply, "no space left") {
+		t.Fatalf("after %d writes: %s", count, reply)
+	}
+	volumeWant(t, c, "mg "+key+" s", "HD")
+
+	release()
+	testbed.Eventually(t, "writes to resume", func() bool { return c.Ask("set pin:more 0 0 1\r\nx") == "STORED" })
+	got := upgradeDial(t, s.Restart()).Ask("incr " + key + " 0")
+	mayHaveCounted := strings.Contains(reply, "outcome unknown") && got == fmt.Sprint(count+1)
+	if got != fmt.Sprint(count) && !mayHaveCounted {
+		t.Errorf("%d writes were acknowledged, the next gave %q, and the count is %s", count, reply, got)
+	}
+}
+
+func TestVolumeOfOneNodeFills(t *testing.T) {
+	t.Parallel()
+	volume := testbed.SmallVolume(t, 32)
+	peers := []string{testbed.FreeAddr(t), testbed.FreeAddr(t), testbed.FreeAddr(t)}
+	var nodes []*testbed.Server
+	for i, dir := range []string{filepath.Join(volume, "data"), t.TempDir(), t.TempDir()} {
+		nodes = append(nodes, testbed.Memcas(t, "--data-dir", dir, "--peer-addr", peers[i], "--peers", strings.Join(peers, ",")))
+	}
+	upgradeDial(t, nodes[0])
+	c := upgradeDial(t, nodes[1])
+	release := testbed.FillVolume(t, volume, 0)
+	value := strings.Repeat("v", 100_000)
+	for i := range 20 {
+		testbed.Eventually(t, "the other two nodes to commit", func() bool {
+			return c.Ask(fmt.Sprintf("ms pin:%d %d\r\n%s", i, len(value), value)) == "HD"
+		})
+	}
+	nodes[0].WaitLog("no space left")
+
+	release()
+	nodes[2].Kill() // now no write commits without the first node
+	c = upgradeDial(t, nodes[0])
+	testbed.Eventually(t, "the first node to resume", func() bool { return c.Ask("ms pin:0 0\r\n") == "HD" })
+	volumeWant(t, c, "mg pin:19 s", "HD s100000")
+}
