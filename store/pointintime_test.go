@@ -49,7 +49,8 @@ func records(t *testing.T, from io.Reader) map[string]record {
 
 // getRecord returns a copy of the item of a key that is present.
 func getRecord(tb *table, key []byte) (rec record) {
-	tb.doKey(key, func(r *run) Status {
+	var r run
+	tb.doKey(&r, key, func() Status {
 		rec = record{r.header, key, r.shard.appendValue([]byte{}, r.item, r.header.size)}
 		return OK
 	})

@@ -48,25 +48,28 @@ func (r *run) withKey(key []byte, p *probe, f func() Status) Status {
 	}
 }
 
-// doKey is withKey in a run of its own.
-func (t *table) doKey(key []byte, f func(*run) Status) Status {
+// doKey is withKey in a run of its own. The caller gives that as a zero value, and f
+// captures it: a run that was passed to f would have to be allocated.
+func (t *table) doKey(r *run, key []byte, f func() Status) Status {
 	var p probe
 	t.startProbe(&p, key)
-	r := run{table: t, inTransaction: true}
+	r.table, r.inTransaction = t, true
 	defer r.finish()
-	return r.withKey(key, &p, func() Status { return f(&r) })
+	return r.withKey(key, &p, f)
 }
 
 // putRecord makes rec the item of its key, with a new token if rec has none, and
 // sets rec's token and size. It obeys the budget, but not the limit on one value.
 func (t *table) putRecord(rec *record) Status {
 	rec.size = len(rec.value)
-	return t.doKey(rec.key, func(r *run) Status { return r.storeItem(rec.key, &rec.itemHeader, setValue, rec.value) })
+	var r run
+	return t.doKey(&r, rec.key, func() Status { return r.storeItem(rec.key, &rec.itemHeader, setValue, rec.value) })
 }
 
 // removeKey drops a key's item, and gives [NotFound] if it has none.
 func (t *table) removeKey(key []byte) Status {
-	return t.doKey(key, func(r *run) Status {
+	var r run
+	return t.doKey(&r, key, func() Status {
 		if !r.item.found() {
 			return NotFound
 		}

@@ -18,8 +18,10 @@ func deadlineAt(t time.Duration) deadline { return ceilMillis(t) }
 type engineTable struct{ table *table }
 
 func (t engineTable) Get(dst, key []byte, upTo int) (_ []byte, h engine.Head, found bool) {
-	t.table.doKey(key, func(r *run) Status {
-		if found = r.item.found(); !found {
+	var r run
+	t.table.doKey(&r, key, func() Status {
+		found = r.item.found()
+		if !found {
 			return NotFound
 		}
 		h = engine.Head{Token: r.header.token, Deadline: r.header.deadline.time(), Flags: r.header.flags, Size: r.header.size}
@@ -37,7 +39,8 @@ func (t engineTable) Put(key, value []byte, h engine.Head) {
 }
 
 func (t engineTable) SetDeadline(key []byte, deadline time.Duration) {
-	t.mustSucceed(t.table.doKey(key, func(r *run) Status {
+	var r run
+	t.mustSucceed(t.table.doKey(&r, key, func() Status {
 		if !r.item.found() {
 			return NotFound
 		}

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"testing"
@@ -62,14 +63,14 @@ func BenchmarkQueue(b *testing.B) {
 	}{{0, 0}, {1e6, 0}, {1e6, 1000 * time.Hour}} {
 		b.Run(fmt.Sprint(c.backlog, "/", c.delay), func(b *testing.B) {
 			r, key := runner{rig: newRig(b, 4<<30)}, []byte("pin:q")
-			put := txn.Txn{Steps: []txn.Step{{Op: txn.Put, Key: key, Value: make([]byte, 0, 32), Delay: c.delay}}}
+			put := txn.Txn{Steps: []txn.Step{{Op: txn.Put, Key: key, Value: bytes.Repeat([]byte("m"), 32), Delay: c.delay}}}
 			take := txn.Txn{Steps: []txn.Step{{Op: txn.Take, Key: key, TTL: time.Minute}}}
 			ack := txn.Txn{Steps: []txn.Step{{Op: txn.Ack, Key: key}}}
-			put.Steps[0].Value = append(put.Steps[0].Value, "a message of thirty-two bytes..."...)
 			for range c.backlog {
 				r.run(&put)
 			}
-			if put.Steps[0].Delay = 0; c.delay > 0 {
+			put.Steps[0].Delay = 0
+			if c.delay > 0 {
 				ack.Steps[0].ID = uint64(c.backlog)
 			}
 			b.ReportAllocs()
@@ -90,10 +91,11 @@ func BenchmarkPlainIncr(b *testing.B) {
 			r := newRig(b, 64<<20)
 			r.fill()
 			var batch store.Batch
+			op := store.Op{Kind: store.Incr, Key: []byte("pin:n"), Mode: store.Create, Delta: 1}
 			b.ReportAllocs()
 			for seq := uint64(1); b.Loop(); seq++ {
 				batch.Reset()
-				batch.Ops = append(batch.Ops, inSession(store.Op{Kind: store.Incr, Key: []byte("pin:n"), Mode: store.Create, Delta: 1}, session, seq))
+				batch.Ops = append(batch.Ops, inSession(op, session, seq))
 				r.Apply(&batch, 0, 0)
 			}
 		})
