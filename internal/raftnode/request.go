@@ -75,6 +75,12 @@ func onlyReads(b *store.Batch) bool {
 	return true
 }
 
+// mayChange reports whether applying op can leave a trace. Even a read can: it may
+// win a stale item, or end the earlier request of its session.
+func mayChange(op *store.Op) bool {
+	return !op.IsRead() || op.Mode&store.Revalidate != 0 || op.Request.Session != 0
+}
+
 func (n *Node) finish(r *Request, err error) {
 	r.Err, r.command = err, nil
 	if cap(r.buffer) > maxKeptCommand {
@@ -97,7 +103,7 @@ func (n *Node) fail(r *Request, cause error) {
 		reason := []byte(cause.Error())
 		for i := len(b.Results); i < len(b.Ops); i++ {
 			status := store.Unavailable
-			if r.sent && i < r.end && !b.Ops[i].IsRead() {
+			if r.sent && i < r.end && mayChange(&b.Ops[i]) {
 				status = store.Unknown
 			}
 			b.Results = append(b.Results, store.Result{Status: status, Value: reason})
