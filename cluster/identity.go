@@ -154,7 +154,8 @@ func (g *group) checkStanding(d *driver, s survey) {
 		case r == nil || r.Standing == refused || r.Standing == empty:
 		case r.ID == formatID(g.id()):
 			if g.yieldsTo(r, onlyVoter) {
-				problem = duplicateError(p.addr)
+				problem = fmt.Errorf("the node at %s has this node's ID, so one data folder is a copy of the other; "+
+					"keep the one with the latest data, and start the other with an empty folder", p.addr)
 			}
 		case r.Cluster != formatID(g.folder.Identity().Cluster):
 			if g.isRival(r, onlyVoter) {

@@ -80,14 +80,10 @@ var clusterFaults = []clusterFault{
 	}},
 	{"leave a follower behind a snapshot", func(r *clusterRig, leader *clusterNode, followers []*clusterNode) {
 		followers[0].Kill()
-		testbed.Eventually(r.t, "a leader that keeps no log for it", func() bool {
-			followers[0].Kill()
-			r.fill(leader, 12)
-			time.Sleep(2500 * time.Millisecond) // until the leader counts it as gone
-			r.start(followers[0], 0)
-			r.waitServing(followers[0])
-			return strings.Contains(followers[0].Log(), "loaded the leader's snapshot")
-		})
+		r.fill(leader, 12)
+		time.Sleep(2500 * time.Millisecond) // The leader keeps the log for a follower that it has heard lately.
+		r.start(followers[0], 0)
+		followers[0].WaitLog("loaded the leader's snapshot")
 	}},
 }
 
@@ -100,6 +96,7 @@ func (r *clusterRig) timeFailover(through *clusterNode) {
 // TestClusterUnderFaults runs plain clients, a lock and a flash sale through every
 // fault, once in a fixed order, and with MEMCAS_LONG then in random ones.
 func TestClusterUnderFaults(t *testing.T) {
+	t.Parallel()
 	testbed.Build(t, "./tests/testdata/skewednode")
 	testbed.Command(t, "memcasctl")
 	r := clusterStart(t)

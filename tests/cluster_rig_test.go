@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,19 +27,33 @@ type clusterRig struct {
 	nodes    []*clusterNode
 	peers    []string
 	isolated atomic.Pointer[clusterNode]
+	narrow   atomic.Pointer[clusterNode] // It receives narrowRate bytes a second on each connection.
 }
 
 type clusterNode struct {
 	*testbed.Server
-	addr, peer, listen, dir string
+	addr, web, peer, listen, dir string
+	flags                        []string
 }
 
-func clusterStart(t *testing.T) *clusterRig {
+const narrowRate = 2_000_000
+
+// newNode returns a node with new addresses and an empty folder. It is not started.
+func (r *clusterRig) newNode(flags ...string) *clusterNode {
+	t := r.t
+	n := &clusterNode{
+		addr: testbed.FreeAddr(t), web: testbed.FreeAddr(t), peer: testbed.FreeAddr(t), listen: testbed.FreeAddr(t),
+		dir: t.TempDir(), flags: flags,
+	}
+	r.proxy(n)
+	return n
+}
+
+func clusterStart(t *testing.T, flags ...string) *clusterRig {
 	r := &clusterRig{t: t}
 	for range 3 {
-		n := &clusterNode{addr: testbed.FreeAddr(t), peer: testbed.FreeAddr(t), listen: testbed.FreeAddr(t), dir: t.TempDir()}
+		n := r.newNode(flags...)
 		r.nodes, r.peers = append(r.nodes, n), append(r.peers, n.peer)
-		r.proxy(n)
 	}
 	for _, n := range r.nodes {
 		r.start(n, 0)
@@ -49,7 +65,7 @@ func clusterStart(t *testing.T) *clusterRig {
 // start runs memcas, or with a skew, a program that embeds it under a wrong clock.
 func (r *clusterRig) start(n *clusterNode, skew time.Duration) {
 	args := []string{"--listen", n.addr, "--data-dir", n.dir, "--peer-addr", n.peer, "--peer-listen", n.listen, "--peers", strings.Join(r.peers, ",")}
-	cmd := testbed.MemcasCmd(r.t, args...)
+	cmd := testbed.MemcasCmd(r.t, slices.Concat(args, n.flags, []string{"--metrics-addr", n.web})...)
 	if skew != 0 {
 		cmd = exec.Command(testbed.Build(r.t, "./tests/testdata/skewednode"), append(args, "--skew="+skew.String())...)
 	}
@@ -74,6 +90,36 @@ func (n *clusterNode) ask(t *testing.T, request string) string {
 	c := testbed.Dial(t, n.addr)
 	defer c.Close()
 	return c.Ask(request)
+}
+
+func (n *clusterNode) stat(t *testing.T, name string) string {
+	t.Helper()
+	c := testbed.Dial(t, n.addr)
+	defer c.Close()
+	return c.Stats()[name]
+}
+
+// clusterPage returns the status line and the body of a page of --metrics-addr.
+func clusterPage(web, path string) string {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Get("http://" + web + path)
+	if err != nil {
+		return err.Error()
+	}
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(resp.Body)
+	return resp.Status + "\n" + string(body)
+}
+
+// waitUnhealthy waits until /healthz, stats and the log all give the cause.
+func (n *clusterNode) waitUnhealthy(t *testing.T, cause string) {
+	t.Helper()
+	testbed.Eventually(t, "/healthz and stats to say "+cause, func() bool {
+		page := clusterPage(n.web, "/healthz")
+		return strings.HasPrefix(page, "503") && strings.Contains(page, cause) && n.stat(t, "cluster_quorum") == "0" &&
+			strings.Contains(n.stat(t, "cluster_problem"), strings.ReplaceAll(cause, " ", "_"))
+	})
+	n.WaitLog(cause)
 }
 
 // waitServing waits until a write through n succeeds.
@@ -172,6 +218,9 @@ func (r *clusterRig) relay(in net.Conn, to *clusterNode) {
 			size, err := from.Read(buf)
 			for cut := r.isolated.Load(); cut != nil && (cut == to || cut.peer == hello.From); cut = r.isolated.Load() {
 				time.Sleep(10 * time.Millisecond)
+			}
+			if w == out && r.narrow.Load() == to {
+				time.Sleep(time.Duration(size) * time.Second / narrowRate)
 			}
 			if _, writeErr := w.Write(buf[:size]); err != nil || writeErr != nil {
 				return

@@ -3,9 +3,7 @@ package tests
 import (
 	"context"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -41,6 +39,7 @@ func clusterRefusal(t *testing.T, args ...string) string {
 }
 
 func TestLoneNodeDefaultFolder(t *testing.T) {
+	t.Parallel()
 	state, port := t.TempDir(), testbed.FreePort(t)
 	cmd := testbed.MemcasCmd(t, "-p", port)
 	cmd.Env = append(cmd.Env, "XDG_STATE_HOME="+state)
@@ -58,12 +57,14 @@ func TestLoneNodeDefaultFolder(t *testing.T) {
 }
 
 func TestLoneNodeOnPortZeroHasNoDefaultFolder(t *testing.T) {
+	t.Parallel()
 	p := testbed.Start(t, testbed.MemcasCmd(t, "-p", "0"))
 	p.WaitLog("ready")
 	clusterSays(t, p.Log(), "pinned writes will be refused; give --data-dir or --in-memory")
 }
 
 func TestLoneNodeRefusesToStart(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	s := testbed.Memcas(t, "--data-dir", dir, "--pin-prefix", "lock:")
 	for _, key := range []string{"lock:a", "lock:b"} {
@@ -82,6 +83,7 @@ func TestLoneNodeRefusesToStart(t *testing.T) {
 }
 
 func TestLoneNodeKeepsAcknowledgedWritesThroughKills(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 1))
 	s := testbed.Memcas(t)
 	var acknowledged [8]atomic.Int64
@@ -117,6 +119,7 @@ func TestLoneNodeKeepsAcknowledgedWritesThroughKills(t *testing.T) {
 
 // A limit on the size of files makes writes fail as on a disk that fills without warning.
 func TestLoneNodeWhenWritesFail(t *testing.T) {
+	t.Parallel()
 	dir, port := t.TempDir(), testbed.FreePort(t)
 	cmd := exec.Command(testbed.Need(t, "sh"), "-c", `ulimit -f 2048 && exec "$@"`, "sh", testbed.Command(t, "memcas"), "-p", port, "--data-dir", dir)
 	s := testbed.Serve(t, cmd, "127.0.0.1:"+port)
@@ -135,6 +138,7 @@ func TestLoneNodeWhenWritesFail(t *testing.T) {
 }
 
 func TestLoneNodeBackupAndRestore(t *testing.T) {
+	t.Parallel()
 	from, to, file := t.TempDir(), filepath.Join(t.TempDir(), "new"), filepath.Join(t.TempDir(), "backup")
 	source, target := testbed.Memcas(t, "--data-dir", from), testbed.Memcas(t, "--data-dir", to)
 	clusterCtl(t, 0, "-s", source.Addr, "set", "pin:stock", "17")
@@ -147,6 +151,7 @@ func TestLoneNodeBackupAndRestore(t *testing.T) {
 }
 
 func TestClusterWaitersWakeOnEveryNode(t *testing.T) {
+	t.Parallel()
 	r := clusterStart(t)
 	for i, n := range r.nodes {
 		key, other := fmt.Sprint("pin:lock", i), r.nodes[(i+1)%3]
@@ -160,6 +165,7 @@ func TestClusterWaitersWakeOnEveryNode(t *testing.T) {
 }
 
 func TestClusterClientKeepsItsLeaseThroughFailovers(t *testing.T) {
+	t.Parallel()
 	r := clusterStart(t)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
@@ -190,20 +196,13 @@ func TestClusterClientKeepsItsLeaseThroughFailovers(t *testing.T) {
 }
 
 func TestClusterWithTLSAndMetrics(t *testing.T) {
+	t.Parallel()
 	certs, peers, web := testbed.NewCerts(t), []string{testbed.FreeAddr(t), testbed.FreeAddr(t)}, testbed.FreeAddr(t)
 	secure := []string{"--peer-cert", certs.ServerCert, "--peer-key", certs.ServerKey, "--peer-ca", certs.CA}
 	start := func(peer string, more ...string) *testbed.Server {
 		return testbed.Memcas(t, append(append(more, "--peer-addr", peer, "--peers", strings.Join(peers, ",")), secure...)...)
 	}
-	page := func(path string) string {
-		resp, err := http.Get("http://" + web + path)
-		if err != nil {
-			return err.Error()
-		}
-		defer resp.Body.Close()
-		body, _ := io.ReadAll(resp.Body)
-		return resp.Status + "\n" + string(body)
-	}
+	page := func(path string) string { return clusterPage(web, path) }
 	start(peers[0], "--metrics-addr", web)
 	testbed.Eventually(t, "a failing health check", func() bool { return strings.Contains(page("/healthz"), "waits for all of its peers") })
 	second := start(peers[1])

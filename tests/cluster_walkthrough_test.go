@@ -15,6 +15,7 @@ import (
 // TestClusterWalkThrough runs every sh block of docs/cluster.md as one script, on
 // free ports. A line that ends in "# prints: TEXT" must print that.
 func TestClusterWalkThrough(t *testing.T) {
+	t.Parallel()
 	page, err := os.ReadFile(filepath.Join(testbed.Root(t), "docs", "cluster.md"))
 	if err != nil {
 		t.Fatal(err)
