@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,6 +14,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/memcas/memcas/internal/machine"
 	"github.com/memcas/memcas/internal/peers"
 	"github.com/memcas/memcas/internal/storage"
 	"github.com/memcas/memcas/store"
@@ -59,16 +62,16 @@ func (a Admin) Remove(ctx context.Context, member string) error {
 // number. Writes go on meanwhile.
 func (a Admin) Backup(ctx context.Context, w io.Writer) (items int, err error) {
 	err = a.call(ctx, hello{Purpose: forBackup}, func(conn net.Conn) error {
-		result, err := receiveAnswer(conn)
+		_, err := receiveAnswer(conn)
 		if err != nil {
 			return err
 		}
 		download := peers.NewDownload(conn)
-		_, err = io.Copy(w, download)
+		info, err := machine.CopyBackup(w, download)
 		if err != nil {
-			return err
+			return fmt.Errorf("the backup did not arrive whole: %w", err)
 		}
-		items = result.Items
+		items = int(info.Items)
 		_ = download.Accept() // The backup is whole, even if the node does not hear that.
 		return nil
 	})
@@ -94,31 +97,32 @@ func (a Admin) Restore(ctx context.Context, backup io.Reader, replace bool) (ite
 // uploadBackup sends a backup and reads the outcome. A node restores only what
 // has arrived with its end mark.
 func uploadBackup(conn net.Conn, backup io.Reader) (items int, err error) {
-	source := &trackedReader{Reader: backup}
-	err = peers.Upload(conn, func(w io.Writer) error {
-		_, err := io.Copy(w, source)
-		return err
+	out := &trackedWriter{Writer: conn}
+	var copyErr error
+	_ = peers.Upload(out, func(w io.Writer) error { // Its error is one of the two below.
+		_, copyErr = machine.CopyBackup(w, bufio.NewReader(backup))
+		return copyErr
 	})
 	switch {
-	case err == nil || errors.Is(source.err, io.EOF):
+	case copyErr == nil:
 		result, err := receiveOutcome(conn)
 		return result.Items, err
-	case source.err != nil:
-		return 0, fmt.Errorf("the backup: %w", source.err)
+	case out.err == nil:
+		return 0, fmt.Errorf("the backup: %w", copyErr)
 	}
 	_, err = receiveAnswer(conn) // The node has hung up, and may have said why.
-	return 0, err
+	return 0, cmp.Or(err, out.err)
 }
 
-// A trackedReader remembers the result of its last read.
-type trackedReader struct {
-	io.Reader
+// A trackedWriter remembers the result of its last write.
+type trackedWriter struct {
+	io.Writer
 	err error
 }
 
-func (r *trackedReader) Read(p []byte) (n int, err error) {
-	n, r.err = r.Reader.Read(p)
-	return n, r.err
+func (w *trackedWriter) Write(p []byte) (n int, err error) {
+	n, w.err = w.Writer.Write(p)
+	return n, w.err
 }
 
 // call greets the node, and then runs the rest of the exchange.

@@ -28,14 +28,20 @@ func (g *group) sendBackup(conn net.Conn) error {
 		return peers.Send(conn, answerOf(err))
 	}
 	var backup *machine.Backup
-	var items int64
 	d := g.driver.Load()
 	d.update(func(time.Duration) {
-		backup = g.machine.Backup()
-		items = g.machine.Replica().Stats().Items
+		// Without a snapshot to give, the node is not free to use the machine.
+		s := d.raft.Snapshot()
+		if s != nil {
+			s.State.Close()
+			backup = g.machine.Backup()
+		}
 	})
+	if backup == nil {
+		return peers.Send(conn, answerOf(raftnode.ErrBehind))
+	}
 	defer backup.Close()
-	err = peers.Send(conn, answer{Items: int(items)})
+	err = peers.Send(conn, answer{})
 	if err != nil {
 		return err
 	}
@@ -44,10 +50,12 @@ func (g *group) sendBackup(conn net.Conn) error {
 
 // restore passes a backup through the log in parts, and then has one entry put it in place.
 func (g *group) restore(conn net.Conn, replace bool) (items int, err error) {
-	if !g.restoreMu.TryLock() {
+	select {
+	case g.restoring <- struct{}{}:
+		defer func() { <-g.restoring }()
+	case <-time.After(startWait):
 		return 0, errors.New("another restore is under way")
 	}
-	defer g.restoreMu.Unlock()
 	err = g.catchUp()
 	if err != nil {
 		return 0, err

@@ -42,7 +42,11 @@ func TestBackupAndRestoreInACluster(t *testing.T) {
 	last := want(t, nodes[0], set("pin:0", "changed"), store.OK).Token
 
 	wantError(t, restore(t, admin, file, false), "pinned keys already")
-	wantError(t, restore(t, admin, file[:len(file)-1], true), "ends early")
+	err := restore(t, admin, file[:len(file)-1], true)
+	wantError(t, err, "ends early")
+	if !errors.Is(err, ErrDamaged) || errors.Is(err, store.ErrUnknown) {
+		t.Errorf("%v is not damage, or has an unknown outcome", err)
+	}
 	wantValue(t, nodes[0], "pin:0", "changed")
 
 	must(t, restore(t, admin, file, true))
@@ -116,5 +120,42 @@ func TestRestoreOfManyKeysInPlace(t *testing.T) {
 	must(t, restore(t, adminOf(n), backup(t, adminOf(n), keys), true))
 	if must(t, n.machine.Replica().Check()); n.Stats().Items != int64(keys) {
 		t.Errorf("%d items", n.Stats().Items)
+	}
+}
+
+// A slowFile calls a function before it takes its first bytes.
+type slowFile struct {
+	bytes.Buffer
+	beforeFirst func()
+}
+
+func (f *slowFile) Write(p []byte) (int, error) {
+	if f.Len() == 0 {
+		f.beforeFirst()
+	}
+	return f.Buffer.Write(p)
+}
+
+func TestWritesGoOnDuringABackup(t *testing.T) {
+	t.Parallel()
+	n := open(t, Config{Dir: t.TempDir()})
+	const keys = 20 // Together they are larger than a socket's buffers.
+	setAll := func(value string) {
+		for i := range keys {
+			want(t, n, set(fmt.Sprint("pin:", i), value), store.OK)
+		}
+	}
+	old := strings.Repeat("o", 500<<10)
+	setAll(old)
+	file := slowFile{beforeFirst: func() {
+		setAll("new")
+		compact(t, n)
+	}}
+	_, err := adminOf(n).Backup(patient(t), &file)
+	must(t, err)
+	wantValue(t, n, "pin:0", "new")
+	must(t, restore(t, adminOf(n), file.Bytes(), true))
+	for i := range keys {
+		wantValue(t, n, fmt.Sprint("pin:", i), old)
 	}
 }

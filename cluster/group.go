@@ -44,8 +44,9 @@ type group struct {
 	stop context.CancelFunc
 	work sync.WaitGroup
 
-	loaded  chan struct{} // closed when loading has ended
-	loadErr error
+	loaded      chan struct{} // closed when loading has ended
+	loadErr     error
+	loadedIndex uint64 // the last entry that the folder had at the start
 
 	nodeID  atomic.Uint64          // zero until it is known
 	driver  atomic.Pointer[driver] // nil until the node is in a cluster
@@ -53,8 +54,8 @@ type group struct {
 	state   atomic.Pointer[state]
 	stateMu sync.Mutex // held to change state and serving
 
-	identityMu sync.Mutex // held to change the folder's identity, and to found or join a cluster
-	restoreMu  sync.Mutex // held through a restore
+	identityMu sync.Mutex    // held to change the folder's identity, and to found or join a cluster
+	restoring  chan struct{} // full during a restore
 
 	surveyWanted chan struct{}
 	lastSurvey   atomic.Pointer[survey]
@@ -76,6 +77,7 @@ func startGroup(n *Node) (*group, error) {
 		node: n, cfg: &n.cfg, log: n.cfg.Logger, machine: n.machine, folder: folder,
 		process: rand.Text(), started: time.Now(),
 		loaded: make(chan struct{}), surveyWanted: make(chan struct{}, 1), logGrown: make(chan struct{}, 1),
+		restoring: make(chan struct{}, 1),
 	}
 	g.ctx, g.stop = context.WithCancel(context.Background())
 	g.links.group = g

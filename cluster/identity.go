@@ -132,6 +132,7 @@ func (g *group) recognize(ctx context.Context, caller *report) answer {
 	if ctx.Err() != nil {
 		return answerOf(ctx.Err())
 	}
+	g.node.prefixes.add(caller.Settings.PinPrefixes, false)
 	g.links.setContact(id, contact{addr: caller.Addr, clientAddr: caller.ClientAddr, process: caller.Process})
 	signal(g.surveyWanted)
 	return answer{Recognized: true}
@@ -161,7 +162,7 @@ func (g *group) checkStanding(d *driver, s survey) {
 			if g.isRival(r, onlyVoter) {
 				problem = fmt.Errorf("the peer %s belongs to another cluster; stop one of the two and empty its folder", p.addr)
 			}
-		case onlyVoter && now != active && r.Applied > status.Applied+1:
+		case onlyVoter && now != active && r.Applied > g.loadedIndex:
 			g.refuseCopy(copyError(fmt.Sprintf("%v: the node at %s has a later state of this cluster; "+
 				"start this node with an empty folder", raftnode.ErrOldCopy, p.addr)))
 		}

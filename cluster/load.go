@@ -25,12 +25,7 @@ func (g *group) prepare() error {
 	if storage.Exists(g.cfg.Dir) {
 		return nil
 	}
-	// The first write makes the folder. If that fails, the next write tries again.
-	err := g.folder.Usage().CheckRoom(0, 0)
-	if err != nil {
-		return err
-	}
-	return checkWritable(g.cfg.Dir)
+	return g.folder.Usage().CheckRoom(0, 0)
 }
 
 // adoptIdentity takes what the folder says of this node. It needs none of the data.
@@ -57,6 +52,7 @@ func (g *group) load() error {
 	if err != nil {
 		return err
 	}
+	g.loadedIndex = stored.Snapshot.Index + uint64(len(stored.Entries))
 	var d *driver
 	if len(members) > 0 {
 		d, err = g.newDriver(stored)

@@ -7,6 +7,9 @@ import (
 	"iter"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/memcas/memcas/internal/machine"
 	"github.com/memcas/memcas/internal/raftnode"
@@ -24,10 +27,18 @@ type Node struct {
 	prefixes    prefixRoutes
 	credentials atomic.Pointer[credentials]
 
-	group   atomic.Pointer[group] // nil until there is something to keep
-	failure atomic.Pointer[error] // why the last attempt to start the group failed
-	closed  atomic.Bool
-	startMu sync.RWMutex // held to start the group, and read-held to use the machine before that
+	group  atomic.Pointer[group] // nil until there is something to keep
+	closed atomic.Bool
+
+	// A lone node starts its group at the first write.
+	starts      singleflight.Group
+	startMu     sync.RWMutex // held through a start, and read-held to use the machine before that
+	lastFailure atomic.Pointer[failedStart]
+}
+
+type failedStart struct {
+	err error
+	at  time.Time
 }
 
 var _ store.Backend = (*Node)(nil)
@@ -68,10 +79,11 @@ func Start(cfg Config) (*Node, error) {
 	if cfg.Addr == "" && !storage.Exists(cfg.Dir) {
 		return n, nil
 	}
-	_, err = n.startGroup()
+	g, err := startGroup(n)
 	if err != nil {
-		return nil, errors.Join(err, n.machine.Close())
+		return nil, errors.Join(inFolder(cfg.Dir, err), n.machine.Close())
 	}
+	n.group.Store(g)
 	return n, nil
 }
 
@@ -85,27 +97,49 @@ func (n *Node) Wait() error {
 	return g.loadErr
 }
 
-// startGroup returns the group, which it starts if need be.
-func (n *Node) startGroup() (*group, error) {
+// awaitGroup returns the group, which it starts if need be. If that fails, the
+// next call tries again.
+func (n *Node) awaitGroup() (*group, error) {
+	g := n.group.Load()
+	if g != nil {
+		return g, nil
+	}
+	var err error
+	select {
+	case result := <-n.starts.DoChan("", func() (any, error) { return nil, n.startLate() }):
+		err = result.Err
+	case <-time.After(startWait):
+		err = inFolder(n.cfg.Dir, fmt.Errorf("the folder is not ready after %v", startWait))
+	}
+	if err != nil {
+		n.lastFailure.Store(&failedStart{err, time.Now()})
+		return nil, err
+	}
+	return n.group.Load(), nil
+}
+
+// startLate starts the group of a lone node that had no folder when it was opened.
+func (n *Node) startLate() error {
 	n.startMu.Lock()
 	defer n.startMu.Unlock()
-	g := n.group.Load()
 	switch {
 	case n.closed.Load():
-		return nil, raftnode.ErrClosed
-	case g != nil:
-		return g, nil
+		return raftnode.ErrClosed
+	case n.group.Load() != nil:
+		return nil
 	case n.cfg.Dir == "":
-		return nil, errNoFolder
+		return errNoFolder
 	}
 	g, err := startGroup(n)
 	if err != nil {
-		err = inFolder(n.cfg.Dir, err)
-		n.failure.Store(&err)
-		return nil, err
+		return inFolder(n.cfg.Dir, err)
+	}
+	<-g.loaded
+	if g.loadErr != nil {
+		return errors.Join(g.loadErr, g.close())
 	}
 	n.group.Store(g)
-	return g, nil
+	return nil
 }
 
 func inFolder(dir string, err error) error { return fmt.Errorf("pinned keys in %s: %w", dir, err) }
@@ -140,7 +174,7 @@ func (n *Node) Scan(values bool) iter.Seq2[store.Item, error] {
 
 // run starts the group if need be, and waits for the outcome of a request.
 func (n *Node) run(r *raftnode.Request) error {
-	g, err := n.startGroup()
+	g, err := n.awaitGroup()
 	if err != nil {
 		return notApplied(err)
 	}

@@ -81,13 +81,21 @@ func (g *group) neededChange(status raftnode.Status, s survey) (*raftnode.Change
 		}
 		member, isMember := status.Members.Find(parseID(successor.ID))
 		switch {
-		case !isMember && successor.Standing == empty:
+		case !isMember && successor.Standing == empty && g.isMeantToJoin(successor, status.Members):
 			return &raftnode.Change{ID: parseID(successor.ID), Addr: addr}, "added an empty node at the address of a lost member"
 		case member.Voter && successor.Standing == active && member.Addr == addr:
 			return &raftnode.Change{ID: peer.ID, Addr: addr, Remove: true}, "removed a member that has been replaced"
 		}
 	}
 	return nil, ""
+}
+
+// isMeantToJoin keeps out a node of another cluster that only happens to have the address.
+func (g *group) isMeantToJoin(r *report, members raftnode.Members) bool {
+	return slices.ContainsFunc(members, func(m raftnode.Member) bool {
+		addr := g.addrOf(m.ID)
+		return addr != r.Addr && r.listsPeer(addr)
+	})
 }
 
 func isGone(peer raftnode.PeerStatus, s survey) bool {

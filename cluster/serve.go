@@ -78,10 +78,7 @@ func (g *group) accept(l net.Listener) {
 
 // connectLocally returns a connection to a node that an [Admin] has opened itself.
 func (n *Node) connectLocally() (net.Conn, error) {
-	g, err := n.startGroup()
-	if err == nil {
-		err = n.Wait()
-	}
+	g, err := n.awaitGroup()
 	if err != nil {
 		return nil, err
 	}
@@ -119,9 +116,6 @@ func (g *group) serveStatus(conn net.Conn, h hello) error {
 	if h.Caller != nil {
 		a = g.recognize(g.ctx, h.Caller)
 		a.Error = "" // Any caller gets the report.
-	}
-	if a.Recognized {
-		g.node.prefixes.add(h.Caller.Settings.PinPrefixes, false)
 	}
 	a.Report = g.report()
 	return peers.Send(conn, a)

@@ -21,6 +21,9 @@ const (
 	compactCheckInterval = 500 * time.Millisecond
 
 	compactRetryPause = 5 * time.Second
+
+	// transferRetryPause spares the network when a follower cannot store a snapshot.
+	transferRetryPause = 2 * time.Second
 )
 
 // noteLogGrowth is called by the log writer after each write.
@@ -99,7 +102,6 @@ func (d *driver) sendSnapshot(t *raftnode.Transfer) {
 	g, to := d.group, t.Message.To
 	conn, err := g.dialMember(g.ctx, to, forSnapshot)
 	if err == nil {
-		g.log.Info("sending a snapshot", "node", formatID(to))
 		err = peers.Transfer(g.ctx, conn, func(w io.Writer) error {
 			err := peers.Send(w, t.Message.Append(nil))
 			if err != nil {
@@ -111,6 +113,11 @@ func (d *driver) sendSnapshot(t *raftnode.Transfer) {
 	t.State.Close()
 	if err != nil {
 		g.log.Debug("could not send a snapshot", "node", formatID(to), "err", err)
+		if conn != nil {
+			peers.Sleep(g.ctx, transferRetryPause)
+		}
+	} else {
+		g.log.Info("sent a snapshot", "node", formatID(to))
 	}
 	d.update(func(now time.Duration) { d.raft.EndTransfer(now, t, err) })
 }

@@ -80,9 +80,9 @@ func (n *Node) idleProblem() error {
 	if err != nil {
 		return fmt.Errorf("the data folder %s cannot be written: %w", n.cfg.Dir, err)
 	}
-	failure := n.failure.Load()
-	if failure != nil {
-		return *failure
+	failure := n.lastFailure.Load()
+	if failure != nil && time.Since(failure.at) < problemRepeat {
+		return failure.err
 	}
 	return nil
 }
@@ -109,6 +109,9 @@ func (g *group) status() Status {
 	d := g.driver.Load()
 	if d != nil && st.standing != refused {
 		raftStatus := d.status()
+		if raftStatus.Problem != nil && g.wasRemoved(raftStatus) {
+			raftStatus.Members, raftStatus.Problem = nil, errRemoved
+		}
 		s.describeRaft(raftStatus, g.id())
 		failure = cmp.Or(failure, g.explain(raftStatus.Problem), g.folder.Err(), g.checkSpace(0))
 	}
@@ -155,8 +158,27 @@ func roleName(role raft.StateType) string {
 	return "candidate"
 }
 
+var errRemoved = errors.New("this node is not a member of the cluster any more; stop it, or add it again with memcasctl cluster add")
+
+// wasRemoved reports whether a peer with a later state does not list this node.
+// A node may never get the entry that removes it.
+func (g *group) wasRemoved(own raftnode.Status) bool {
+	return slices.ContainsFunc(*g.lastSurvey.Load(), func(p probe) bool {
+		r := p.Report
+		if r == nil || !r.Quorum || r.Cluster != formatID(g.folder.Identity().Cluster) || r.Applied < own.Applied {
+			return false
+		}
+		_, listed := r.Members.Find(g.id())
+		return !listed && own.Applied > 0
+	})
+}
+
 // explain adds to the Raft node's problem what the last survey has found.
 func (g *group) explain(problem error) error {
+	noRoom := g.ownSpace(0)
+	if errors.Is(problem, raftnode.ErrBehind) && noRoom != nil {
+		return fmt.Errorf("%w (%w)", problem, noRoom)
+	}
 	if !errors.Is(problem, raftnode.ErrNoQuorum) && !errors.Is(problem, raftnode.ErrNotMember) {
 		return problem
 	}
@@ -187,6 +209,7 @@ func (g *group) report() *report {
 	standing := g.standing() // It is read first, so the rest is no older.
 	r := &report{Status: g.status(), Process: g.process, Standing: standing, Level: machine.Level}
 	r.Prefixes, r.PrefixesKnown = g.node.prefixes.get()
+	r.Members = g.members()
 	r.LowOnSpace = g.ownSpace(0) != nil
 	return r
 }
@@ -213,8 +236,7 @@ func (n *Node) Report() iter.Seq2[string, string] {
 			{"cluster_syncs", strconv.FormatUint(s.Syncs, 10)},
 			{"cluster_sync_seconds", strconv.FormatFloat(s.SyncTime.Seconds(), 'f', 6, 64)},
 			{"cluster_cert_expiry", expiry},
-			// Some clients split a line of stats at every space.
-			{"cluster_problem", strings.ReplaceAll(s.Problem, " ", "_")},
+			{"cluster_problem", strings.ReplaceAll(s.Problem, " ", "_")}, // A value in stats is one word.
 		}
 		for _, line := range lines {
 			if line[1] != "" && !yield(line[0], line[1]) {

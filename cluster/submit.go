@@ -68,7 +68,7 @@ func (n *Node) Submit(b *store.Batch, done func()) {
 // node that is starting.
 func (n *Node) submitWhenServing(b *store.Batch, done func()) {
 	var d *driver
-	g, err := n.startGroup()
+	g, err := n.awaitGroup()
 	if err == nil {
 		d, err = g.awaitServing()
 	}

@@ -50,7 +50,7 @@ type answer struct {
 
 	Report  *report  `json:"report,omitempty"`
 	Members []Member `json:"members,omitempty"`
-	Items   int      `json:"items,omitempty"` // in a backup or a restore
+	Items   int      `json:"items,omitempty"` // in a restore
 }
 
 // A report is what one node tells another about itself.
@@ -65,7 +65,8 @@ type report struct {
 	Prefixes      []string `json:"prefixes"`
 	PrefixesKnown bool     `json:"prefixes_known"`
 
-	LowOnSpace bool `json:"low_on_space,omitempty"`
+	Members    raftnode.Members `json:"members,omitempty"`
+	LowOnSpace bool             `json:"low_on_space,omitempty"`
 }
 
 func formatID(id uint64) string {

@@ -30,6 +30,7 @@ func clusterCutOff(t *testing.T, peer string, answers int) string {
 			return
 		}
 		defer in.Close()
+		defer out.Close()
 		wg.Go(func() { _, _ = io.Copy(out, in) })
 		for range answers {
 			_, _, _ = codec.ReadFrame(io.TeeReader(out, in))

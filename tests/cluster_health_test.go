@@ -33,7 +33,7 @@ func TestClusterLeaderWithAHungDisk(t *testing.T) {
 	t.Parallel()
 	r := clusterStart(t)
 	leader, followers := r.roles()
-	injectDiskFault(t, leader.Process, "delay_enter=120s")
+	tracer := injectDiskFault(t, leader.Process, "delay_enter=120s")
 	began := time.Now()
 	r.timeFailover(followers[0])
 	testbed.Eventually(t, "the leader to give way", func() bool { return leader.stat(t, "cluster_role") != "leader" })
@@ -44,9 +44,12 @@ func TestClusterLeaderWithAHungDisk(t *testing.T) {
 	clusterSays(t, leader.ask(t, "ms cached 0\r\n"), "HD")
 	clusterSays(t, leader.ask(t, "ms pin:a 0\r\n"), "SERVER_ERROR not applied", "cannot write to disk")
 
-	// The tracer keeps a thread of the process until its delay is over, so the exit shows only in the log.
 	leader.Signal(syscall.SIGTERM)
 	leader.WaitLog("stopped without closing the data folder")
+	tracer.Kill() // It holds back the end of the thread that it delays.
+	if code := leader.Wait(); code != 1 {
+		t.Errorf("exit code %d", code)
+	}
 }
 
 func TestClusterLeaderWithAFailingDiskResumes(t *testing.T) {

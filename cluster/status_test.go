@@ -1,0 +1,72 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/memcas/memcas/internal/testbed"
+	"github.com/memcas/memcas/store"
+)
+
+func TestCertificateExpiry(t *testing.T) {
+	t.Parallel()
+	certs := testbed.NewCerts(t) // They are valid for 30 more days, of 31.
+	secure, err := LoadTLS(certs.ServerCert, certs.ServerKey, certs.CA)
+	must(t, err)
+	cfg := clusterConfigs(t, 1)[0]
+	cfg.TLS = secure
+	n := open(t, cfg)
+	for days, want := range map[int][2]bool{0: {false, false}, 23: {false, false}, 25: {false, true}, 31: {true, false}} {
+		_, expired, expiring := n.checkCertificate(time.Now().AddDate(0, 0, days))
+		if (expired != nil) != want[0] || (expiring != nil) != want[1] {
+			t.Errorf("in %d days: expired is %v, and expiring is %v", days, expired, expiring)
+		}
+	}
+	wantError(t, n.SetTLS(nil), "cannot be turned on or off")
+}
+
+func TestClientAddrsAndCommitTimes(t *testing.T) {
+	t.Parallel()
+	configs := clusterConfigs(t, 3)
+	var addrs []string
+	var commits atomic.Int32
+	for i := range configs {
+		addrs = append(addrs, fmt.Sprintf("127.0.0.%d:11211", i+1))
+		configs[i].ClientAddr = addrs[i]
+	}
+	configs[1].OnCommit = func(took time.Duration) {
+		if took > 0 {
+			commits.Add(1)
+		}
+	}
+	nodes := openAll(t, configs)
+	for _, n := range nodes {
+		testbed.Eventually(t, "all client addresses", func() bool { return slices.Equal(n.ClientAddrs(), addrs) })
+		do(n, set("pin:a", ""))
+		do(n, get("pin:a"))
+	}
+	if commits.Load() != 1 {
+		t.Errorf("a node timed %d commits, and one write came in through it", commits.Load())
+	}
+}
+
+func TestTTLRunsDownWhileLeadersChange(t *testing.T) {
+	t.Parallel()
+	nodes := openAll(t, clusterConfigs(t, 3))
+	want(t, nodes[0], lease(time.Second), store.OK)
+	firstTerm := nodes[0].Status().Term
+	testbed.Eventually(t, "the lease to end", func() bool {
+		for _, n := range nodes {
+			d := n.group.Load().driver.Load()
+			d.update(func(now time.Duration) { d.raft.HandOver(now) })
+			time.Sleep(30 * time.Millisecond)
+		}
+		return nodes[0].Stats().Items == 0
+	})
+	if terms := nodes[0].Status().Term - firstTerm; terms < 2 {
+		t.Errorf("the leader changed only %d times", terms)
+	}
+}
