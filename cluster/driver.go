@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -150,6 +151,9 @@ func (d *driver) writeLog(ctx context.Context) {
 		case !again:
 			select {
 			case <-d.writeWanted:
+				// Go runs a woken goroutine next. The connections that are ready go first,
+				// so that their writes share this sync.
+				runtime.Gosched()
 			case <-ctx.Done():
 			}
 		}

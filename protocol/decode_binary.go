@@ -10,13 +10,13 @@ import (
 // maxBodyLen is the longest body that is skipped rather than hung up on.
 const maxBodyLen = 1 << 30
 
-// A shape is what an opcode means, and what its packet must hold.
-type shape struct {
-	class  class
-	kind   store.Kind
-	mode   store.Mode
-	traits traits
-	extras int
+// A opcodeSpec is what an opcode means, and what its packet must hold.
+type opcodeSpec struct {
+	class   class
+	kind    store.Kind
+	mode    store.Mode
+	options replyOptions
+	extras  int
 }
 
 type class uint8
@@ -29,48 +29,48 @@ const (
 	classOther         // a command that checks its own body
 )
 
-var shapes = func() (s [256]shape) {
-	pair := func(loud, hushed opcode, sh shape) {
-		s[loud] = sh
-		sh.traits |= quiet
-		s[hushed] = sh
+var opcodeSpecs = func() (s [256]opcodeSpec) {
+	pair := func(normal, isQuiet opcode, spec opcodeSpec) {
+		s[normal] = spec
+		spec.options |= quiet
+		s[isQuiet] = spec
 	}
-	pair(opGet, opGetQ, shape{class: classKey})
-	pair(opGetK, opGetKQ, shape{class: classKey, traits: withKey})
-	pair(opGAT, opGATQ, shape{class: classKey, mode: store.SetTTL, extras: expiryExtrasLen})
-	pair(opGATK, opGATKQ, shape{class: classKey, mode: store.SetTTL, extras: expiryExtrasLen, traits: withKey})
-	s[opTouch] = shape{class: classKey, mode: store.SetTTL | store.NoValue, extras: expiryExtrasLen}
-	pair(opSet, opSetQ, shape{class: classValue, kind: store.Set, extras: storeExtrasLen})
-	pair(opAdd, opAddQ, shape{class: classValue, kind: store.Add, extras: storeExtrasLen})
-	pair(opReplace, opReplaceQ, shape{class: classValue, kind: store.Replace, extras: storeExtrasLen})
-	pair(opAppend, opAppendQ, shape{class: classValue, kind: store.Append})
-	pair(opPrepend, opPrependQ, shape{class: classValue, kind: store.Prepend})
-	pair(opDelete, opDeleteQ, shape{class: classKey, kind: store.Delete})
-	pair(opIncrement, opIncrementQ, shape{class: classKey, kind: store.Incr, extras: counterExtrasLen})
-	pair(opDecrement, opDecrementQ, shape{class: classKey, kind: store.Decr, extras: counterExtrasLen})
-	pair(opQuit, opQuitQ, shape{class: classBare})
-	pair(opFlush, opFlushQ, shape{class: classOther})
-	s[opNoop], s[opVersion], s[opSASLList] = shape{class: classBare}, shape{class: classBare}, shape{class: classBare}
-	s[opStat], s[opSASLAuth], s[opSASLStep] = shape{class: classOther}, shape{class: classOther}, shape{class: classOther}
+	pair(opGet, opGetQ, opcodeSpec{class: classKey})
+	pair(opGetK, opGetKQ, opcodeSpec{class: classKey, options: withKey})
+	pair(opGAT, opGATQ, opcodeSpec{class: classKey, mode: store.SetTTL, extras: expiryExtrasLen})
+	pair(opGATK, opGATKQ, opcodeSpec{class: classKey, mode: store.SetTTL, extras: expiryExtrasLen, options: withKey})
+	s[opTouch] = opcodeSpec{class: classKey, mode: store.SetTTL | store.NoValue, extras: expiryExtrasLen}
+	pair(opSet, opSetQ, opcodeSpec{class: classValue, kind: store.Set, extras: storeExtrasLen})
+	pair(opAdd, opAddQ, opcodeSpec{class: classValue, kind: store.Add, extras: storeExtrasLen})
+	pair(opReplace, opReplaceQ, opcodeSpec{class: classValue, kind: store.Replace, extras: storeExtrasLen})
+	pair(opAppend, opAppendQ, opcodeSpec{class: classValue, kind: store.Append})
+	pair(opPrepend, opPrependQ, opcodeSpec{class: classValue, kind: store.Prepend})
+	pair(opDelete, opDeleteQ, opcodeSpec{class: classKey, kind: store.Delete})
+	pair(opIncrement, opIncrementQ, opcodeSpec{class: classKey, kind: store.Incr, extras: counterExtrasLen})
+	pair(opDecrement, opDecrementQ, opcodeSpec{class: classKey, kind: store.Decr, extras: counterExtrasLen})
+	pair(opQuit, opQuitQ, opcodeSpec{class: classBare})
+	pair(opFlush, opFlushQ, opcodeSpec{class: classOther})
+	s[opNoop], s[opVersion], s[opSASLList] = opcodeSpec{class: classBare}, opcodeSpec{class: classBare}, opcodeSpec{class: classBare}
+	s[opStat], s[opSASLAuth], s[opSASLStep] = opcodeSpec{class: classOther}, opcodeSpec{class: classOther}, opcodeSpec{class: classOther}
 	return s
 }()
 
-// A frame is the lengths in a request's header.
-type frame struct{ extras, key, value int }
+// A bodyLengths is the lengths in a request's header.
+type bodyLengths struct{ extras, key, value int }
 
 // fits reports whether a packet of these lengths can be the given request.
-func (f frame) fits(code opcode, sh *shape) bool {
+func (f bodyLengths) fits(code opcode, spec *opcodeSpec) bool {
 	switch {
 	case f.key > store.MaxKeyLen:
 		return false
-	case sh.class == classKey:
-		return f.extras == sh.extras && f.key > 0 && f.value == 0
-	case sh.class == classValue:
-		return f.extras == sh.extras && f.key > 0
-	case sh.class == classBare:
-		return f == frame{}
+	case spec.class == classKey:
+		return f.extras == spec.extras && f.key > 0 && f.value == 0
+	case spec.class == classValue:
+		return f.extras == spec.extras && f.key > 0
+	case spec.class == classBare:
+		return f == bodyLengths{}
 	case code == opFlush || code == opFlushQ:
-		return f == frame{} || f == frame{extras: expiryExtrasLen}
+		return f == bodyLengths{} || f == bodyLengths{extras: expiryExtrasLen}
 	case code == opStat:
 		return f.extras == 0 && f.value == 0
 	case code == opSASLAuth || code == opSASLStep:
@@ -91,37 +91,41 @@ func (s *Session) decodeBinary(in []byte, p *Pipeline) int {
 		return 0
 	}
 	code := opcode(in[offOpcode])
-	sh := &shapes[code]
+	spec := &opcodeSpecs[code]
 	body := binary.BigEndian.Uint32(in[offBodyLen:])
-	fr := frame{extras: int(in[offExtrasLen]), key: int(binary.BigEndian.Uint16(in[offKeyLen:]))}
-	fr.value = int(min(body, maxBodyLen+1)) - fr.extras - fr.key
+	lengths := bodyLengths{extras: int(in[offExtrasLen]), key: int(binary.BigEndian.Uint16(in[offKeyLen:]))}
+	lengths.value = int(min(body, maxBodyLen+1)) - lengths.extras - lengths.key
 
 	var fatal binaryStatus
 	switch {
-	case fr.value < 0:
+	case lengths.value < 0:
 		fatal = statusUnknownCommand
 	case body > maxBodyLen:
 		fatal = statusInvalid
 	case s.Locked() && code != opVersion && (code < opSASLList || code > opSASLStep):
 		fatal = statusAuthError
-	case !fr.fits(code, sh):
+	case !lengths.fits(code, spec):
 		fatal = statusInvalid
 	}
 	if fatal != statusOK {
-		p.beginBinary(in, sh).decideBinary(fatal, fatal.message())
+		p.beginBinary(in, spec).setBinaryReply(fatal, fatal.message())
 		p.Then.Command = Quit
 		return headerLen
 	}
-	if sh.class == classUnknown {
-		p.beginBinary(in, sh).decideBinary(statusUnknownCommand, statusUnknownCommand.message())
+	if spec.class == classUnknown {
+		p.beginBinary(in, spec).setBinaryReply(statusUnknownCommand, statusUnknownCommand.message())
 		s.skip = int(body)
 		return headerLen
 	}
 
-	fr.value = s.lengthInInput(fr.value)
-	keyAt := headerLen + fr.extras
-	valueAt, end := keyAt+fr.key, keyAt+fr.key+fr.value
-	oversize := sh.class == classValue && fr.value > s.MaxValue
+	lengths.value = s.lengthInInput(lengths.value)
+	keyAt := headerLen + lengths.extras
+	valueAt, end := keyAt+lengths.key, keyAt+lengths.key+lengths.value
+	if spec.class == classValue && len(in) < valueAt { // the limit on the value depends on the key
+		s.need = valueAt
+		return 0
+	}
+	oversize := spec.class == classValue && s.tooLarge(in[keyAt:valueAt], lengths.value)
 	if oversize {
 		end = valueAt
 	}
@@ -130,28 +134,28 @@ func (s *Session) decodeBinary(in []byte, p *Pipeline) int {
 		return 0
 	}
 	extras, key, value := in[headerLen:keyAt], in[keyAt:valueAt], in[valueAt:end]
-	if sh.class >= classBare {
-		s.decodeBinaryCommand(p.beginBinary(in, sh), extras, key, value)
+	if spec.class >= classBare {
+		s.decodeBinaryCommand(p.beginBinary(in, spec), extras, key, value)
 		return end
 	}
-	op, f := p.add(sh.kind, key, styleBinary, sh.traits)
+	op, f := p.add(spec.kind, key, styleBinary, spec.options)
 	f.opcode, f.opaque = code, binary.BigEndian.Uint32(in[offOpaque:])
-	op.Mode, op.Value = sh.mode, value
+	op.Mode, op.Value = spec.mode, value
 	if oversize {
 		op.Mode |= store.Oversize
-		s.skip = fr.value
+		s.skip = lengths.value
 	}
 	decodeExtras(op, extras, binary.BigEndian.Uint64(in[offToken:]))
 	return end
 }
 
 // beginBinary starts the request that ends p, from its header.
-func (p *Pipeline) beginBinary(header []byte, sh *shape) *Request {
-	p.Then = Request{form: form{
-		style:  styleBinary,
-		traits: sh.traits,
-		opcode: opcode(header[offOpcode]),
-		opaque: binary.BigEndian.Uint32(header[offOpaque:]),
+func (p *Pipeline) beginBinary(header []byte, spec *opcodeSpec) *Request {
+	p.Then = Request{format: replyFormat{
+		style:   styleBinary,
+		options: spec.options,
+		opcode:  opcode(header[offOpcode]),
+		opaque:  binary.BigEndian.Uint32(header[offOpaque:]),
 	}}
 	return &p.Then
 }
@@ -182,16 +186,17 @@ func decodeExtras(op *store.Op, extras []byte, token uint64) {
 }
 
 func (s *Session) decodeBinaryCommand(r *Request, extras, key, value []byte) {
-	switch code := r.form.opcode; {
+	switch code := r.format.opcode; {
 	case code == opNoop:
-		r.decideBinary(statusOK, "")
+		r.setBinaryReply(statusOK, "")
 	case code == opVersion:
-		r.decideBinary(statusOK, Version)
+		r.setBinaryReply(statusOK, Version)
 	case code == opQuit || code == opQuitQ:
-		r.decideBinary(statusOK, "")
+		r.setBinaryReply(statusOK, "")
 		r.Command = Quit
 	case code == opFlush || code == opFlushQ:
-		if r.Command = Flush; len(extras) > 0 {
+		r.Command = Flush
+		if len(extras) > 0 {
 			r.Duration = max(ttl(binaryExpiry(extras)), 0)
 		}
 	case code == opStat && string(key) == "reset":
@@ -199,14 +204,14 @@ func (s *Session) decodeBinaryCommand(r *Request, extras, key, value []byte) {
 	case code == opStat:
 		r.Command, r.Group = Stats, string(key)
 	case !s.NeedLogin:
-		r.decideBinary(statusUnknownCommand, statusUnknownCommand.message())
+		r.setBinaryReply(statusUnknownCommand, statusUnknownCommand.message())
 	case code == opSASLList:
-		r.decideBinary(statusOK, saslPlain)
+		r.setBinaryReply(statusOK, saslPlain)
 	default:
 		// RFC 4616: an optional name to act as, the user and the password.
 		parts := bytes.SplitN(value, []byte{0}, 3)
 		if code != opSASLAuth || string(key) != saslPlain || len(parts) != 3 {
-			r.decideBinary(statusAuthError, statusAuthError.message())
+			r.setBinaryReply(statusAuthError, statusAuthError.message())
 			return
 		}
 		r.Command, r.User, r.Password = Login, parts[1], parts[2]

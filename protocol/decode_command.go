@@ -18,24 +18,24 @@ const (
 // decodeCommand decodes a text request that is not an operation on a key.
 func decodeCommand(verb, args []byte, p *Pipeline) {
 	r := &p.Then
-	*r = Request{form: form{traits: noreply(args)}}
+	*r = Request{format: replyFormat{options: noreply(args)}}
 	words := bytes.FieldsFunc(args, func(r rune) bool { return r == ' ' })
-	if r.form.traits == quiet {
+	if r.format.options == quiet {
 		words = words[:len(words)-1]
 	}
 	switch string(verb) {
 	case "mn":
-		r.form.traits = 0
-		r.decide(metaNoop)
+		r.format.options = 0
+		r.setReply(metaNoop)
 	case "version":
-		r.form.traits = 0
-		r.decide(wordVersion + " " + Version)
+		r.format.options = 0
+		r.setReply(wordVersion + " " + Version)
 	case "quit":
 		r.Command = Quit
 	case "flush_all":
 		r.decodeFlush(words)
 	case "stats":
-		r.form.traits = 0
+		r.format.options = 0
 		r.decodeStats(bytes.Fields(args))
 	case "verbosity":
 		r.decodeNumber(Verbosity, words, lineBadFormat)
@@ -48,16 +48,16 @@ func decodeCommand(verb, args []byte, p *Pipeline) {
 	case "shutdown":
 		r.Command = Shutdown
 		if len(words) > 1 || len(words) == 1 && string(words[0]) != "graceful" {
-			r.decide(wordClientError + " invalid shutdown mode")
+			r.setReply(wordClientError + " invalid shutdown mode")
 		}
 	case "lru_crawler", "lru", "slabs":
 		r.decodeTuning(string(verb), words)
 	case "watch":
-		r.decide(wordClientError + " watch commands not allowed")
+		r.setReply(wordClientError + " watch commands not allowed")
 	case "":
-		r.decide(lineBadFormat)
+		r.setReply(lineBadFormat)
 	default:
-		r.decide(wordError)
+		r.setReply(wordError)
 		// A web page can make a browser send a request, body and all, to a local port.
 		if bytes.HasPrefix(lastWord(args), []byte("HTTP/")) {
 			*r = Request{Command: Quit}
@@ -73,19 +73,19 @@ func (r *Request) decodeFlush(words [][]byte) {
 	delay, ok := signed(words[0])
 	r.Duration = max(ttl(delay), 0)
 	if !ok {
-		r.decide(lineBadExpiry)
+		r.setReply(lineBadExpiry)
 	}
 }
 
 // decodeNumber decodes a command that takes one number, and reports whether it had it.
-func (r *Request) decodeNumber(command Command, words [][]byte, refusal string) bool {
+func (r *Request) decodeNumber(command Command, words [][]byte, errorLine string) bool {
 	if len(words) > 0 {
 		if n, ok := unsigned32(words[0]); ok {
 			r.Command, r.Number = command, uint64(n)
 			return true
 		}
 	}
-	r.decide(refusal)
+	r.setReply(errorLine)
 	return false
 }
 
@@ -93,9 +93,9 @@ func (r *Request) decodeMemLimit(command Command, words [][]byte) {
 	switch {
 	case !r.decodeNumber(command, words, wordError):
 	case command == MemLimit && r.Number < minMemLimitMiB:
-		r.decide("MEMLIMIT_TOO_SMALL cannot set maxbytes to less than 8m")
+		r.setReply("MEMLIMIT_TOO_SMALL cannot set maxbytes to less than 8m")
 	case r.Number > maxMemLimitMiB:
-		r.decide(prefixMemLimitFailed + "input value is megabytes not bytes")
+		r.setReply(prefixMemLimitFailed + "input value is megabytes not bytes")
 	default:
 		r.Number <<= 20
 	}
@@ -110,7 +110,7 @@ func (r *Request) decodeStats(words [][]byte) {
 	case "reset":
 		r.Command = ResetStats
 	case "detail":
-		r.decide(wordClientError + " stats detail not allowed")
+		r.setReply(wordClientError + " stats detail not allowed")
 	case "cachedump":
 		r.decodeCachedump(words[1:])
 	}
@@ -118,18 +118,18 @@ func (r *Request) decodeStats(words [][]byte) {
 
 func (r *Request) decodeCachedump(words [][]byte) {
 	if len(words) < 2 {
-		r.decide(wordClientError + " bad command line")
+		r.setReply(wordClientError + " bad command line")
 		return
 	}
 	class, ok := unsigned32(words[0])
 	switch {
 	case !r.decodeNumber(ListKeys, words[1:], lineBadFormat):
 	case !ok:
-		r.decide(lineBadFormat)
+		r.setReply(lineBadFormat)
 	case class >= slabClasses:
-		r.decide(wordClientError + " Illegal slab id")
+		r.setReply(wordClientError + " Illegal slab id")
 	case class != onlyClass:
-		r.decide(wordEnd)
+		r.setReply(wordEnd)
 	}
 }
 
@@ -138,7 +138,7 @@ func (r *Request) decodeCachedump(words [][]byte) {
 // scripts go on working, although there is nothing here for them to adjust.
 func (r *Request) decodeTuning(verb string, words [][]byte) {
 	if len(words) == 0 {
-		r.decide(wordError)
+		r.setReply(wordError)
 		return
 	}
 	switch verb + " " + string(words[0]) {
@@ -148,24 +148,24 @@ func (r *Request) decodeTuning(verb string, words [][]byte) {
 		r.decodeDump(listMgdump, words[1:])
 	case "lru_crawler enable", "lru_crawler disable", "lru_crawler crawl", "lru_crawler sleep", "lru_crawler tocrawl",
 		"lru tune", "lru mode", "lru temp_ttl", "slabs automove":
-		r.decide(wordOK)
+		r.setReply(wordOK)
 	case "slabs reassign":
-		r.decide(wordClientError + " slab reassignment disabled")
+		r.setReply(wordClientError + " slab reassignment disabled")
 	default:
-		r.decide(wordError)
+		r.setReply(wordError)
 	}
 }
 
 // decodeDump decodes which keys to list: "all", "hash", class numbers between
 // commas, or "prefix" and a percent-encoded prefix.
 func (r *Request) decodeDump(l listing, words [][]byte) {
-	r.Command, r.listing, r.form.traits = ListKeys, l, 0
+	r.Command, r.listing, r.format.options = ListKeys, l, 0
 	if len(words) == 2 && string(words[0]) == "prefix" {
 		r.decodePrefix(words[1])
 		return
 	}
 	if len(words) != 1 {
-		r.decide(wordError)
+		r.setReply(wordError)
 		return
 	}
 	classes := string(words[0])
@@ -176,13 +176,13 @@ func (r *Request) decodeDump(l listing, words [][]byte) {
 	for word := range strings.SplitSeq(classes, ",") {
 		class, ok := unsigned32([]byte(word))
 		if !ok || class == 0 || class >= slabClasses {
-			r.decide("BADCLASS invalid class id")
+			r.setReply("BADCLASS invalid class id")
 			return
 		}
 		wanted = wanted || class == onlyClass
 	}
 	if !wanted {
-		r.decide(wordOK + crlf + l.end())
+		r.setReply(wordOK + crlf + l.end())
 	}
 }
 
@@ -190,15 +190,15 @@ func (r *Request) decodeDump(l listing, words [][]byte) {
 func (r *Request) decodePrefix(encoded []byte) {
 	prefix, err := url.PathUnescape(string(encoded))
 	if err != nil {
-		r.decide(wordClientError + " bad percent-encoding in prefix")
+		r.setReply(wordClientError + " bad percent-encoding in prefix")
 		return
 	}
 	r.Prefix = prefix
 }
 
-// decodeStranger decodes a text request from a client that has not logged in.
+// decodeBeforeLogin decodes a text request from a client that has not logged in.
 // The login is a set of any key whose value is "user password".
-func (s *Session) decodeStranger(verb, args, in []byte, next int, p *Pipeline) int {
+func (s *Session) decodeBeforeLogin(verb, args, in []byte, next int, p *Pipeline) int {
 	const lineUnauthenticated = wordClientError + " unauthenticated"
 	words, lengthAt := bytes.Fields(args), -1
 	switch string(verb) {

@@ -15,7 +15,7 @@ const (
 
 	lineBadToken = wordClientError + " bad token in command line format"
 
-	// returnPriorTTL stands in a form's returns for a t flag that comes before the
+	// returnPriorTTL stands in a replyFormat's returns for a t flag that comes before the
 	// T or N that sets the TTL, and so reports the TTL that the item had.
 	returnPriorTTL = 'p'
 )
@@ -34,7 +34,7 @@ func (s flagSet) when(flag byte, mode store.Mode) store.Mode {
 }
 
 // metaFlags is what a request's flags say beyond what goes straight into its
-// operation and form.
+// operation and its replyFormat.
 type metaFlags struct {
 	flagSet
 	verb byte // the command is "m" and this
@@ -66,29 +66,30 @@ func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) 
 
 	op, f := p.add(store.Get, key, styleMetaWrite, 0)
 	if verb == p.meta.verb && string(args) == string(p.meta.args) && len(key) <= store.MaxKeyLen {
-		*op, *f = p.Batch.Ops[p.meta.at], p.forms[p.meta.at]
-		if op.Key, op.Value = key, nil; verb == 's' {
+		*op, *f = p.Batch.Ops[p.meta.at], p.formats[p.meta.at]
+		op.Key, op.Value = key, nil
+		if verb == 's' {
 			return s.readValue(op, length, in, next, 0, p)
 		}
 		return next
 	}
 	m := metaFlags{verb: verb}
-	refusal := m.parse(args, op, f, p)
+	errorLine := m.parse(args, op, f, p)
 	switch {
-	case refusal != "" && verb == 'a' && refusal != lineBadFormat:
-		refusal = wordClientError + " invalid or duplicate flag"
-	case refusal != "":
+	case errorLine != "" && verb == 'a' && errorLine != lineBadFormat:
+		errorLine = wordClientError + " invalid or duplicate flag"
+	case errorLine != "":
 	case len(f.tag) > maxTagLen:
-		refusal = wordClientError + " opaque token too long"
+		errorLine = wordClientError + " opaque token too long"
 	default:
-		refusal = m.interpret(op, f)
+		errorLine = m.interpret(op, f)
 	}
 
-	first := len(p.forms) - 1
+	first := len(p.formats) - 1
 	switch {
-	case refusal != "":
+	case errorLine != "":
 		p.truncate(first)
-		p.refuse(refusal, 0)
+		p.refuse(errorLine, 0)
 		if verb == 's' {
 			s.skip = length + len(crlf)
 		}
@@ -99,11 +100,11 @@ func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) 
 	case verb == 's':
 		next = s.readValue(op, length, in, next, 0, p)
 	}
-	if m.has('W') && len(p.forms) == 1 && op.Mode&store.Oversize == 0 {
+	if m.has('W') && len(p.formats) == 1 && op.Mode&store.Oversize == 0 {
 		op.Mode |= store.Details
 		p.Then = Request{Command: Wait, Duration: m.wait}
 	}
-	if len(p.forms) > first && !m.has('b') && !m.has('W') && op.Mode&store.Oversize == 0 {
+	if len(p.formats) > first && !m.has('b') && !m.has('W') && op.Mode&store.Oversize == 0 {
 		p.meta = lastMeta{verb, args, first}
 	}
 	return next
@@ -111,15 +112,16 @@ func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) 
 
 // parse reads the flags, which mean the same in every command. It returns an
 // error line if they are bad.
-func (m *metaFlags) parse(args []byte, op *store.Op, f *form, p *Pipeline) (refusal string) {
+func (m *metaFlags) parse(args []byte, op *store.Op, f *replyFormat, p *Pipeline) (errorLine string) {
 	if len(op.Key) > store.MaxKeyLen {
 		return lineBadFormat
 	}
 	ttlAt := 0
 	for count := 0; ; count++ {
 		var word []byte
-		if word, args = cutWord(args); len(word) == 0 {
-			return refusal
+		word, args = cutWord(args)
+		if len(word) == 0 {
+			return errorLine
 		}
 		flag, arg := word[0], word[1:]
 		switch {
@@ -142,15 +144,16 @@ func (m *metaFlags) parse(args []byte, op *store.Op, f *form, p *Pipeline) (refu
 			f.addReturn(flag)
 		case 'I', 'L', 'P', 'u', 'v', 'x':
 		case 'q':
-			f.traits |= quiet
+			f.options |= quiet
 		case 'b':
-			f.traits |= base64Key
-			if op.Key = p.decodeKey(op.Key); len(op.Key) == 0 {
-				refusal = wordClientError + " error decoding key"
+			f.options |= base64Key
+			op.Key = p.decodeKey(op.Key)
+			if len(op.Key) == 0 {
+				errorLine = wordClientError + " error decoding key"
 			}
 		case 'C', 'D', 'E', 'F', 'J', 'M', 'N', 'R', 'T', 'W', 'Y':
 			if bad := m.parseArgument(flag, arg, op); bad != "" {
-				refusal = bad
+				errorLine = bad
 			}
 			if m.has('t') && (flag == 'T' || flag == 'N' && !m.has('T')) {
 				f.returns = f.returns&^(0xff<<ttlAt) | returnPriorTTL<<ttlAt
@@ -162,8 +165,8 @@ func (m *metaFlags) parse(args []byte, op *store.Op, f *form, p *Pipeline) (refu
 	}
 }
 
-func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal string) {
-	ok, refusal := true, lineBadToken
+func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (errorLine string) {
+	ok, errorLine := true, lineBadToken
 	switch flag {
 	case 'T':
 		op.TTL, ok = parseTTL(arg)
@@ -180,15 +183,16 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal 
 		op.NewToken, ok = unsigned(arg)
 	case 'F':
 		op.Flags, ok = unsigned32(arg)
-		refusal = lineBadFormat
+		errorLine = lineBadFormat
 	case 'J':
 		op.Initial, ok = unsigned(arg)
-		refusal = wordClientError + " invalid numeric initial value"
+		errorLine = wordClientError + " invalid numeric initial value"
 	case 'D':
 		op.Delta, ok = unsigned(arg)
-		refusal = wordClientError + " invalid numeric delta value"
+		errorLine = wordClientError + " invalid numeric delta value"
 	case 'M':
-		if m.mode = ' '; len(arg) > 0 {
+		m.mode = ' '
+		if len(arg) > 0 {
 			m.mode = arg[0]
 		}
 	case 'W':
@@ -202,7 +206,7 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (refusal 
 	if ok {
 		return ""
 	}
-	return refusal
+	return errorLine
 }
 
 func parseTTL(word []byte) (time.Duration, bool) {
@@ -231,7 +235,7 @@ func (p *Pipeline) decodeKey(encoded []byte) []byte {
 
 // interpret turns the flags into the operation that the command means by them.
 // It returns an error line if they mean nothing.
-func (m *metaFlags) interpret(op *store.Op, f *form) (refusal string) {
+func (m *metaFlags) interpret(op *store.Op, f *replyFormat) (errorLine string) {
 	op.Mode = m.when('C', store.IfToken) | m.when('E', store.SetToken)
 	switch m.verb {
 	case 'g':
@@ -245,17 +249,17 @@ func (m *metaFlags) interpret(op *store.Op, f *form) (refusal string) {
 		f.style = styleMetaDebug
 		op.Mode = store.NoValue | store.Peek | store.Details | store.Uncounted
 	case 's':
-		refusal = m.interpretSet(op)
+		errorLine = m.interpretSet(op)
 	case 'd':
 		op.Kind = store.Delete
 		op.Mode |= m.when('I', store.Invalidate) | m.when('x', store.Empty) | m.when('T', store.SetTTL)
 	case 'a':
-		refusal = m.interpretCount(op, f)
+		errorLine = m.interpretCount(op, f)
 	}
-	if refusal == "" && (m.has('W') && !m.canWait(op) || m.has('Y') && m.verb == 'e') {
+	if errorLine == "" && (m.has('W') && !m.canWait(op) || m.has('Y') && m.verb == 'e') {
 		return wordClientError + " invalid flag"
 	}
-	return refusal
+	return errorLine
 }
 
 // canWait reports whether op may have the W flag. A waiting command is tried many
@@ -270,7 +274,7 @@ func (m *metaFlags) canWait(op *store.Op) bool {
 	return m.verb == 'g' && !m.has('T')
 }
 
-func (m *metaFlags) interpretSet(op *store.Op) (refusal string) {
+func (m *metaFlags) interpretSet(op *store.Op) (errorLine string) {
 	switch m.mode {
 	case 0, 'S':
 		op.Kind = store.Set
@@ -295,7 +299,7 @@ func (m *metaFlags) interpretSet(op *store.Op) (refusal string) {
 	return ""
 }
 
-func (m *metaFlags) interpretCount(op *store.Op, f *form) (refusal string) {
+func (m *metaFlags) interpretCount(op *store.Op, f *replyFormat) (errorLine string) {
 	switch m.mode {
 	case 0, 'I', '+':
 		op.Kind = store.Incr
@@ -310,7 +314,7 @@ func (m *metaFlags) interpretCount(op *store.Op, f *form) (refusal string) {
 		op.Delta = 1
 	}
 	if m.has('v') {
-		f.traits |= withValue
+		f.options |= withValue
 	}
 	return ""
 }

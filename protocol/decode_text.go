@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"time"
 
+	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
 
@@ -41,17 +42,17 @@ func (s *Session) decodeText(in []byte, p *Pipeline) int {
 
 	verb, args := cutWord(line)
 	if s.Locked() {
-		return s.decodeStranger(verb, args, in, next, p)
+		return s.decodeBeforeLogin(verb, args, in, next, p)
 	}
 	switch string(verb) {
 	case "get":
 		return s.decodeGet(getLine{}, args, len(line), next, p)
 	case "gets":
-		return s.decodeGet(getLine{traits: withToken}, args, len(line), next, p)
+		return s.decodeGet(getLine{options: withToken}, args, len(line), next, p)
 	case "gat":
 		return s.decodeGet(getLine{mode: store.SetTTL}, args, len(line), next, p)
 	case "gats":
-		return s.decodeGet(getLine{mode: store.SetTTL, traits: withToken}, args, len(line), next, p)
+		return s.decodeGet(getLine{mode: store.SetTTL, options: withToken}, args, len(line), next, p)
 	case "set":
 		return s.decodeStore(store.Set, 0, args, in, next, p)
 	case "cas":
@@ -96,7 +97,7 @@ func (s *Session) overlong(line []byte) bool {
 }
 
 // noreply returns the traits of a classic command whose line ends in rest.
-func noreply(rest []byte) traits {
+func noreply(rest []byte) replyOptions {
 	if len(rest) > 0 && string(lastWord(rest)) == "noreply" {
 		return quiet
 	}
@@ -107,11 +108,11 @@ func badKey(key []byte) bool { return len(key) == 0 || len(key) > store.MaxKeyLe
 
 // A getLine is a get, gets, gat or gats whose keys may fill many pipelines.
 type getLine struct {
-	mode   store.Mode
-	traits traits
-	ttl    time.Duration
-	length int // of the keys not yet decoded
-	ending int // the length of the line end after them
+	mode    store.Mode
+	options replyOptions
+	ttl     time.Duration
+	length  int // of the keys not yet decoded
+	ending  int // the length of the line end after them
 }
 
 // decodeGet decodes a get line whose arguments end at end, and whose line end at next.
@@ -120,7 +121,7 @@ func (s *Session) decodeGet(g getLine, args []byte, end, next int, p *Pipeline) 
 	if g.mode == store.SetTTL {
 		expiry, args = cutWord(args)
 	}
-	keys, first := skipSpaces(args), len(p.forms)
+	keys, first := skipSpaces(args), len(p.formats)
 	if len(keys) == 0 {
 		p.refuse(lineBadFormat, 0)
 		return next
@@ -156,7 +157,8 @@ func (s *Session) decodeGet(g getLine, args []byte, end, next int, p *Pipeline) 
 func (s *Session) resumeGet(in []byte, p *Pipeline) int {
 	rest, _ := s.rest.addKeys(in[:s.rest.length], p)
 	used := s.rest.length - len(rest)
-	if s.rest.length = len(rest); len(rest) == 0 {
+	s.rest.length = len(rest)
+	if len(rest) == 0 {
 		used += s.rest.ending
 	}
 	return used
@@ -170,10 +172,11 @@ func (g *getLine) addKeys(keys []byte, p *Pipeline) (rest []byte, ok bool) {
 		if len(key) > store.MaxKeyLen {
 			return nil, false
 		}
-		op, f := p.add(store.Get, key, styleGet, g.traits)
+		op, f := p.add(store.Get, key, styleGet, g.options)
 		op.Mode, op.TTL = g.mode, g.ttl
-		if keys = skipSpaces(keys); len(keys) == 0 {
-			f.traits |= lastKey
+		keys = skipSpaces(keys)
+		if len(keys) == 0 {
+			f.options |= lastKey
 			break
 		}
 	}
@@ -220,20 +223,20 @@ func withoutPlus(word []byte) []byte {
 
 // readValue gives op, which is p's last, the value at in[start:], and returns
 // where the request ends. Where that is not possible it takes op out again.
-func (s *Session) readValue(op *store.Op, length int, in []byte, start int, onError traits, p *Pipeline) int {
+func (s *Session) readValue(op *store.Op, length int, in []byte, start int, onError replyOptions, p *Pipeline) int {
 	length = s.lengthInInput(length)
 	end := start + length + len(crlf)
 	switch {
-	case length > s.MaxValue:
+	case s.tooLarge(op.Key, length):
 		op.Mode |= store.Oversize
 		s.skip = length + len(crlf)
 		return start
 	case len(in) < end:
-		p.truncate(len(p.forms) - 1)
+		p.truncate(len(p.formats) - 1)
 		s.need = end
 		return 0
 	case string(in[start+length:end]) != crlf:
-		p.truncate(len(p.forms) - 1)
+		p.truncate(len(p.formats) - 1)
 		p.refuse(lineBadChunk, onError)
 		return end
 	}
@@ -241,11 +244,18 @@ func (s *Session) readValue(op *store.Op, length int, in []byte, start int, onEr
 	return end
 }
 
+// tooLarge reports whether a value is to be skipped. A transaction may be twice as
+// long as other values, so that it can hold the longest one in base64.
+func (s *Session) tooLarge(key []byte, length int) bool {
+	return length > s.MaxValue && (length-s.MaxValue > s.MaxValue || !prefix.Has(key, store.TxnPrefix))
+}
+
 // keyAndWord splits the arguments of incr, decr and touch, or refuses them.
-func keyAndWord(args []byte, p *Pipeline) (key, word []byte, t traits, ok bool) {
+func keyAndWord(args []byte, p *Pipeline) (key, word []byte, t replyOptions, ok bool) {
 	key, args = cutKey(args)
 	word, rest := cutWord(args)
-	if t = noreply(rest); string(word) == "noreply" {
+	t = noreply(rest)
+	if string(word) == "noreply" {
 		t = quiet
 	}
 	switch {

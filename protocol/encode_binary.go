@@ -32,44 +32,44 @@ func (s binaryStatus) message() string {
 }
 
 // appendResponse appends the header of a response whose body has the lengths in fr.
-func appendResponse(b []byte, f *form, status binaryStatus, fr frame, token uint64) []byte {
+func appendResponse(b []byte, f *replyFormat, status binaryStatus, lengths bodyLengths, token uint64) []byte {
 	b = binary.BigEndian.AppendUint64(b,
-		magicResponse<<56|uint64(f.opcode)<<48|uint64(fr.key)<<32|uint64(fr.extras)<<24|uint64(status))
-	b = binary.BigEndian.AppendUint64(b, uint64(fr.extras+fr.key+fr.value)<<32|uint64(f.opaque))
+		magicResponse<<56|uint64(f.opcode)<<48|uint64(lengths.key)<<32|uint64(lengths.extras)<<24|uint64(status))
+	b = binary.BigEndian.AppendUint64(b, uint64(lengths.extras+lengths.key+lengths.value)<<32|uint64(f.opaque))
 	return binary.BigEndian.AppendUint64(b, token)
 }
 
 // packet appends a response that holds text.
-func (o *Output) packet(f *form, status binaryStatus, key, value string) {
-	b := appendResponse(o.buf, f, status, frame{key: len(key), value: len(value)}, 0)
+func (o *Output) packet(f *replyFormat, status binaryStatus, key, value string) {
+	b := appendResponse(o.buf, f, status, bodyLengths{key: len(key), value: len(value)}, 0)
 	o.buf = append(append(b, key...), value...)
 }
 
 // binaryResult appends the response to an operation.
-func (o *Output) binaryResult(f *form, op *store.Op, r *store.Result) {
-	hushed := f.traits&quiet != 0
+func (o *Output) binaryResult(f *replyFormat, op *store.Op, r *store.Result) {
+	isQuiet := f.options&quiet != 0
 	var key []byte
-	if f.traits&withKey != 0 {
+	if f.options&withKey != 0 {
 		key = op.Key
 	}
 	switch {
 	case r.Status == store.OK && op.Kind == store.Get:
-		b := appendResponse(o.buf, f, statusOK, frame{flagsExtrasLen, len(key), o.valueLen(r)}, r.Token)
+		b := appendResponse(o.buf, f, statusOK, bodyLengths{flagsExtrasLen, len(key), o.valueLen(r)}, r.Token)
 		b = append(binary.BigEndian.AppendUint32(b, r.Flags), key...)
 		o.buf = o.withValue(b, r)
-	case hushed && (r.Status == store.OK || r.Status == store.NotFound && op.Kind == store.Get):
+	case isQuiet && (r.Status == store.OK || r.Status == store.NotFound && op.Kind == store.Get):
 	case r.Status == store.NotFound && key != nil:
-		o.buf = append(appendResponse(o.buf, f, statusNotFound, frame{key: len(key)}, 0), key...)
+		o.buf = append(appendResponse(o.buf, f, statusNotFound, bodyLengths{key: len(key)}, 0), key...)
 	case r.Status != store.OK:
 		status, message := binaryFailure(op, r)
 		o.packet(f, status, "", message)
 	case op.Kind == store.Incr || op.Kind == store.Decr:
-		b := appendResponse(o.buf, f, statusOK, frame{value: counterLen}, r.Token)
+		b := appendResponse(o.buf, f, statusOK, bodyLengths{value: counterLen}, r.Token)
 		o.buf = binary.BigEndian.AppendUint64(b, r.Number)
 	case op.Kind == store.Delete:
-		o.buf = appendResponse(o.buf, f, statusOK, frame{}, 0)
+		o.buf = appendResponse(o.buf, f, statusOK, bodyLengths{}, 0)
 	default:
-		o.buf = appendResponse(o.buf, f, statusOK, frame{}, r.Token)
+		o.buf = appendResponse(o.buf, f, statusOK, bodyLengths{}, r.Token)
 	}
 }
 

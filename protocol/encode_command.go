@@ -14,12 +14,12 @@ const prefixMemLimitFailed = "MEMLIMIT_ADJUST_FAILED "
 
 // reply answers r with a line of text, or with a packet that holds status and text.
 func (o *Output) reply(r *Request, status binaryStatus, text string) {
-	hushed := r.form.traits&quiet != 0
+	isQuiet := r.format.options&quiet != 0
 	switch {
-	case r.form.style != styleBinary && !hushed:
+	case r.format.style != styleBinary && !isQuiet:
 		o.line(text)
-	case r.form.style == styleBinary && (!hushed || status != statusOK):
-		o.packet(&r.form, status, "", text)
+	case r.format.style == styleBinary && (!isQuiet || status != statusOK):
+		o.packet(&r.format, status, "", text)
 	}
 }
 
@@ -28,9 +28,9 @@ func (o *Output) reply(r *Request, status binaryStatus, text string) {
 func (o *Output) Done(r *Request) {
 	text := wordOK
 	switch {
-	case r.form.style == styleBinary && r.Command == Login:
+	case r.format.style == styleBinary && r.Command == Login:
 		text = "Authenticated"
-	case r.form.style == styleBinary:
+	case r.format.style == styleBinary:
 		text = ""
 	case r.Command == Login:
 		text = wordStored
@@ -47,7 +47,7 @@ func (o *Output) Done(r *Request) {
 // Refused tells the client that the server does not allow r: the command is
 // turned off, the login is wrong, the statistics do not exist, or too many wait.
 func (o *Output) Refused(r *Request) {
-	if r.form.style == styleBinary {
+	if r.format.style == styleBinary {
 		status := statusAuthError
 		if r.Command == Stats {
 			status = statusNotFound
@@ -79,7 +79,7 @@ func (o *Output) Refused(r *Request) {
 func (o *Output) Failed(r *Request, err error) {
 	text := oneLine(err.Error())
 	switch {
-	case r.form.style == styleBinary:
+	case r.format.style == styleBinary:
 	case r.Command == MemLimit || r.Command == PinMemLimit:
 		text = prefixMemLimitFailed + text
 	default:
@@ -92,8 +92,8 @@ func (o *Output) Failed(r *Request, err error) {
 // lines at spaces, so a space in the value is sent as %20.
 func (o *Output) Stat(r *Request, name, value string) {
 	value = strings.ReplaceAll(oneLine(value), " ", "%20")
-	if r.form.style == styleBinary {
-		o.packet(&r.form, statusOK, name, value)
+	if r.format.style == styleBinary {
+		o.packet(&r.format, statusOK, name, value)
 	} else {
 		o.line(wordStat + " " + name + " " + value)
 	}

@@ -10,8 +10,8 @@ import (
 )
 
 // meta appends the reply to mg, ms, md or ma.
-func (o *Output) meta(f *form, op *store.Op, r *store.Result) {
-	get, hushed := f.style == styleMetaGet, f.traits&quiet != 0
+func (o *Output) meta(f *replyFormat, op *store.Op, r *store.Result) {
+	get, isQuiet := f.style == styleMetaGet, f.options&quiet != 0
 	if get && r.Status == store.OK {
 		o.metaHit(f, op, r)
 		return
@@ -36,8 +36,8 @@ func (o *Output) meta(f *form, op *store.Op, r *store.Result) {
 	switch {
 	case r.Status == store.OK && len(r.Value) > 0: // the receipt of a transaction with the Y flag
 		o.metaValue(f, op, r, r.Value)
-	case hushed && (get || r.Status == store.OK):
-	case r.Status == store.OK && f.traits&withValue != 0:
+	case isQuiet && (get || r.Status == store.OK):
+	case r.Status == store.OK && f.options&withValue != 0:
 		var digits [24]byte
 		o.metaValue(f, op, r, appendNumber(digits[:0], r.Number))
 	default:
@@ -46,16 +46,16 @@ func (o *Output) meta(f *form, op *store.Op, r *store.Result) {
 }
 
 // metaValue appends the reply to a write that returns a value.
-func (o *Output) metaValue(f *form, op *store.Op, r *store.Result, value []byte) {
+func (o *Output) metaValue(f *replyFormat, op *store.Op, r *store.Result, value []byte) {
 	b := appendNumber(append(o.buf, metaValue+" "...), uint64(len(value)))
 	b = append(appendReturns(b, f, op, r), crlf...)
 	o.buf = append(append(b, value...), crlf...)
 }
 
-func (o *Output) metaHit(f *form, op *store.Op, r *store.Result) {
-	bare := op.Mode&store.NoValue != 0 || op.Mode&store.IfToken != 0 && op.Token == r.Token
+func (o *Output) metaHit(f *replyFormat, op *store.Op, r *store.Result) {
+	withoutValue := op.Mode&store.NoValue != 0 || op.Mode&store.IfToken != 0 && op.Token == r.Token
 	b := o.buf
-	if bare {
+	if withoutValue {
 		b = append(b, metaDone...)
 	} else {
 		b = appendNumber(append(b, metaValue+" "...), uint64(o.valueLen(r)))
@@ -72,7 +72,8 @@ func (o *Output) metaHit(f *form, op *store.Op, r *store.Result) {
 	if r.State&store.Won != 0 {
 		b = append(b, " W"...)
 	}
-	if b = append(b, crlf...); !bare {
+	b = append(b, crlf...)
+	if !withoutValue {
 		b = append(o.withValue(b, r), crlf...)
 	}
 	o.buf = b
@@ -93,13 +94,14 @@ func returned(flag byte, op *store.Op, r *store.Result) bool {
 }
 
 // appendReturns appends the flags that the request asked for, in its order.
-func appendReturns(b []byte, f *form, op *store.Op, r *store.Result) []byte {
+func appendReturns(b []byte, f *replyFormat, op *store.Op, r *store.Result) []byte {
 	for flags := f.returns; flags != 0; flags >>= 8 {
 		switch flag := byte(flags); {
 		case flag == 'O':
 			b = append(append(b, ' '), f.tag...)
 		case flag == 'k':
-			if b = appendEchoedKey(append(b, " k"...), f, op.Key); f.traits&base64Key != 0 {
+			b = appendEchoedKey(append(b, " k"...), f, op.Key)
+			if f.options&base64Key != 0 {
 				b = append(b, " b"...)
 			}
 		case !returned(flag, op, r):
@@ -134,8 +136,8 @@ func returnedNumber(flag byte, op *store.Op, r *store.Result) uint64 {
 	return 0
 }
 
-func appendEchoedKey(b []byte, f *form, key []byte) []byte {
-	if f.traits&base64Key != 0 {
+func appendEchoedKey(b []byte, f *replyFormat, key []byte) []byte {
+	if f.options&base64Key != 0 {
 		return base64.StdEncoding.AppendEncode(b, key)
 	}
 	return append(b, key...)
@@ -154,7 +156,7 @@ func appendSecondsLeft(b []byte, left time.Duration) []byte {
 }
 
 // metaDebug appends the reply to me.
-func (o *Output) metaDebug(f *form, op *store.Op, r *store.Result) {
+func (o *Output) metaDebug(f *replyFormat, op *store.Op, r *store.Result) {
 	switch r.Status {
 	case store.OK:
 		b := appendEchoedKey(append(o.buf, "ME "...), f, op.Key)

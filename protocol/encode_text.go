@@ -10,11 +10,11 @@ import (
 const reasonClosed = "the store is closed"
 
 // encodeGet appends the part of a get line's reply that answers one key.
-func (s *Session) encodeGet(o *Output, f *form, op *store.Op, r *store.Result) {
-	last := f.traits&lastKey != 0
+func (s *Session) encodeGet(o *Output, f *replyFormat, op *store.Op, r *store.Result) {
+	last := f.options&lastKey != 0
 	switch {
-	case s.muted:
-		s.muted = !last
+	case s.getFailed:
+		s.getFailed = !last
 		return
 	case r.Status == store.OK:
 		b := o.buf
@@ -22,7 +22,7 @@ func (s *Session) encodeGet(o *Output, f *form, op *store.Op, r *store.Result) {
 		b = append(append(b, op.Key...), ' ')
 		b = append(appendNumber(b, uint64(r.Flags)), ' ')
 		b = appendNumber(b, uint64(o.valueLen(r)))
-		if f.traits&withToken != 0 {
+		if f.options&withToken != 0 {
 			b = appendNumber(append(b, ' '), r.Token)
 		}
 		b = o.withValue(append(b, crlf...), r)
@@ -30,7 +30,7 @@ func (s *Session) encodeGet(o *Output, f *form, op *store.Op, r *store.Result) {
 		o.buf = b
 	case r.Status != store.NotFound:
 		o.line(failureLine(op, r))
-		s.muted = !last
+		s.getFailed = !last
 		return
 	}
 	if last {
@@ -39,8 +39,8 @@ func (s *Session) encodeGet(o *Output, f *form, op *store.Op, r *store.Result) {
 }
 
 // textWrite appends the reply to a classic command other than a get.
-func (o *Output) textWrite(f *form, op *store.Op, r *store.Result) {
-	if f.traits&quiet != 0 {
+func (o *Output) textWrite(f *replyFormat, op *store.Op, r *store.Result) {
+	if f.options&quiet != 0 {
 		return
 	}
 	switch r.Status {

@@ -60,7 +60,8 @@ func unsigned(word []byte) (n uint64, ok bool) {
 		if digit > 9 || n > math.MaxUint64/10 {
 			return 0, false
 		}
-		if n = n*10 + digit; n < digit {
+		n = n*10 + digit
+		if n < digit {
 			return 0, false
 		}
 	}

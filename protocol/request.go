@@ -48,14 +48,14 @@ type Request struct {
 	Prefix         string
 	User, Password []byte // parts of the input
 
-	form    form
+	format  replyFormat
 	listing listing
 
-	// If decided, the bytes alone settle the reply, as for an error or a no-op:
-	// it is text, in a binary packet under status.
-	decided bool
-	status  binaryStatus
-	text    string
+	// hasReply means that the decoder already knows the reply, as for an error or
+	// a no-op. The reply is text; a binary packet also carries status.
+	hasReply bool
+	status   binaryStatus
+	text     string
 }
 
 // A listing is a format for the list of keys.
@@ -67,12 +67,12 @@ const (
 	listMgdump
 )
 
-// A form is what a reply needs to know about its request.
-type form struct {
-	style  style
-	traits traits
-	opcode opcode // binary
-	opaque uint32 // binary
+// A replyFormat is what a reply needs to know about its request.
+type replyFormat struct {
+	style   style
+	options replyOptions
+	opcode  opcode // binary
+	opaque  uint32 // binary
 
 	// returns holds the letters of the meta flags to send back, in the request's
 	// order, the first in the lowest byte. There are eight such flags, and none
@@ -82,7 +82,7 @@ type form struct {
 }
 
 // addReturn adds a flag to returns, and tells at which bit.
-func (f *form) addReturn(flag byte) int {
+func (f *replyFormat) addReturn(flag byte) int {
 	at := (bits.Len64(f.returns) + 7) & 56
 	f.returns |= uint64(flag) << at
 	return at
@@ -104,24 +104,24 @@ const (
 	styleBinary
 )
 
-type traits uint8
+type replyOptions uint8
 
 const (
-	quiet     traits = 1 << iota // noreply, the q flag, or a quiet opcode
-	withToken                    // gets and gats
-	withKey                      // the binary K opcodes
-	withValue                    // the v flag of ma
-	base64Key                    // the b flag
-	lastKey                      // of a get line
+	quiet     replyOptions = 1 << iota // noreply, the q flag, or a quiet opcode
+	withToken                          // gets and gats
+	withKey                            // the binary K opcodes
+	withValue                          // the v flag of ma
+	base64Key                          // the b flag
+	lastKey                            // of a get line
 )
 
-// decide settles a text request's reply.
-func (r *Request) decide(line string) {
-	r.Command, r.decided, r.text = None, true, line
+// setReply gives a text request a reply that needs nothing from the server.
+func (r *Request) setReply(line string) {
+	r.Command, r.hasReply, r.text = None, true, line
 }
 
-// decideBinary settles a binary request's reply.
-func (r *Request) decideBinary(status binaryStatus, body string) {
-	r.decide(body)
+// setBinaryReply is setReply for a binary request.
+func (r *Request) setBinaryReply(status binaryStatus, body string) {
+	r.setReply(body)
 	r.status = status
 }

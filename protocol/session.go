@@ -20,9 +20,9 @@ const (
 
 	// maxLoginLen bounds both a line and a value before login.
 	maxLoginLen = 2 << 10
-	// maxStrangerRequests is how many requests a client may make before it has
+	// maxRequestsBeforeLogin is how many requests a client may make before it has
 	// logged in. It bounds the replies that such a client can pile up.
-	maxStrangerRequests = 32
+	maxRequestsBeforeLogin = 32
 )
 
 // A Dialect is a choice of protocols. A connection speaks only one dialect.
@@ -45,50 +45,51 @@ type Pipeline struct {
 	Batch store.Batch
 	Then  Request
 
-	forms []form // forms[i] is how to answer Batch.Ops[i]
-	keys  []byte // those that came in base64
-	limit int    // on the number of operations
-	meta  lastMeta
-	split []splitValue // those of the results that Encode has yet to answer
+	formats []replyFormat // formats[i] is how to answer Batch.Ops[i]
+	keys    []byte        // those that came in base64
+	limit   int           // on the number of operations
+	meta    lastMeta
+	split   []splitValue // those of the results that Encode has yet to answer
 }
 
 // Clear drops the pipeline's requests, so that they get no reply, and lets go of
 // the bytes that they were decoded from.
 func (p *Pipeline) Clear() {
 	p.truncate(0)
-	if p.keys = p.keys[:0]; p.ended() {
+	p.keys = p.keys[:0]
+	if p.ended() {
 		p.Then = Request{}
 	}
 }
 
 // add appends an operation, for the caller to fill in further.
-func (p *Pipeline) add(kind store.Kind, key []byte, s style, t traits) (*store.Op, *form) {
-	n := len(p.forms)
-	if n == cap(p.forms) || n == cap(p.Batch.Ops) {
-		p.Batch.Ops, p.forms = slices.Grow(p.Batch.Ops, 1), slices.Grow(p.forms, 1)
+func (p *Pipeline) add(kind store.Kind, key []byte, s style, t replyOptions) (*store.Op, *replyFormat) {
+	n := len(p.formats)
+	if n == cap(p.formats) || n == cap(p.Batch.Ops) {
+		p.Batch.Ops, p.formats = slices.Grow(p.Batch.Ops, 1), slices.Grow(p.formats, 1)
 	}
-	p.Batch.Ops, p.forms = p.Batch.Ops[:n+1], p.forms[:n+1]
-	op, f := &p.Batch.Ops[n], &p.forms[n]
-	op.Kind, op.Key, f.style, f.traits = kind, key, s, t
+	p.Batch.Ops, p.formats = p.Batch.Ops[:n+1], p.formats[:n+1]
+	op, f := &p.Batch.Ops[n], &p.formats[n]
+	op.Kind, op.Key, f.style, f.options = kind, key, s, t
 	return op, f
 }
 
 // truncate keeps the first n operations. All slots after them are zero, so add
 // need not clear one, and none keeps an old input buffer alive.
 func (p *Pipeline) truncate(n int) {
-	clear(p.Batch.Ops[n:len(p.forms)])
-	clear(p.forms[n:])
+	clear(p.Batch.Ops[n:len(p.formats)])
+	clear(p.formats[n:])
 	p.meta = lastMeta{}
-	p.Batch.Ops, p.forms = p.Batch.Ops[:n], p.forms[:n]
+	p.Batch.Ops, p.formats = p.Batch.Ops[:n], p.formats[:n]
 }
 
-func (p *Pipeline) full() bool  { return len(p.forms) >= p.limit }
-func (p *Pipeline) ended() bool { return p.Then.Command != None || p.Then.decided }
+func (p *Pipeline) full() bool  { return len(p.formats) >= p.limit }
+func (p *Pipeline) ended() bool { return p.Then.Command != None || p.Then.hasReply }
 
 // refuse ends the pipeline with an error line, unless t makes it quiet.
-func (p *Pipeline) refuse(line string, t traits) {
-	p.Then = Request{form: form{traits: t}}
-	p.Then.decide(line)
+func (p *Pipeline) refuse(line string, t replyOptions) {
+	p.Then = Request{format: replyFormat{options: t}}
+	p.Then.setReply(line)
 }
 
 // A Session is the server's side of one connection. It holds no buffer, so a copy
@@ -105,16 +106,16 @@ type Session struct {
 	// LoggedIn is for the server to set once it has accepted a [Login].
 	LoggedIn bool
 
-	need     int // input shorter than this holds no whole request
-	scanned  int // input up to here holds no newline
-	skip     int // bytes of a refused value that are still to come
-	refusals int // requests made before login
-	rest     getLine
+	need                int // input shorter than this holds no whole request
+	scanned             int // input up to here holds no newline
+	skip                int // bytes of a refused value that are still to come
+	requestsBeforeLogin int // requests made before login
+	rest                getLine
 
 	valueOmitted bool // see OmitValue
 
-	// muted means that an error has taken the place of the rest of a get line's reply.
-	muted bool
+	// getFailed means that an error has taken the place of the rest of a get line's reply.
+	getFailed bool
 }
 
 // Locked reports whether the client has yet to log in.
@@ -161,7 +162,8 @@ func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
 		used += n
 	}
 	if s.Locked() && p.ended() {
-		if s.refusals++; s.refusals > maxStrangerRequests {
+		s.requestsBeforeLogin++
+		if s.requestsBeforeLogin > maxRequestsBeforeLogin {
 			p.Then = Request{Command: Quit}
 		}
 	}
@@ -169,13 +171,13 @@ func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
 }
 
 // Encode appends the replies to p's operations, each of which must have its
-// result, and to p.Then if the bytes alone settled that. The replies may point
+// result, and to p.Then if the decoder knew its reply. The replies may point
 // into the batch's Values. It returns how many of the operations were meta commands.
 func (s *Session) Encode(out *Output, p *Pipeline) (metaCommands int) {
-	ops, results := p.Batch.Ops[:len(p.forms)], p.Batch.Results[:len(p.forms)]
+	ops, results := p.Batch.Ops[:len(p.formats)], p.Batch.Results[:len(p.formats)]
 	split := p.split
-	for i := range p.forms {
-		f, op, r := &p.forms[i], &ops[i], &results[i]
+	for i := range p.formats {
+		f, op, r := &p.formats[i], &ops[i], &results[i]
 		if len(p.split) > 0 {
 			out.split = splitValue{}
 			if len(split) > 0 && split[0].result == i {
@@ -201,7 +203,7 @@ func (s *Session) Encode(out *Output, p *Pipeline) (metaCommands int) {
 		}
 	}
 	out.split, p.split = splitValue{}, p.split[:0]
-	if p.Then.decided {
+	if p.Then.hasReply {
 		out.reply(&p.Then, p.Then.status, p.Then.text)
 	}
 	return metaCommands

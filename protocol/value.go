@@ -12,11 +12,11 @@ func (s *Session) PeekValue(in []byte, p *Pipeline) (op *store.Op, start, length
 	peek := *s
 	peek.need, peek.MaxValue = 0, 0 // so that Decode stops before the value, to skip it
 	start = peek.Decode(in, p, 1)
-	if len(p.forms) == 0 || peek.skip == 0 {
+	if len(p.formats) == 0 || peek.skip == 0 {
 		return nil, 0, 0
 	}
 	op, length = &p.Batch.Ops[0], peek.skip
-	if op.Kind == store.Add && p.forms[0].style == styleMetaWrite { // it may have the W flag
+	if op.Kind == store.Add && p.formats[0].style == styleMetaWrite { // it may have the W flag
 		return nil, 0, 0
 	}
 	if s.Dialect != Binary {

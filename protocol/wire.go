@@ -36,7 +36,7 @@ const (
 )
 
 // An opcode names a binary command. A quiet form, ending in Q, leaves out the
-// dull response: a read's miss or a write's success. A form with K returns the key.
+// usual response: a read's miss or a write's success. A form with K returns the key.
 type opcode uint8
 
 const (

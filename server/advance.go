@@ -58,7 +58,7 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 			}
 			w.bookmark = c.session
 			w.Batch.Results, w.Batch.ValueLimit = w.Batch.Results[:0], outputLimit
-			n = c.session.Decode(in[used:], &w.Pipeline, c.window)
+			n = c.session.Decode(in[used:], &w.Pipeline, c.batchSize)
 		}
 		if n == 0 {
 			return used, c.expectInput(len(in) - used)
@@ -136,14 +136,14 @@ func (c *conn) run(w *worker, behind int) (next need, whole bool) {
 	}
 	switch done := len(b.Results); {
 	case done < len(b.Ops) && w.valueBytes() >= b.ValueLimit:
-		c.window = min(done+1, maxBatch) // decoding much further ahead would be wasted
+		c.batchSize = min(done+1, maxBatch) // decoding much further ahead would be wasted
 		return needFlush, false
 	case done < len(b.Ops), !c.mayBlock() && blocks(command):
 		return needGoroutine, false
 	case command == protocol.ListKeys && !c.reserve(listingSize):
 		return needRoom, false
-	case done == c.window:
-		c.window = min(2*c.window, maxBatch)
+	case done == c.batchSize:
+		c.batchSize = min(2*c.batchSize, maxBatch)
 	}
 	return needInput, true
 }

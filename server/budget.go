@@ -7,16 +7,16 @@ import (
 	"time"
 )
 
-// patience is how long a large transfer may stall while others wait for room.
-const patience = time.Second
+// maxStall is how long a large transfer may stall while others wait for room.
+const maxStall = time.Second
 
 // A budget bounds the memory that connections hold beyond their allowance.
 //
-// A crowd of honest clients and a crowd that never reads look alike at first,
-// so it works in two steps. From half of the limit on it is tight: a connection
-// that would start a large transfer queues instead, and holders that make no
-// headway are closed to let it in. Small requests never notice. Holders that
-// were let in can still grow, so at the limit the oldest are closed at once.
+// Many clients that read slowly and many that never read look alike at first, so
+// the budget works in two steps. From half of the limit on, it is tight: a connection
+// that would start a large transfer queues, and holders that have stalled are closed
+// to let it in. Small requests are not affected. Holders can still grow after they
+// were let in, so at the full limit the oldest are closed at once.
 type budget struct {
 	limit int64
 	tight atomic.Bool // whether used is at least half of limit
@@ -25,15 +25,15 @@ type budget struct {
 	used    int64
 	holders list.List // of *conn, oldest first
 	queue   list.List // of *conn, oldest first
-	turn    int       // counts the grants, for next
+	grants  int       // counts the grants, for next
 }
 
 // A share is one connection's part in the budget.
 type share struct {
-	bytes int64
-	since time.Duration // when the present transfer began
-	mark  uint64        // the bytes that the connection had moved by then
-	held  *list.Element // in holders
+	bytes       int64
+	since       time.Duration // when the present transfer began
+	movedBefore uint64        // the bytes that the connection had moved by then
+	held        *list.Element // in holders
 
 	wants   int64
 	queued  *list.Element // in queue
@@ -55,7 +55,7 @@ func (b *budget) hold(c *conn, n int64) {
 		}
 		b.evict(connOf(oldest))
 	}
-	b.settle()
+	b.grantQueued()
 }
 
 // tryHold makes c a holder of n bytes, unless the others make the budget tight.
@@ -66,7 +66,7 @@ func (b *budget) tryHold(c *conn, n int64) bool {
 		return false
 	}
 	b.set(c, n)
-	b.settle()
+	b.grantQueued()
 	return true
 }
 
@@ -74,7 +74,7 @@ func (b *budget) release(c *conn) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.drop(c)
-	b.settle()
+	b.grantQueued()
 }
 
 // wait gives up c's share, and blocks until it may hold n bytes or is killed.
@@ -83,11 +83,11 @@ func (b *budget) wait(c *conn, n int64) {
 	b.mu.Lock()
 	b.drop(c)
 	c.share.wants, c.share.granted, c.share.queued = n, granted, b.queue.PushBack(c)
-	b.settle()
+	b.grantQueued()
 	b.mu.Unlock()
 	select {
 	case <-granted:
-	case <-c.cut:
+	case <-c.onKill:
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if c.share.queued != nil {
@@ -96,17 +96,17 @@ func (b *budget) wait(c *conn, n int64) {
 	}
 }
 
-// evictStalled closes the holders that have run out of patience, as far as the queue needs.
+// evictStalled closes holders that have stalled for maxStall, until the queue is empty.
 func (b *budget) evictStalled(now time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for b.queue.Len() > 0 && b.holders.Len() > 0 {
 		oldest := connOf(b.holders.Front())
-		if now-oldest.share.since < patience {
+		if now-oldest.share.since < maxStall {
 			return
 		}
 		b.evict(oldest)
-		b.settle()
+		b.grantQueued()
 	}
 }
 
@@ -118,20 +118,21 @@ func (b *budget) held() int64 {
 
 func connOf(e *list.Element) *conn { return e.Value.(*conn) } //nolint:forcetypeassert // the lists hold nothing else
 
-// set makes c a holder of n bytes. It becomes the youngest if it was none, or
-// has moved as much as a full batch of replies since it last did.
+// set makes c a holder of n bytes. It moves to the back of the holders if it is
+// new, or if it has transferred maxOutput bytes since it last moved there.
 func (b *budget) set(c *conn, n int64) {
 	sh, moved := &c.share, c.read.Load()+c.written.Load()
 	b.used += n - sh.bytes
-	switch sh.bytes = n; {
+	sh.bytes = n
+	switch {
 	case sh.held == nil:
 		sh.held = b.holders.PushBack(c)
-	case moved-sh.mark >= maxOutput:
+	case moved-sh.movedBefore >= maxOutput:
 		b.holders.MoveToBack(sh.held)
 	default:
 		return
 	}
-	sh.since, sh.mark = c.srv.now(), moved
+	sh.since, sh.movedBefore = c.srv.now(), moved
 }
 
 func (b *budget) drop(c *conn) {
@@ -149,21 +150,24 @@ func (b *budget) evict(c *conn) {
 	}
 }
 
-// settle lets in as many of the queue as there is room for.
-func (b *budget) settle() {
+// grantQueued lets in as many of the queue as there is room for.
+func (b *budget) grantQueued() {
 	for b.used < b.limit/2 && b.queue.Len() > 0 {
 		b.grant(b.next())
 	}
 	b.tight.Store(b.used >= b.limit/2)
 }
 
-// next picks from the queue by three rules in turn. The front, so that nobody
-// starves. The back, so that a newcomer need not outwait thousands that will each
-// stall. And the oldest connection, so that an established client need not
-// outwait those who stall, are cut off, and come again.
+// next picks from the queue by three rules in turn:
+//
+//   - the first in the queue, so that nobody starves;
+//   - the last, so that a new client need not wait behind thousands that will each stall;
+//   - the oldest connection, so that an established client need not wait behind
+//     clients that stall, are closed, and connect again.
 func (b *budget) next() *conn {
 	c := connOf(b.queue.Front())
-	switch b.turn++; b.turn % 3 {
+	b.grants++
+	switch b.grants % 3 {
 	case 1:
 		c = connOf(b.queue.Back())
 	case 2:

@@ -189,7 +189,8 @@ func TestClaimedLengthsHoldNothing(t *testing.T) {
 			f.dial().Send(header)
 		}
 		f.await("bytes_read", 8*uint64(len(header)))
-		if f.dial().Ask("mn"); f.stat("buffer_bytes") != 0 {
+		f.dial().Ask("mn")
+		if f.stat("buffer_bytes") != 0 {
 			t.Errorf("%d bytes are held", f.stat("buffer_bytes"))
 		}
 	})

@@ -20,7 +20,7 @@ const (
 	// freeInput is the input that the budget does not count: what one read of an
 	// event loop can bring, on top of the allowance.
 	freeInput = largeTransfer + allowance
-	// longLine is the size reckoned for a line that has outgrown the allowance
+	// longLine is the size that is counted for a line that has outgrown the allowance
 	// and has not ended yet.
 	longLine = 1 << 20
 	// maxPooled is the largest buffer that is kept for reuse.
@@ -62,8 +62,8 @@ func (p *bufferPool) put(b *buffer) {
 		b.bytes = b.bytes[:0]
 		p[class].Put(b)
 	} else {
-		// A crowd can outgrow and drop these faster than the collector runs, so the
-		// pages go back now. If that fails, they only go back later.
+		// Many connections can drop such buffers faster than the collector frees them,
+		// so their pages go back to the system now. If that fails, they go back later.
 		_ = unix.Madvise(b.bytes[:size&^(os.Getpagesize()-1)], unix.MADV_DONTNEED)
 	}
 }

@@ -31,13 +31,15 @@ func TestInputKeepsBytesAndGrowsWithThem(t *testing.T) {
 		data := bytes.Repeat([]byte{byte(i)}, 1+random.IntN(1<<random.IntN(17)))
 		in.add(&pool, data, random.IntN(2)*claimed)
 		model = append(model, data...)
-		if most = max(most, len(model)); in.size() > max(minBuffer, 20*most) {
+		most = max(most, len(model))
+		if in.size() > max(minBuffer, 20*most) {
 			t.Fatalf("%d bytes came, and %d are allocated", most, in.size())
 		}
 		n := random.IntN(len(model) + 1)
 		in.use(n)
 		in.trim(&pool, 0)
-		if model = model[n:]; !bytes.Equal(in.bytes(), model) {
+		model = model[n:]
+		if !bytes.Equal(in.bytes(), model) {
 			t.Fatalf("step %d lost bytes", i)
 		}
 	}

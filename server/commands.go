@@ -32,7 +32,8 @@ func (c *conn) execute(r *protocol.Request, out *protocol.Output) bool {
 		allowed = c.login(r)
 	case protocol.Flush:
 		s.counts.flushes.Add(1)
-		if allowed = !s.cfg.DisableFlush; allowed {
+		allowed = !s.cfg.DisableFlush
+		if allowed {
 			err = s.store.Flush(r.Duration)
 		}
 	case protocol.Stats:
@@ -40,13 +41,15 @@ func (c *conn) execute(r *protocol.Request, out *protocol.Output) bool {
 	case protocol.ResetStats:
 		s.resetStats()
 	case protocol.ListKeys:
-		if allowed = !s.cfg.DisableDump; allowed {
+		allowed = !s.cfg.DisableDump
+		if allowed {
 			out.BeginListing(r)
 			c.startListing(r)
 			return true
 		}
 	case protocol.Verbosity:
-		if s.counts.verbosity.Store(r.Number); s.cfg.OnVerbosity != nil {
+		s.counts.verbosity.Store(r.Number)
+		if s.cfg.OnVerbosity != nil {
 			s.cfg.OnVerbosity(int(r.Number))
 		}
 	case protocol.MemLimit:
@@ -54,11 +57,13 @@ func (c *conn) execute(r *protocol.Request, out *protocol.Output) bool {
 	case protocol.PinMemLimit:
 		err = s.store.SetPinBytes(int64(r.Number))
 	case protocol.RefreshCerts:
-		if allowed = s.cfg.OnRefreshCerts != nil; allowed {
+		allowed = s.cfg.OnRefreshCerts != nil
+		if allowed {
 			err = s.cfg.OnRefreshCerts()
 		}
 	case protocol.Shutdown:
-		if allowed = s.cfg.OnShutdown != nil; allowed {
+		allowed = s.cfg.OnShutdown != nil
+		if allowed {
 			s.cfg.OnShutdown()
 			return false
 		}

@@ -25,15 +25,15 @@ type conn struct {
 	writeBy       atomic.Int64
 
 	// Only the driver touches these.
-	in      input
-	window  int // how many operations to decode at once
-	held    int // the connection's share of the budget, as far as the driver knows
-	upload  *upload
-	listing *listing
-	ending  bool // no more input will be read
-	session protocol.Session
-	waiter  *waiter
-	wants   int // the share that it needs, after needRoom
+	in        input
+	batchSize int // how many operations to decode at once
+	held      int // the connection's share of the budget, as far as the driver knows
+	upload    *upload
+	listing   *listing
+	ending    bool // no more input will be read
+	session   protocol.Session
+	waiter    *waiter
+	wants     int // the share that it needs, after needRoom
 
 	// submit gives the worker's batch to the store, and reports whether that has
 	// finished it at once. It is nil on an event loop.
@@ -43,30 +43,30 @@ type conn struct {
 	local, remote net.Addr
 	share         share // guarded by the budget
 
-	cut  chan struct{} // closed when killed is set
-	mu   sync.Mutex    // guards link
-	link link          // nil once the connection has ended
+	onKill      chan struct{} // closed when killed is set
+	mu          sync.Mutex    // guards interrupter
+	interrupter interrupter   // nil once the connection has ended
 }
 
-// A link is the driver as other goroutines see it.
-type link interface {
+// An interrupter is the driver as other goroutines see it.
+type interrupter interface {
 	// interrupt makes the driver look at the connection soon, even if no input
-	// comes. With cut, it does so even if the client reads nothing. It does not block.
-	interrupt(cut bool)
+	// comes. With abort, it also ends a write that is blocked. It does not block.
+	interrupt(abort bool)
 }
 
 func (c *conn) interrupt() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.link != nil {
-		c.link.interrupt(c.killed.Load())
+	if c.interrupter != nil {
+		c.interrupter.interrupt(c.killed.Load())
 	}
 }
 
-func (c *conn) setLink(l link) {
+func (c *conn) setInterrupter(l interrupter) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.link = l
+	c.interrupter = l
 }
 
 // kill has the driver close the connection, without sending what is left. It
@@ -76,7 +76,7 @@ func (c *conn) kill(why string) bool {
 		return false
 	}
 	c.srv.cfg.Logger.Debug("closing a connection", "client", c.remote, "reason", why)
-	close(c.cut)
+	close(c.onKill)
 	c.interrupt()
 	return true
 }
@@ -121,7 +121,7 @@ func (c *conn) release() {
 	}
 }
 
-// requestSize returns the size to reckon with for a request of which have bytes have
+// requestSize returns how much memory to count for a request of which have bytes have
 // come. A claimed length counts only once the client has sent more than a header.
 func (c *conn) requestSize(have int) int {
 	if have < allowance {
@@ -155,11 +155,11 @@ func (c *conn) logPanic(value any) {
 
 // finish lets go of all that the connection has, but for its socket.
 func (c *conn) finish() {
-	c.setLink(nil)
+	c.setInterrupter(nil)
 	c.stopWaiting()
 	c.stopListing()
 	c.endUpload()
 	c.in.free(&c.srv.buffers)
 	c.release()
-	c.srv.forget(c)
+	c.srv.unregister(c)
 }

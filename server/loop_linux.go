@@ -16,20 +16,20 @@ import (
 
 // This file holds all that knows of evio, whose version 1.0.8 is small and fast
 // but no longer maintained. Each comment that starts with "evio" names one of its
-// habits.
+// behaviours that the server has to work around.
 
 // evio can miss a stop that comes before it has begun to wait for one, and
 // tells nobody when it has. That takes it microseconds; this leaves a wide margin.
-const loopSettleTime = 100 * time.Millisecond
+const loopStartTime = 100 * time.Millisecond
 
 // A loopGroup is one run of evio: some event loops that share some listeners.
 type loopGroup struct {
-	srv     *Server
-	loops   []loop
-	spares  []net.Listener // a [spare] for each of evio's listeners
-	decoys  []*os.File
-	settled time.Time
-	done    chan struct{}
+	srv          *Server
+	loops        []loop
+	standbys     []net.Listener // a [standbyListener] for each of evio's listeners
+	placeholders []*os.File
+	stoppableAt  time.Time
+	done         chan struct{}
 
 	// optionsPerConn is set if a listener refused the socket options, as a
 	// Multipath TCP socket does on Linux 5.15. Each connection then sets its own.
@@ -52,7 +52,7 @@ func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 		urls[i] = netaddr.Network(addr) + "://" + resolved.String()
 	}
 
-	if err := g.openDecoys(); err != nil {
+	if err := g.openPlaceholders(); err != nil {
 		return nil, err
 	}
 	var bound []net.Addr
@@ -78,7 +78,7 @@ func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 	go func() {
 		defer close(g.done)
 		started <- evio.Serve(events, urls...)
-		g.closeDecoys()
+		g.closePlaceholders()
 		g.end()
 	}()
 	if err := <-started; err != nil {
@@ -88,51 +88,51 @@ func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 	return bound, nil
 }
 
-// openDecoys takes the lowest free descriptors before evio opens its listeners.
+// openPlaceholders takes the lowest free descriptors before evio opens its listeners.
 //
 // evio closes a listener's descriptor twice, which hits whatever was given that
-// number in between. New files get the lowest numbers, so the decoys are closed
+// number in between. New files get the lowest numbers, so the placeholders are closed
 // just before, and such files get theirs.
-func (g *loopGroup) openDecoys() error {
-	const decoys = 16
-	for range decoys {
+func (g *loopGroup) openPlaceholders() error {
+	const placeholders = 16
+	for range placeholders {
 		f, err := os.Open(os.DevNull)
 		if err != nil {
-			g.closeDecoys()
+			g.closePlaceholders()
 			return err
 		}
-		g.decoys = append(g.decoys, f)
+		g.placeholders = append(g.placeholders, f)
 	}
 	return nil
 }
 
-func (g *loopGroup) closeDecoys() {
-	for _, f := range g.decoys {
+func (g *loopGroup) closePlaceholders() {
+	for _, f := range g.placeholders {
 		_ = f.Close() // a second time is harmless
 	}
 }
 
-// begin takes the spare descriptors and registers the group with the server.
+// begin takes the standby descriptors and registers the group with the server.
 func (g *loopGroup) begin(addrs []net.Addr) (err error) {
 	defer func() {
 		if err != nil {
-			closeAll(g.spares)
-			g.spares = nil
+			closeAll(g.standbys)
+			g.standbys = nil
 		}
 	}()
 	s := g.srv
 	for _, addr := range addrs {
-		spare, err := newSpare(addr)
+		standbyListener, err := newStandbyListener(addr)
 		if err != nil {
 			return err
 		}
-		g.spares = append(g.spares, spare)
-		s.applyBacklog(spare)
-		if control(spare, setSocketOptions) != nil {
+		g.standbys = append(g.standbys, standbyListener)
+		s.applyBacklog(standbyListener)
+		if control(standbyListener, setSocketOptions) != nil {
 			g.optionsPerConn = true
 		}
 	}
-	g.settled = time.Now().Add(loopSettleTime)
+	g.stoppableAt = time.Now().Add(loopStartTime)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closing.Load() {
@@ -158,12 +158,12 @@ func setSocketOptions(fd int) error {
 // panics without them, so the plain driver takes the sockets over.
 func (g *loopGroup) end() {
 	s := g.srv
-	if len(g.spares) == 0 || !s.track(g.spares...) {
+	if len(g.standbys) == 0 || !s.track(g.standbys...) {
 		return
 	}
 	s.cfg.Logger.Warn("the event loop failed to accept a connection and dropped its clients; " +
 		"serving on with a goroutine for each connection")
-	for _, ln := range g.spares {
+	for _, ln := range g.standbys {
 		go s.accept(ln) //nolint:errcheck // it fails only when Shutdown closes ln
 	}
 }
@@ -171,9 +171,9 @@ func (g *loopGroup) end() {
 // Close stops the loops and waits for them. Shutting the listening sockets down
 // makes accept fail, and unlike dialling them it needs no descriptor and no route.
 func (g *loopGroup) Close() error {
-	time.Sleep(time.Until(g.settled))
-	g.closeDecoys()
-	for _, ln := range g.spares {
+	time.Sleep(time.Until(g.stoppableAt))
+	g.closePlaceholders()
+	for _, ln := range g.standbys {
 		// If this fails the socket is closed, and so the loops have stopped already.
 		_ = control(ln, func(fd int) error { return syscall.Shutdown(fd, syscall.SHUT_RD) })
 	}
@@ -185,10 +185,10 @@ func (g *loopGroup) Close() error {
 	}
 }
 
-// loopLink interrupts a connection by having its loop call loopData with no input.
-type loopLink struct{ ec evio.Conn }
+// loopInterrupter interrupts a connection by having its loop call loopData with no input.
+type loopInterrupter struct{ ec evio.Conn }
 
-func (l loopLink) interrupt(bool) { l.ec.Wake() }
+func (l loopInterrupter) interrupt(bool) { l.ec.Wake() }
 
 func (g *loopGroup) opened(ec evio.Conn) ([]byte, evio.Options, evio.Action) {
 	// evio shows neither the descriptor nor the loop, but its own writes cost three
@@ -197,8 +197,8 @@ func (g *loopGroup) opened(ec evio.Conn) ([]byte, evio.Options, evio.Action) {
 	fd := int(fields.FieldByName("fd").Int())
 	index := fields.FieldByName("loop").Elem().FieldByName("idx").Int()
 
-	l := &looped{fd: fd, loop: &g.loops[index]}
-	if err := g.srv.admit(&l.conn, loopLink{ec}, ec.LocalAddr(), ec.RemoteAddr(), false); err != nil {
+	l := &loopConn{fd: fd, loop: &g.loops[index]}
+	if err := g.srv.register(&l.conn, loopInterrupter{ec}, ec.LocalAddr(), ec.RemoteAddr(), false); err != nil {
 		if errors.Is(err, errTooManyConns) {
 			_, _ = syscall.Write(fd, []byte(lineTooManyConns))
 		}
@@ -215,12 +215,12 @@ func (g *loopGroup) opened(ec evio.Conn) ([]byte, evio.Options, evio.Action) {
 // loopData never returns output: evio would replace it at a Wake, and would not
 // tell when it has gone out.
 func loopData(ec evio.Conn, in []byte) ([]byte, evio.Action) {
-	l, ok := ec.Context().(*looped)
+	l, ok := ec.Context().(*loopConn)
 	if !ok {
 		return nil, evio.Close
 	}
 	switch l.handle(in) {
-	case stay:
+	case keepOnLoop:
 		return nil, evio.None
 	case handOver:
 		return nil, evio.Detach
@@ -234,14 +234,14 @@ func loopData(ec evio.Conn, in []byte) ([]byte, evio.Action) {
 
 func loopDetached(ec evio.Conn, _ io.ReadWriteCloser) evio.Action {
 	// evio's wrapper blocks a thread in each read, so it is dropped unused.
-	if l, ok := ec.Context().(*looped); ok {
+	if l, ok := ec.Context().(*loopConn); ok {
 		l.becomePlain()
 	}
 	return evio.None
 }
 
 func loopClosed(ec evio.Conn, _ error) evio.Action {
-	if l, ok := ec.Context().(*looped); ok {
+	if l, ok := ec.Context().(*loopConn); ok {
 		l.close()
 	}
 	return evio.None

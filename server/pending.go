@@ -62,7 +62,7 @@ type pendingBatch struct {
 	simple  bool // nothing is left to do after the batch but to reply
 }
 
-func (p *plain) initPending() {
+func (p *plainConn) initPending() {
 	p.pending = pendingBatch{events: make(chan event, 2), onComplete: p.complete, onWait: p.beginWait}
 	p.submit = func(w *worker) bool {
 		p.pending.worker, w.Batch.OnWait = w, p.pending.onWait
@@ -71,7 +71,7 @@ func (p *plain) initPending() {
 }
 
 // beginPending notes that the state machine has left the worker's batch pending.
-func (p *plain) beginPending(w *worker) {
+func (p *plainConn) beginPending(w *worker) {
 	pending := &p.pending
 	pending.length, pending.waiting = w.submitted, false
 	pending.simple = p.raw != nil && w.Then.Command == protocol.None && p.held == 0 && p.in.size() <= freeInput
@@ -80,7 +80,7 @@ func (p *plain) beginPending(w *worker) {
 }
 
 // beginWait is the batch's OnWait.
-func (p *plain) beginWait() error {
+func (p *plainConn) beginWait() error {
 	if !p.srv.waits.addTransaction() {
 		return errTooManyWaiters
 	}
@@ -90,7 +90,7 @@ func (p *plain) beginWait() error {
 }
 
 // complete runs on the goroutine that has completed the batch. It does not block.
-func (p *plain) complete() {
+func (p *plainConn) complete() {
 	pending := &p.pending
 	waited := pending.counted
 	if waited {
@@ -113,7 +113,7 @@ func (p *plain) complete() {
 }
 
 // replyNow sends a batch's replies without blocking, if all are ready and short.
-func (p *plain) replyNow(w *worker) event {
+func (p *plainConn) replyNow(w *worker) event {
 	b := &w.Batch
 	if len(b.Results) < len(b.Ops) || w.out.Len()+w.valueBytes() > allowance {
 		return completed
@@ -129,7 +129,7 @@ func (p *plain) replyNow(w *worker) event {
 
 // awaitResults goes on once the pending batch is complete. It returns false if it
 // has to wait for the socket first.
-func (p *plain) awaitResults() bool {
+func (p *plainConn) awaitResults() bool {
 	pending := &p.pending
 	for {
 		behind := len(p.in.bytes()) - pending.length
@@ -161,7 +161,7 @@ func (p *plain) awaitResults() bool {
 }
 
 // endPending takes the connection over again after the batch's last event.
-func (p *plain) endPending(outcome event) {
+func (p *plainConn) endPending(outcome event) {
 	pending := &p.pending
 	pending.activity.Store(blockedOnEvents)
 	p.in.inUse = false

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// A plain is the plain driver: a goroutine that runs one connection, and may block.
-type plain struct {
+// A plainConn is the plain driver: a goroutine that runs one connection, and may block.
+type plainConn struct {
 	*conn
 	nc       net.Conn
 	next     need
@@ -30,12 +30,13 @@ type plain struct {
 	writing net.Buffers // a field, so that writing allocates nothing
 }
 
-// netLink interrupts a goroutine by making its read or write time out.
-type netLink struct{ nc net.Conn }
+// deadlineInterrupter interrupts a goroutine by making its read or write time out.
+type deadlineInterrupter struct{ nc net.Conn }
 
-func (l netLink) interrupt(cut bool) {
+func (l deadlineInterrupter) interrupt(abort bool) {
 	// These fail only on a closed connection, which needs no interrupting.
-	if longAgo := time.Unix(1, 0); cut {
+	longAgo := time.Unix(1, 0)
+	if abort {
 		_ = l.nc.SetDeadline(longAgo)
 	} else {
 		_ = l.nc.SetReadDeadline(longAgo)
@@ -45,8 +46,8 @@ func (l netLink) interrupt(cut bool) {
 // servePlain starts a goroutine for nc, or closes it and says why.
 func (s *Server) servePlain(nc net.Conn, trusted bool) error {
 	secure, encrypted := nc.(*tls.Conn)
-	p := &plain{conn: new(conn), nc: nc}
-	if err := s.admit(p.conn, netLink{nc}, nc.LocalAddr(), nc.RemoteAddr(), trusted); err != nil {
+	p := &plainConn{conn: new(conn), nc: nc}
+	if err := s.register(p.conn, deadlineInterrupter{nc}, nc.LocalAddr(), nc.RemoteAddr(), trusted); err != nil {
 		// A new socket takes a line without blocking, but TLS would start a handshake.
 		if errors.Is(err, errTooManyConns) && !encrypted {
 			_, _ = io.WriteString(nc, lineTooManyConns)
@@ -64,7 +65,7 @@ func (s *Server) servePlain(nc net.Conn, trusted bool) error {
 }
 
 // run serves the connection to its end. It first calls start, which says how to begin.
-func (p *plain) run(start func() need) {
+func (p *plainConn) run(start func() need) {
 	defer p.finish()
 	defer p.nc.Close()
 	defer func() {
@@ -85,7 +86,7 @@ func (p *plain) run(start func() need) {
 
 // findDescriptor sets raw if nothing stands between the connection and its socket.
 // The descriptor stays open until run returns, which no pending batch outlives.
-func (p *plain) findDescriptor() {
+func (p *plainConn) findDescriptor() {
 	var raw syscall.RawConn
 	switch socket := p.nc.(type) {
 	case *net.TCPConn:
@@ -101,7 +102,7 @@ func (p *plain) findDescriptor() {
 // serveRaw serves the connection from inside one call of RawConn.Read. Each new call
 // forgets what the poller has reported, and so has to try a read before it may wait.
 // That read would nearly always fail, and cost a system call for each request.
-func (p *plain) serveRaw() {
+func (p *plainConn) serveRaw() {
 	readable := func(uintptr) (ended bool) {
 		p.drained = false
 		return p.serve()
@@ -122,7 +123,7 @@ func (p *plain) serveRaw() {
 
 // serve meets the state machine's needs until the connection ends. It returns false
 // if it has to wait for input on a raw socket first.
-func (p *plain) serve() (ended bool) {
+func (p *plainConn) serve() (ended bool) {
 	for {
 		switch p.next {
 		case needResults:
@@ -153,7 +154,7 @@ func (p *plain) serve() (ended bool) {
 	}
 }
 
-func (p *plain) handshake(secure *tls.Conn) bool {
+func (p *plainConn) handshake(secure *tls.Conn) bool {
 	if p.loginBy.CompareAndSwap(0, int64(p.srv.now()+p.srv.cfg.LoginTimeout)) {
 		defer p.loginBy.Store(0)
 	}
@@ -167,7 +168,7 @@ func (p *plain) handshake(secure *tls.Conn) bool {
 
 // fill reads input. It returns true without any if there is other news for the
 // connection, and false if it has to wait for input on a raw socket.
-func (p *plain) fill() bool {
+func (p *plainConn) fill() bool {
 	atLeast := 1
 	if p.filled && p.in.size() < allowance && !p.session.Locked() {
 		atLeast = allowance - len(p.in.bytes())
@@ -203,7 +204,7 @@ func (p *plain) fill() bool {
 }
 
 // read blocks until it has input or an error.
-func (p *plain) read(room []byte) {
+func (p *plainConn) read(room []byte) {
 	if p.uploading() {
 		room = p.upload.Parts()[0]
 	}
@@ -222,7 +223,7 @@ func (p *plain) read(room []byte) {
 }
 
 // readRaw does not block, and reports whether it got input or found its end.
-func (p *plain) readRaw(room []byte) bool {
+func (p *plainConn) readRaw(room []byte) bool {
 	var n int
 	var errno syscall.Errno
 	uploading := p.uploading()
@@ -246,7 +247,7 @@ func (p *plain) readRaw(room []byte) bool {
 	return true
 }
 
-func (p *plain) gotInput(n, room int) {
+func (p *plainConn) gotInput(n, room int) {
 	p.filled = n == room
 	if n > 0 {
 		p.in.grew(n)
@@ -256,7 +257,7 @@ func (p *plain) gotInput(n, room int) {
 
 // answer runs the state machine once. Unless that leaves a batch pending, it sends
 // the replies and gives the worker back.
-func (p *plain) answer(w *worker) {
+func (p *plainConn) answer(w *worker) {
 	var used int
 	used, p.next = p.advance(w, p.in.bytes())
 	if p.next == needResults {

@@ -67,7 +67,7 @@ func (b *backlog) free(s *Server) {
 }
 
 // sendBacklog sends and frees b, and reports whether the connection is still alive.
-func (p *plain) sendBacklog(b backlog) bool {
+func (p *plainConn) sendBacklog(b backlog) bool {
 	defer b.free(p.srv)
 	switch {
 	case b.buffer != nil:
@@ -80,7 +80,7 @@ func (p *plain) sendBacklog(b backlog) bool {
 
 // send writes slices, which keep size bytes of memory meanwhile. It goes piece
 // by piece, so that the watchdog and the budget can tell slow from stalled.
-func (p *plain) send(slices [][]byte, size int) bool {
+func (p *plainConn) send(slices [][]byte, size int) bool {
 	defer p.writeBy.Store(0)
 	pieceSize := maxOutput
 	if p.raw == nil {
@@ -117,7 +117,7 @@ func cutPiece(piece, slices [][]byte, n int) (_, rest [][]byte) {
 	return piece, slices
 }
 
-func (p *plain) write(piece [][]byte) (int64, error) {
+func (p *plainConn) write(piece [][]byte) (int64, error) {
 	data := piece[0]
 	switch {
 	case len(piece) == 1:
@@ -135,7 +135,7 @@ func (p *plain) write(piece [][]byte) (int64, error) {
 
 // linger waits until the kernel has sent the last replies. Input that comes to a
 // closed socket resets the connection, and that drops what is still queued.
-func (p *plain) linger() {
+func (p *plainConn) linger() {
 	const poll = 10 * time.Millisecond
 	socket := p.nc
 	if secure, ok := socket.(*tls.Conn); ok {

@@ -66,8 +66,8 @@ func New(st *store.Store, cfg Config) *Server {
 // now is the server's monotonic clock. It is never zero.
 func (s *Server) now() time.Duration { return time.Since(s.started) + 1 }
 
-// admit fills in and registers a new connection, which must be ended with [conn.finish].
-func (s *Server) admit(c *conn, l link, local, remote net.Addr, trusted bool) error {
+// register fills in and registers a new connection, which must be ended with [conn.finish].
+func (s *Server) register(c *conn, l interrupter, local, remote net.Addr, trusted bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -81,8 +81,8 @@ func (s *Server) admit(c *conn, l link, local, remote net.Addr, trusted bool) er
 		s.tasks.Go(s.watch)
 	}
 	*c = conn{
-		srv: s, id: s.counts.accepted.Add(1), local: local, remote: remote, link: l, window: maxBatch,
-		cut: make(chan struct{}),
+		srv: s, id: s.counts.accepted.Add(1), local: local, remote: remote, interrupter: l, batchSize: maxBatch,
+		onKill: make(chan struct{}),
 		session: protocol.Session{
 			Dialect:   s.cfg.Protocol,
 			MaxValue:  s.store.MaxValue(),
@@ -94,7 +94,8 @@ func (s *Server) admit(c *conn, l link, local, remote net.Addr, trusted bool) er
 		c.session.Dialect = protocol.Any
 	}
 	now := s.now()
-	if c.active.Store(int64(now)); c.session.Locked() {
+	c.active.Store(int64(now))
+	if c.session.Locked() {
 		c.loginBy.Store(int64(now + s.cfg.LoginTimeout))
 	}
 	s.conns[c] = struct{}{}
@@ -102,12 +103,13 @@ func (s *Server) admit(c *conn, l link, local, remote net.Addr, trusted bool) er
 	return nil
 }
 
-// forget undoes admit.
-func (s *Server) forget(c *conn) {
+// unregister undoes register.
+func (s *Server) unregister(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.counts.closed.add(c)
-	if delete(s.conns, c); len(s.conns) == 0 && s.closing.Load() {
+	delete(s.conns, c)
+	if len(s.conns) == 0 && s.closing.Load() {
 		close(s.drained)
 	}
 	s.tasks.Done()
@@ -127,7 +129,8 @@ func (s *Server) openConns() []*conn {
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
 	if !s.closing.Swap(true) {
-		if close(s.stopped); len(s.conns) == 0 {
+		close(s.stopped)
+		if len(s.conns) == 0 {
 			close(s.drained)
 		}
 	}

@@ -24,9 +24,9 @@ type waiter struct {
 	due      time.Duration // when to look again unasked: the deadline, or the item's expiry
 	woken    atomic.Bool   // the key may have changed since the last try
 
-	line  *line
-	queue *list.List    // one of the line's
-	place *list.Element // guarded by the table
+	waitQueue *waitQueue
+	queue     *list.List    // one of the two lists in waitQueue
+	place     *list.Element // guarded by the table
 }
 
 // await tries the worker's only operation, a read that waits for a new token or
@@ -59,14 +59,16 @@ func (c *conn) await(w *worker, behind int) (next need, over bool) {
 		}
 		result = b.Results[0]
 	}
-	switch b.Results = b.Results[:0]; {
+	b.Results = b.Results[:0]
+	switch {
 	case final || !mustWait(op, &result):
 		b.Results = append(b.Results, result)
 	case tooMany:
 		w.out.Refused(&w.Then)
 		w.Clear()
 	default:
-		if wt.due = wt.deadline; result.TTL > 0 {
+		wt.due = wt.deadline
+		if result.TTL > 0 {
 			wt.due = min(wt.deadline, s.now()+result.TTL)
 		}
 		return needInput, false
@@ -106,9 +108,9 @@ func (c *conn) endBusy() {
 	c.busy.Store(c.waiter != nil)
 }
 
-// A line is all who wait on one key. A change wakes every reader, but only the
+// A waitQueue is all who wait on one key. A change wakes every reader, but only the
 // first adder, so a release costs one try however many want the lock.
-type line struct {
+type waitQueue struct {
 	key             string
 	readers, adders list.List // of *waiter, in order of arrival
 }
@@ -118,7 +120,7 @@ type waitTable struct {
 	store *store.Store
 	limit int
 
-	// filter counts the lines by their key's hash. It lets the writes that nobody
+	// filter counts the queues by their key's hash. It lets the writes that nobody
 	// waits for, which are nearly all, pass without taking the lock.
 	filter [1 << 14]atomic.Int32
 	seed   maphash.Seed
@@ -127,13 +129,13 @@ type waitTable struct {
 	observe   sync.Once
 	unobserve func()
 
-	mu    sync.Mutex // guards the fields below; taken under the store's locks
-	lines map[string]*line
-	count int
+	mu     sync.Mutex // guards the fields below; taken under the store's locks
+	queues map[string]*waitQueue
+	count  int
 }
 
 func (t *waitTable) init(st *store.Store, limit int) {
-	t.store, t.limit, t.seed, t.lines = st, limit, maphash.MakeSeed(), make(map[string]*line)
+	t.store, t.limit, t.seed, t.queues = st, limit, maphash.MakeSeed(), make(map[string]*waitQueue)
 }
 
 func (t *waitTable) stop() {
@@ -151,20 +153,20 @@ func (t *waitTable) slot(key []byte) *atomic.Int32 {
 	return &t.filter[maphash.Bytes(t.seed, key)%uint64(len(t.filter))]
 }
 
-// join puts c at the end of the line for op's key. If that makes too many, it
-// may still try once, since a command that need not wait is no burden.
+// join puts c at the end of the queue for op's key. If that makes too many, it
+// may still try once, since a command that need not wait costs nothing.
 func (t *waitTable) join(c *conn, op *store.Op, deadline time.Duration) (w *waiter, tooMany bool) {
 	t.observe.Do(func() { t.unobserve = t.store.Observe(t.changed) })
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.count++
-	l := t.lines[string(op.Key)]
+	l := t.queues[string(op.Key)]
 	if l == nil {
-		l = &line{key: string(op.Key)}
-		t.lines[l.key] = l
+		l = &waitQueue{key: string(op.Key)}
+		t.queues[l.key] = l
 		t.slot(op.Key).Add(1)
 	}
-	w = &waiter{conn: c, deadline: deadline, line: l, queue: &l.readers}
+	w = &waiter{conn: c, deadline: deadline, waitQueue: l, queue: &l.readers}
 	if op.Kind == store.Add {
 		w.queue = &l.adders
 	}
@@ -181,14 +183,14 @@ func (t *waitTable) isNext(w *waiter) bool {
 func (t *waitTable) leave(w *waiter) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	l, wasNext := w.line, w.line.adders.Front() == w.place
+	l, wasNext := w.waitQueue, w.waitQueue.adders.Front() == w.place
 	w.queue.Remove(w.place)
 	t.count--
 	if wasNext { // the next adder must try, if only to learn when the item expires
 		wake(l.adders.Front())
 	}
 	if l.readers.Len()+l.adders.Len() == 0 {
-		delete(t.lines, l.key)
+		delete(t.queues, l.key)
 		t.slot([]byte(l.key)).Add(-1)
 	}
 }
@@ -224,15 +226,15 @@ func (t *waitTable) changed(key []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if key == nil {
-		for _, l := range t.lines {
+		for _, l := range t.queues {
 			l.wake()
 		}
-	} else if l := t.lines[string(key)]; l != nil {
+	} else if l := t.queues[string(key)]; l != nil {
 		l.wake()
 	}
 }
 
-func (l *line) wake() {
+func (l *waitQueue) wake() {
 	for e := l.readers.Front(); e != nil; e = e.Next() {
 		wake(e)
 	}

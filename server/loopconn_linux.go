@@ -7,14 +7,14 @@ import (
 )
 
 // maxTurns is how often the state machine runs for one read before the
-// connection is deemed to hog its loop.
+// connection moves to the plain driver, so that others on its loop get their turn.
 const maxTurns = 16
 
-// A fate is what becomes of a connection after an event.
-type fate uint8
+// An action is what becomes of a connection after an event.
+type action uint8
 
 const (
-	stay fate = iota
+	keepOnLoop action = iota
 	handOver
 	hangUp
 )
@@ -30,13 +30,13 @@ type loop struct {
 	yielded int64 // on the server's clock
 }
 
-// A looped is a connection that an event loop drives. Nothing here blocks.
-type looped struct {
+// A loopConn is a connection that an event loop drives. Nothing here blocks.
+type loopConn struct {
 	fd   int
 	loop *loop
 
-	// These are for the plain driver, once fate is handOver.
-	fate    fate
+	// These are for the plain driver, once action is handOver.
+	action  action
 	backlog backlog
 	next    need
 
@@ -44,35 +44,35 @@ type looped struct {
 }
 
 // handle serves the bytes that a read brought, or none after an interrupt.
-func (l *looped) handle(in []byte) (f fate) {
+func (l *loopConn) handle(in []byte) (f action) {
 	defer func() {
 		if value := recover(); value != nil {
 			l.logPanic(value)
-			l.loop.worker, l.fate, f = new(worker), hangUp, hangUp
+			l.loop.worker, l.action, f = new(worker), hangUp, hangUp
 		}
 	}()
 	switch {
 	case l.killed.Load():
-		l.fate = hangUp
-	case l.fate != stay:
+		l.action = hangUp
+	case l.action != keepOnLoop:
 	case len(in) > 0:
 		l.received(len(in))
-		l.fate = l.serve(in)
-		if l.fate == stay && len(in) >= allowance && l.readAhead() {
-			l.fate = l.serve(nil)
+		l.action = l.serve(in)
+		if l.action == keepOnLoop && len(in) >= allowance && l.readAhead() {
+			l.action = l.serve(nil)
 		}
 		if now := l.active.Load(); now-l.loop.yielded > int64(yieldEvery) {
 			l.loop.yielded = now
 			runtime.Gosched()
 		}
-	case l.srv.closing.Load(): // the plain driver knows how to end gently
-		l.fate = handOver
+	case l.srv.closing.Load(): // the plain driver sends what is left before it closes
+		l.action = handOver
 	}
-	return l.fate
+	return l.action
 }
 
 // serve works straight on the loop's buffer unless an earlier read left bytes over.
-func (l *looped) serve(in []byte) fate {
+func (l *loopConn) serve(in []byte) action {
 	pool := &l.srv.buffers
 	if l.uploading() {
 		in = l.feedUpload(in)
@@ -84,7 +84,7 @@ func (l *looped) serve(in []byte) fate {
 	}
 	used, f := l.answer(in)
 	rest := in[used:]
-	if f == stay && len(rest) >= allowance {
+	if f == keepOnLoop && len(rest) >= allowance {
 		rest = rest[:l.beginUpload(l.loop.worker, rest)]
 		l.loop.worker.reset()
 	}
@@ -112,7 +112,7 @@ func (l *looped) serve(in []byte) fate {
 // readAhead reads more of a large value straight into its upload or the input, which
 // saves a copy and a turn of the loop for every 64 KiB. It reports whether it got any.
 // The loop's next read meets any error again.
-func (l *looped) readAhead() bool {
+func (l *loopConn) readAhead() bool {
 	if l.uploading() {
 		n, errno := l.readUpload(l.fd)
 		return errno == 0 && n > 0
@@ -131,7 +131,7 @@ func (l *looped) readAhead() bool {
 }
 
 // answer runs the state machine and sends its replies, for as long as neither blocks.
-func (l *looped) answer(in []byte) (used int, f fate) {
+func (l *loopConn) answer(in []byte) (used int, f action) {
 	w := l.loop.worker
 	for range maxTurns {
 		var n int
@@ -149,7 +149,7 @@ func (l *looped) answer(in []byte) (used int, f fate) {
 		case !ok:
 			return used, hangUp
 		case l.next == needInput:
-			return used, stay
+			return used, keepOnLoop
 		case l.next == needClose && unsentBytes(l.fd) == 0:
 			return used, hangUp
 		case l.next != needFlush:
@@ -160,13 +160,13 @@ func (l *looped) answer(in []byte) (used int, f fate) {
 }
 
 // close ends a connection that has not reached the plain driver.
-func (l *looped) close() {
+func (l *loopConn) close() {
 	l.backlog.free(l.srv)
 	l.finish()
 }
 
 // becomePlain gives the connection, which the loop has let go, a goroutine.
-func (l *looped) becomePlain() {
+func (l *loopConn) becomePlain() {
 	nc, err := adopt(l.fd)
 	if err != nil {
 		l.srv.cfg.Logger.Warn("dropped a connection that had to wait", "client", l.remote, "error", err)
@@ -174,8 +174,8 @@ func (l *looped) becomePlain() {
 		return
 	}
 	l.srv.counts.handovers.Add(1)
-	l.setLink(netLink{nc})
-	p := &plain{conn: &l.conn, nc: nc}
+	l.setInterrupter(deadlineInterrupter{nc})
+	p := &plainConn{conn: &l.conn, nc: nc}
 	unsent := l.backlog
 	l.backlog = backlog{}
 	go p.run(func() need {

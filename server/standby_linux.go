@@ -10,10 +10,10 @@ import (
 	"syscall"
 )
 
-// A spare is a second descriptor of a socket on which event loops listen. It sets
+// A standbyListener is a second descriptor of a socket on which event loops listen. It sets
 // the socket's options, stops the loops, and keeps the port if they stop by
 // themselves. It costs nothing until Accept is called.
-type spare struct {
+type standbyListener struct {
 	addr net.Addr
 	file *os.File
 
@@ -21,9 +21,9 @@ type spare struct {
 	ln net.Listener // nil until an Accept has got a descriptor for it
 }
 
-// newSpare finds this process's socket that listens at addr. It must be called
+// newStandbyListener finds this process's socket that listens at addr. It must be called
 // before the loops begin to watch that socket.
-func newSpare(addr net.Addr) (*spare, error) {
+func newStandbyListener(addr net.Addr) (*standbyListener, error) {
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
 		return nil, fmt.Errorf("the event loop needs /proc: %w", err)
@@ -43,7 +43,7 @@ func newSpare(addr net.Addr) (*spare, error) {
 	if errno != 0 {
 		return nil, os.NewSyscallError("fcntl", errno)
 	}
-	s := &spare{addr: addr, file: os.NewFile(second, "listener")}
+	s := &standbyListener{addr: addr, file: os.NewFile(second, "listener")}
 
 	// Go's own poller watches these descriptors too, and would wake a thread for
 	// nothing at each new connection. It is one of the others, and the rest refuse.
@@ -70,10 +70,10 @@ func listensAt(fd int, addr net.Addr) bool {
 	return false
 }
 
-func (s *spare) Addr() net.Addr                        { return s.addr }
-func (s *spare) SyscallConn() (syscall.RawConn, error) { return s.file.SyscallConn() }
+func (s *standbyListener) Addr() net.Addr                        { return s.addr }
+func (s *standbyListener) SyscallConn() (syscall.RawConn, error) { return s.file.SyscallConn() }
 
-func (s *spare) Accept() (net.Conn, error) {
+func (s *standbyListener) Accept() (net.Conn, error) {
 	ln, err := s.listener()
 	if err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func (s *spare) Accept() (net.Conn, error) {
 	return ln.Accept()
 }
 
-func (s *spare) listener() (_ net.Listener, err error) {
+func (s *standbyListener) listener() (_ net.Listener, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ln == nil {
@@ -90,7 +90,7 @@ func (s *spare) listener() (_ net.Listener, err error) {
 	return s.ln, err
 }
 
-func (s *spare) Close() error {
+func (s *standbyListener) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ln == nil {
