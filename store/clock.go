@@ -108,10 +108,15 @@ func (c *clock) skipTo(token uint64) {
 
 // waitForToken returns the time once it allows token.
 func (c *clock) waitForToken(token uint64) time.Duration {
-	const patience = 1000 // this many readings last far longer than one tick of a real clock
-	for range patience {
-		if now := c.now(); c.token(now) >= token {
+	const patience = 1000 // no real clock gives the same time so often
+	last := c.now()
+	for unchanged := 0; unchanged < patience; unchanged++ {
+		now := c.now()
+		if c.token(now) >= token {
 			return now
+		}
+		if now > last {
+			last, unchanged = now, 0
 		}
 	}
 	c.skipTo(token + tokenLag) // a test's clock stands still

@@ -158,3 +158,14 @@ func TestTokensRiseThroughKill(t *testing.T) {
 		}
 	}
 }
+
+// Pinned keys in memory share one series of tokens, so a long batch can use them up.
+func TestLongWaitForATokenKeepsTheClock(t *testing.T) {
+	var c clock
+	c.init(nil)
+	first := c.firstToken.Load()
+	token := c.token(c.now() + 5*time.Millisecond)
+	if now := c.waitForToken(token); c.token(now) < token || c.firstToken.Load() != first {
+		t.Errorf("the tokens have run %d ahead of the clock", c.firstToken.Load()-first)
+	}
+}
