@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/memcas/memcas/bench/internal/process"
 	"github.com/memcas/memcas/protocol"
 	"github.com/memcas/memcas/store"
 )
@@ -68,7 +69,7 @@ func DefaultComparison() Comparison {
 // confined to LoadCPUs. It needs Linux. A server that fails has no figures for
 // that group, and the rest goes on, so there may be results beside the error.
 func Compare(ctx context.Context, c Comparison) (_ *Results, err error) {
-	allowed, err := allowedCPUs()
+	allowed, err := process.AllowedCPUs()
 	if err != nil {
 		return nil, err
 	}
@@ -81,25 +82,24 @@ func Compare(ctx context.Context, c Comparison) (_ *Results, err error) {
 	if err := c.check(allowed); err != nil {
 		return nil, err
 	}
-	scenes := c.chosenScenes()
-	if len(scenes) == 0 {
+	scenarios := c.chosenScenarios()
+	if len(scenarios) == 0 {
 		return nil, fmt.Errorf("--only %q matches no trial in the suites %v", c.Only, c.Suites)
 	}
 
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	defer func() { err = errors.Join(err, confine(allowed)) }()
-	if err := confine(c.LoadCPUs); err != nil {
+	defer func() { err = errors.Join(err, process.Confine(allowed)) }()
+	if err := process.Confine(c.LoadCPUs); err != nil {
 		return nil, err
 	}
-	results := &Results{Seed: c.Seed, Items: c.Items, KeyLen: c.KeyLen, ValueSize: c.ValueSize, Rounds: c.Rounds, Servers: c.servers()}
+	results := &Results{Processor: process.Processor(), Seed: c.Seed, Items: c.Items, KeyLen: c.KeyLen, ValueSize: c.ValueSize, Rounds: c.Rounds, Servers: c.servers()}
 	for i := range results.Servers {
-		if err := c.examine(ctx, &results.Servers[i]); err != nil {
+		if err := c.probe(ctx, &results.Servers[i]); err != nil {
 			return nil, err
 		}
 	}
-	for i := 0; i < len(scenes) && ctx.Err() == nil; i++ {
-		rows, failures := c.stage(ctx, scenes[i], results.Servers)
-		results.Rows, err = append(results.Rows, rows...), errors.Join(err, failures)
+	for i := 0; i < len(scenarios) && ctx.Err() == nil; i++ {
+		err = errors.Join(err, c.runScenario(ctx, scenarios[i], results))
 	}
 	err = cmp.Or(err, ctx.Err())
 	if len(results.Rows) == 0 {
@@ -142,7 +142,8 @@ func (c *Comparison) servers() []Server {
 	servers := make([]Server, len(c.Commands))
 	for i, command := range c.Commands {
 		s := Server{Name: filepath.Base(strings.Fields(command)[0]), Command: command}
-		if m := namedCommand.FindStringSubmatch(command); m != nil {
+		m := namedCommand.FindStringSubmatch(command)
+		if m != nil {
 			s.Name, s.Command = m[1], m[2]
 		}
 		if slices.ContainsFunc(servers[:i], func(other Server) bool { return other.Name == s.Name }) {
@@ -156,8 +157,8 @@ func (c *Comparison) servers() []Server {
 	return servers
 }
 
-// examine starts a server once to learn its version and what it can take part in.
-func (c *Comparison) examine(ctx context.Context, s *Server) error {
+// probe starts a server once to learn its version and what it can take part in.
+func (c *Comparison) probe(ctx context.Context, s *Server) error {
 	const memoryMiB = 64
 	p, err := launch{command: s.Command, memoryMiB: memoryMiB, cpus: c.ServerCPUs}.start(ctx)
 	if err != nil {
@@ -166,33 +167,36 @@ func (c *Comparison) examine(ctx context.Context, s *Server) error {
 	defer p.stop()
 	text, err := p.target.dial(ctx, 0, protocol.Codec{})
 	if err != nil {
-		return fmt.Errorf("%s: %w", s.Name, p.explain(err))
+		return fmt.Errorf("%s: %w", s.Name, p.Explain(err))
 	}
-	defer text.close()
-	stats, statsErr := text.stats(ctx)
-	if pid, ours := stats["pid"], strconv.Itoa(p.cmd.Process.Pid); pid != "" && pid != ours {
+	defer text.Close()
+	stats, statsErr := text.Stats(ctx)
+	pid, ours := stats["pid"], strconv.Itoa(p.PID())
+	if pid != "" && pid != ours {
 		return fmt.Errorf("%s: process %s answers, but the command is process %s, whose CPU and memory would be measured; "+
 			"run the server in the foreground, or by exec from a script", s.Name, strconv.Quote(pid), ours)
 	}
 	add := store.Op{Kind: store.Add, Key: []byte("probe"), Value: []byte("1")}
-	_, firstErr := text.do(ctx, add)
-	again, againErr := text.do(ctx, add)
+	_, firstErr := text.Do(ctx, add)
+	again, againErr := text.Do(ctx, add)
 	if err := cmp.Or(statsErr, firstErr, againErr); err != nil {
-		return fmt.Errorf("%s: %w", s.Name, p.explain(err))
+		return fmt.Errorf("%s: %w", s.Name, p.Explain(err))
 	}
 	s.Version = strings.Trim(strconv.Quote(cmp.Or(stats["memcas_version"], stats["version"])), `"`)
-	s.Recipes, s.memcas = again.Status == store.NotStored, stats["memcas_version"] != ""
+	s.Recipes = again.Status == store.NotStored
+	s.memcas = stats["memcas_version"] != ""
 
 	p.target.Timeout = DefaultTimeout / 5 // a server that does not know binary waits for a line
 	for syntax := range protocol.BinarySyntax + 1 {
 		session, err := p.target.dial(ctx, 0, protocol.Codec{Syntax: syntax})
 		if err != nil {
-			return fmt.Errorf("%s: %w", s.Name, p.explain(err))
+			return fmt.Errorf("%s: %w", s.Name, p.Explain(err))
 		}
-		if r, err := session.do(ctx, store.Op{Key: add.Key}); err == nil && r.Status == store.OK {
+		r, err := session.Do(ctx, store.Op{Key: add.Key})
+		if err == nil && r.Status == store.OK {
 			s.Protocols = append(s.Protocols, syntax.String())
 		}
-		session.close()
+		session.Close()
 	}
 	return ctx.Err()
 }

@@ -22,14 +22,14 @@ func smallComparison(t *testing.T, commands ...string) Comparison {
 	c := DefaultComparison()
 	c.Rounds, c.Duration, c.Items, c.MemoryMiB = 1, 20*time.Millisecond, 2000, 8
 	for _, command := range commands {
-		c.Commands = append(c.Commands, strings.ReplaceAll(command, "MEMCAS", testbed.Command(t, "memcas")+" --in-memory"))
+		c.Commands = append(c.Commands, strings.ReplaceAll(command, "MEMCAS", testbed.Command(t, "memcas")))
 	}
 	return c
 }
 
 func trialNames(c Comparison, suite string) (names []string) {
 	c.Suites = []string{suite}
-	for _, s := range c.chosenScenes() {
+	for _, s := range c.chosenScenarios() {
 		for _, t := range s.trials {
 			names = append(names, t.name)
 		}
@@ -40,7 +40,8 @@ func trialNames(c Comparison, suite string) (names []string) {
 func TestSuitesCoverAllTrials(t *testing.T) {
 	c := DefaultComparison()
 	c.Trace = &Trace{requests: []request{{0, 1}}, keys: 1}
-	if got := trialNames(c, headline); len(got) != len(headlineTrials) {
+	got := trialNames(c, headline)
+	if len(got) != len(headlineTrials) {
 		t.Errorf("the headline has %v, want %v", got, headlineTrials)
 	}
 	var inSome []string
@@ -48,7 +49,8 @@ func TestSuitesCoverAllTrials(t *testing.T) {
 		inSome = append(inSome, trialNames(c, suite)...)
 	}
 	slices.Sort(inSome)
-	if all := slices.Sorted(slices.Values(trialNames(c, everything))); !slices.Equal(all, slices.Compact(inSome)) {
+	all := slices.Sorted(slices.Values(trialNames(c, everything)))
+	if !slices.Equal(all, slices.Compact(inSome)) {
 		t.Errorf("all is %v, but the suites add up to %v", all, inSome)
 	}
 }
@@ -57,7 +59,7 @@ func TestSuitesCoverAllTrials(t *testing.T) {
 func TestCompare(t *testing.T) {
 	c := smallComparison(t, "MEMCAS", "plain: MEMCAS -B ascii -p {port} -m {mb} -c 4096")
 	want := []string{
-		"batch-get-binary", "batch-gets-cas", "batch-set-pinned", "new-connections", "tls-batch", "value-1MB",
+		"batch-get-binary", "batch-gets-cas", "batch-set-pinned", "client-set-64", "new-connections", "tls-batch", "value-1MB",
 		"latency-evicting", "mutex-vs-spin-lock", "counter", "memory-churn", "miss-trace-4MiB",
 	}
 	c.Suites, c.Only = []string{everything}, regexp.MustCompile("^("+strings.Join(want, "|")+")$")
@@ -73,9 +75,10 @@ func TestCompare(t *testing.T) {
 	var got []string
 	for _, row := range slices.DeleteFunc(results.Rows, func(r Row) bool { return !r.Main }) {
 		got = append(got, row.Trial)
-		if lacks := row.Trial == "batch-get-binary" || row.Trial == "tls-batch"; row.Cells[0] == nil || (row.Cells[1] == nil) != lacks {
+		lacks := row.Trial == "batch-get-binary" || row.Trial == "tls-batch"
+		if row.Cells[0] == nil || (row.Cells[1] == nil) != lacks {
 			t.Errorf("%s has the cells %v", row.Trial, row.Cells)
-		} else if row.Metric == *missed && (row.Cells[0].Median != 50 || row.Cells[1].Lead != 1) {
+		} else if row.Metric == missed && (row.Cells[0].Median != 50 || row.Cells[1].Lead != 1) {
 			t.Errorf("%s has %+v and %+v, want half missed by both", row.Trial, row.Cells[0], row.Cells[1])
 		}
 	}
@@ -116,7 +119,8 @@ func TestCompareGivesNoSpeedForMisses(t *testing.T) {
 	c := smallComparison(t, "MEMCAS -p {port} -m 2")
 	c.Suites, c.Only = []string{suiteLarge}, regexp.MustCompile("-4KB")
 	c.Duration = 300 * time.Millisecond
-	if results, err := Compare(t.Context(), c); results != nil || err == nil || !strings.Contains(err.Error(), "had room for") {
+	results, err := Compare(t.Context(), c)
+	if results != nil || err == nil || !strings.Contains(err.Error(), "had room for") {
 		t.Errorf("got %v, %v", results, err)
 	}
 }

@@ -1,13 +1,14 @@
 package bench
 
 import (
-	"bytes"
 	"fmt"
 
+	"github.com/memcas/memcas/bench/internal/driver"
+	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
 
-// refused reports whether a sound server may answer any request with status.
+// refused reports whether status is a refusal that a correct server may give to any request.
 func refused(status store.Status) bool {
 	return status == store.NoMemory || status == store.Unavailable || status == store.Unknown
 }
@@ -24,22 +25,22 @@ func unexpected(key []byte, r *store.Result) error {
 	case store.NotFound:
 		return vanished(key, "key %s has vanished", key)
 	case store.NotNumber:
-		return wrong("key %s no longer holds a number", key)
+		return driver.Wrong("key %s no longer holds a number", key)
 	}
-	return wrong("key %s got a reply that does not fit the request", key)
+	return driver.Wrong("key %s got a reply that does not fit the request", key)
 }
 
 // vanished reports the loss of keys such as key, which is wrong only if they are pinned.
 func vanished(key []byte, format string, args ...any) error {
 	if isPinned(key) {
-		return wrong(format, args...)
+		return driver.Wrong(format, args...)
 	}
 	return fmt.Errorf("%s, perhaps by eviction; use --pinned or fewer --keys", fmt.Sprintf(format, args...))
 }
 
-func isPinned(key []byte) bool { return bytes.HasPrefix(key, []byte(pinPrefix)) }
+func isPinned(key []byte) bool { return prefix.Has(key, store.PinPrefix) }
 
-// expectOK is a check for [session.each].
+// expectOK is a check for [driver.Session.EachOp].
 func expectOK(_ int, op *store.Op, r *store.Result) error {
 	if r.Status != store.OK {
 		return unexpected(op.Key, r)

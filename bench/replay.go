@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/memcas/memcas/bench/internal/driver"
+	"github.com/memcas/memcas/bench/internal/keys"
+	"github.com/memcas/memcas/bench/internal/table"
 	"github.com/memcas/memcas/store"
 )
 
@@ -21,9 +24,9 @@ type Misses struct {
 // Tables returns the outcome as one table.
 func (m *Misses) Tables() []Table {
 	return []Table{{
-		{"requests", whole(m.Requests)},
-		{"misses", percent(m.Misses, m.Requests)},
-		{"with endless memory", percent(m.Keys, m.Requests)},
+		{"requests", table.Whole(m.Requests)},
+		{"misses", table.Percent(m.Misses, m.Requests)},
+		{"with endless memory", table.Percent(m.Keys, m.Requests)},
 	}}
 }
 
@@ -37,9 +40,10 @@ func Replay(ctx context.Context, t Target, l Load, trace *Trace) (*Misses, error
 	}
 	sizes := l.ValueSize
 	l.ValueSize, _ = trace.measure(sizes)
-	v := newValues(&t, &l)
+	v := newCacheData(&t, &l)
 	counts, err := v.lookAside(ctx, len(trace.requests), func(n int) (request, bool) { return trace.sized(n, sizes), true })
-	if err := errors.Join(err, tidy(ctx, &l, v.cleanUp)); err != nil {
+	err = errors.Join(err, cleanUpAfter(ctx, &l, v.cleanUp))
+	if err != nil {
 		return nil, err
 	}
 	return &Misses{
@@ -49,15 +53,15 @@ func Replay(ctx context.Context, t Target, l Load, trace *Trace) (*Misses, error
 }
 
 // lookAside plays n requests in order. The function gives each one and says whether it counts.
-func (v *values) lookAside(ctx context.Context, n int, next func(n int) (q request, counted bool)) (Counts, error) {
+func (v *cacheData) lookAside(ctx context.Context, n int, next func(n int) (q request, counted bool)) (Counts, error) {
 	readers := make([]*reader, len(v.target.Addrs))
 	for server := range readers {
 		s, err := v.target.dial(ctx, server, v.codec)
 		if err != nil {
 			return Counts{}, err
 		}
-		defer s.close()
-		readers[server] = &reader{values: v, session: s}
+		defer s.Close()
+		readers[server] = &reader{data: v, session: s}
 	}
 	const progressEvery = 1 << 16
 	began := time.Now()
@@ -76,47 +80,52 @@ func (v *values) lookAside(ctx context.Context, n int, next func(n int) (q reque
 		if err := r.flush(ctx); err != nil {
 			return Counts{}, err
 		}
-		total.add(r.counts)
+		total.Add(r.counts)
 	}
 	return total, nil
 }
 
 // A reader gathers the requests for one server into multigets.
 type reader struct {
-	values  *values
-	session *session
+	data    *cacheData
+	session driver.Session
 	counts  Counts
 
 	n        int // requests gathered
 	requests [multiGetLen]request
 	counted  [multiGetLen]bool
-	keys     [multiGetLen][]byte
+	names    [multiGetLen][]byte
 }
 
 func (r *reader) ask(ctx context.Context, q request, counted bool) error {
-	r.requests[r.n], r.counted[r.n], r.keys[r.n] = q, counted, r.values.key(r.keys[r.n], q.id)
-	if r.n++; r.n < multiGetLen {
+	r.requests[r.n] = q
+	r.counted[r.n] = counted
+	r.names[r.n] = r.data.Key(r.names[r.n], q.id)
+	r.n++
+	if r.n < multiGetLen {
 		return nil
 	}
 	return r.flush(ctx)
 }
 
 func (r *reader) flush(ctx context.Context) error {
-	v, n := r.values, r.n
-	if r.n = 0; n == 0 {
+	v, n := r.data, r.n
+	r.n = 0
+	if n == 0 {
 		return nil
 	}
 	var hit [multiGetLen]bool
-	if err := r.session.getAll(ctx, r.keys[:n], func(i int, value []byte) error {
+	err := multiGet(ctx, r.session, r.names[:n], func(i int, value []byte) error {
 		hit[i] = true
-		return v.noise.check(r.keys[i], r.requests[i].id, value, v.load.ValueSize)
-	}); err != nil {
+		return v.checkValue(r.names[i], r.requests[i].id, value, v.load.ValueSize)
+	})
+	if err != nil {
 		return err
 	}
 
 	missed := make([]request, 0, multiGetLen)
 	for i, q := range r.requests[:n] {
-		// One at a time, a repeat would have found what the first miss stored.
+		// If the requests were sent one at a time, a repeat would hit after the first miss.
 		miss := !hit[i] && !slices.ContainsFunc(missed, func(m request) bool { return m.id == q.id })
 		if miss {
 			missed = append(missed, q)
@@ -129,9 +138,9 @@ func (r *reader) flush(ctx context.Context) error {
 		}
 	}
 	servers := len(v.target.Addrs)
-	return r.session.each(ctx, len(missed), func(i int, op *store.Op) {
+	return r.session.EachOp(ctx, len(missed), func(i int, op *store.Op) {
 		q := missed[i]
 		v.willWrite(int(q.id)%servers, int(q.id)/servers)
-		*op = store.Op{Kind: store.Set, Key: v.key(op.Key, q.id), Value: v.noise.value(q.id, int(q.size)), TTL: v.load.TTL.at(scatter(uint64(q.id)) << 24)}
+		*op = store.Op{Kind: store.Set, Key: v.Key(op.Key, q.id), Value: v.values.Of(q.id, int(q.size)), TTL: v.load.TTL.at(keys.Hash(uint64(q.id)) << 24)}
 	}, expectStored)
 }

@@ -1,9 +1,8 @@
 package bench
 
 import (
-	"fmt"
-	"slices"
-	"time"
+	"github.com/memcas/memcas/bench/internal/driver"
+	"github.com/memcas/memcas/bench/internal/table"
 )
 
 // A Report holds the figures of a load, without its warm-up.
@@ -20,83 +19,61 @@ type Report struct {
 	// and 0 means that one starved. Only contended workloads have it.
 	Fairness *float64 `json:"fairness,omitempty"`
 
-	// LoadCores is the CPU that this process used, in cores. Near the number of
-	// threads, it and not the server may have set the pace.
+	// LoadCores is the CPU that this process used, in cores. If it is near the
+	// number of threads, the load may have been slower than the server.
 	LoadCores float64 `json:"load_cores"`
 
 	Timeline []Sample `json:"timeline"`
-
-	serverCores float64
 }
 
-// Latency holds percentiles of the time that operations took, in microseconds.
-type Latency struct {
-	P50  float64 `json:"p50"`
-	P90  float64 `json:"p90"`
-	P99  float64 `json:"p99"`
-	P999 float64 `json:"p99.9"`
-	Max  float64 `json:"max"`
-}
+type (
+	// Counts says what a load did: its Ops, Hits, Misses, Retries, and the
+	// operations that were Refused or Unsent.
+	Counts = driver.Counts
 
-// A Sample is the throughput in a short stretch of a run.
-type Sample struct {
-	Seconds    float64 `json:"seconds"` // from the end of the warm-up to the end of the stretch
-	Throughput float64 `json:"ops_per_second"`
-}
+	// Latency holds percentiles of the time that operations took, in microseconds.
+	Latency = driver.Latency
 
-// String words the sample for a progress line.
-func (s Sample) String() string {
-	return fmt.Sprintf("%.1f s  %s ops/s", s.Seconds, figure(s.Throughput))
-}
+	// A Sample is the throughput in a short part of a run.
+	Sample = driver.Sample
 
-// report is called once the workers have stopped. Rates come from the readings.
-// Latencies include what was in flight at the last one, which is often the slowest.
-func (r *round) report(first, last reading, timeline []Sample) *Report {
-	seconds := (last.at - first.at).Seconds()
-	histogram := newHistogram()
-	last.Unsent = 0
-	for _, m := range r.meters {
-		histogram.Merge(m.latency)
-		last.Unsent += m.counts.Unsent
-	}
-	at := func(percentile float64) float64 {
-		return float64(histogram.ValueAtPercentile(percentile)) / float64(time.Microsecond)
-	}
+	// A Table is rows of cells, for a terminal (String) or a document (Markdown).
+	Table = table.Table
+)
+
+func newReport(l *Load, r *driver.Result) *Report {
 	report := &Report{
-		Workload: r.Workload, Protocol: r.Syntax.String(), Seconds: seconds, Rate: r.Rate,
-		Counts: last.Counts, Throughput: float64(last.Ops-first.Ops) / seconds, Timeline: timeline,
-		Latency:     Latency{P50: at(50), P90: at(90), P99: at(99), P999: at(99.9), Max: at(100)},
-		LoadCores:   (last.loadCPU - first.loadCPU).Seconds() / seconds,
-		serverCores: (last.serverCPU - first.serverCPU).Seconds() / seconds,
+		Workload: l.Workload, Protocol: l.Syntax.String(), Rate: l.Rate,
+		Seconds: r.Seconds, Counts: r.Counts, Throughput: r.Throughput, Latency: r.Latency, LoadCores: r.LoadCores, Timeline: r.Timeline,
 	}
-	if m := r.meters[0]; r.Workload.contended() && m.counts.Ops > 0 {
-		report.Fairness = new(float64(slices.Min(m.shares)) * float64(len(m.shares)) / float64(m.counts.Ops))
+	if l.Workload.contended() && r.Ops > 0 {
+		report.Fairness = &r.Fairness
 	}
 	return report
 }
 
 // Tables returns the report as one table, without the lines that do not apply.
 func (r *Report) Tables() []Table {
-	t := Table{{string(r.Workload) + ", " + r.Protocol, figure(r.Seconds) + " s"}}
+	t := Table{{string(r.Workload) + ", " + r.Protocol, table.Figure(r.Seconds) + " s"}}
 	line := func(applies bool, name, value string) {
 		if applies {
 			t = append(t, []string{name, value})
 		}
 	}
-	line(true, "operations", whole(r.Ops))
-	line(true, "operations/s", figure(r.Throughput))
-	line(r.Rate > 0, "asked for", figure(r.Rate))
-	line(r.Unsent > 0, "never sent", whole(r.Unsent))
-	line(r.Hits+r.Misses > 0, "misses", percent(r.Misses, r.Hits+r.Misses))
-	line(r.Retries > 0, "retries", whole(r.Retries))
-	line(r.Refused > 0, "refused", whole(r.Refused))
+	line(true, "operations", table.Whole(r.Ops))
+	line(true, "operations/s", table.Figure(r.Throughput))
+	line(r.Rate > 0, "asked for", table.Figure(r.Rate))
+	line(r.Unsent > 0, "never sent", table.Whole(r.Unsent))
+	line(r.Hits+r.Misses > 0, "misses", table.Percent(r.Misses, r.Hits+r.Misses))
+	line(r.Retries > 0, "retries", table.Whole(r.Retries))
+	line(r.Refused > 0, "refused", table.Whole(r.Refused))
 	if r.Fairness != nil {
-		line(true, "fairness", figure(*r.Fairness))
+		line(true, "fairness", table.Figure(*r.Fairness))
 	}
-	for _, p := range r.Latency.percentiles() {
-		line(r.Ops > 0, p.name+" latency", figure(p.micros)+" µs")
+	for _, p := range percentiles(r.Latency) {
+		line(r.Ops > 0, p.name+" latency", table.Figure(p.micros)+" µs")
 	}
-	line(true, "load's CPU", figure(r.LoadCores)+" cores")
+	line(true, "load's CPU", table.Figure(r.LoadCores)+" cores")
 	return []Table{t}
 }
 
@@ -105,7 +82,7 @@ type percentile struct {
 	micros float64
 }
 
-func (l Latency) percentiles() []percentile {
+func percentiles(l Latency) []percentile {
 	return []percentile{{"p50", l.P50}, {"p90", l.P90}, {"p99", l.P99}, {"p99.9", l.P999}, {"max", l.Max}}
 }
 
@@ -115,13 +92,13 @@ type Curve []*Report
 // Tables returns the curve as one table.
 func (c Curve) Tables() []Table {
 	t := Table{{"asked for", "operations/s"}}
-	for _, p := range (Latency{}).percentiles() {
+	for _, p := range percentiles(Latency{}) {
 		t[0] = append(t[0], p.name+" µs")
 	}
 	for _, r := range c {
-		row := []string{figure(r.Rate), figure(r.Throughput)}
-		for _, p := range r.Latency.percentiles() {
-			row = append(row, figure(p.micros))
+		row := []string{table.Figure(r.Rate), table.Figure(r.Throughput)}
+		for _, p := range percentiles(r.Latency) {
+			row = append(row, table.Figure(p.micros))
 		}
 		t = append(t, row)
 	}

@@ -1,8 +1,9 @@
 package bench
 
 import (
-	"fmt"
 	"slices"
+
+	"github.com/memcas/memcas/bench/internal/table"
 )
 
 // A Metric is something that a trial measures.
@@ -12,21 +13,19 @@ type Metric struct {
 }
 
 var (
-	perCPU      = &Metric{"operations per server CPU second", false}
-	throughput  = &Metric{"operations per second", false}
-	p99         = &Metric{"p99 latency, µs", true}
-	p999        = &Metric{"p99.9 latency, µs", true}
-	longestWait = &Metric{"longest wait, µs", true}
-	fairness    = &Metric{"fairness (1 is even)", false}
-	overLoop    = &Metric{"times a gets/cas loop", false}
-	serverShare = &Metric{"server CPU, % of a core", true}
-	clientShare = &Metric{"clients' CPU, % of a core", true}
-	itemsPerMiB = &Metric{"items per MiB", false}
-	missed      = &Metric{"misses, %", true}
-	peakMemory  = &Metric{"peak memory, MiB", true}
-
-	// metrics is the order of the tables.
-	metrics = []*Metric{perCPU, throughput, p99, p999, longestWait, fairness, overLoop, serverShare, clientShare, itemsPerMiB, missed, peakMemory}
+	perCPU         = Metric{"operations per server CPU second", false}
+	throughput     = Metric{"operations per second", false}
+	p99            = Metric{"p99 latency, µs", true}
+	p999           = Metric{"p99.9 latency, µs", true}
+	longestWait    = Metric{"longest wait, µs", true}
+	fairness       = Metric{"fairness (1 is even)", false}
+	overLoop       = Metric{"times a gets/cas loop", false}
+	overGomemcache = Metric{"times gomemcache", false}
+	serverShare    = Metric{"server CPU, % of a core", true}
+	clientShare    = Metric{"clients' CPU, % of a core", true}
+	itemsPerMiB    = Metric{"items per MiB", false}
+	missed         = Metric{"misses, %", true}
+	peakMemory     = Metric{"peak memory, MiB", true}
 )
 
 // Results holds what [Compare] found, and the settings that shaped it.
@@ -73,24 +72,20 @@ type Cell struct {
 	Lead float64 `json:"lead,omitempty"`
 }
 
-// newRows sums up a trial. Each server has a list of rounds, or none.
-func newRows(trial string, byServer [][]figures) (rows []Row) {
+// addTrial sums up a trial. Each server has a list of rounds, or none.
+func (r *Results) addTrial(trial string, byServer [][]figures) {
 	for server, rounds := range byServer {
 		if len(rounds) == 0 {
 			continue
 		}
-		for i, m := range rounds[0] {
-			if i == len(rows) {
-				rows = append(rows, Row{Trial: trial, Metric: *m.metric, Main: i == 0, Cells: make([]*Cell, len(byServer))})
-			}
+		for i, first := range rounds[0] {
 			samples := make([]float64, len(rounds))
 			for round, f := range rounds {
 				samples[round] = f[i].value
 			}
-			rows[i].put(server, samples)
+			r.Add(trial, first.metric, server, samples)
 		}
 	}
-	return rows
 }
 
 // Add records one server's samples of a metric in a trial. The first metric that a
@@ -118,31 +113,31 @@ func (r *Row) put(server int, samples []float64) {
 		return
 	}
 	cell.Spread = (sorted[n-1-n/4] - sorted[n/4]) / 2 / cell.Median
-	if first := r.Cells[0]; server > 0 && first != nil && first.Median > 0 {
-		if cell.Lead = first.Median / cell.Median; r.Metric.LowerIsBetter {
-			cell.Lead = 1 / cell.Lead
-		}
+	first := r.Cells[0]
+	if server == 0 || first == nil || first.Median == 0 {
+		return
+	}
+	cell.Lead = first.Median / cell.Median
+	if r.Metric.LowerIsBetter {
+		cell.Lead = 1 / cell.Lead
 	}
 }
 
-// Tables returns the servers' versions, a table for each metric, and last a
-// summary with each trial's main figure.
+// Tables returns the processor, the servers' versions, a table for each metric,
+// and last a summary with each trial's main figure.
 func (r *Results) Tables() []Table {
 	versions := Table{{"server", "version"}}
 	for _, s := range r.Servers {
 		versions = append(versions, []string{s.Name, s.Version})
 	}
-	tables := []Table{versions}
-	for _, m := range metrics {
-		t := Table{r.heading(m.Name)}
-		for _, row := range r.Rows {
-			if row.Metric == *m {
-				t = append(t, row.cells(row.Trial))
-			}
+	tables := []Table{{{"processor", r.Processor}}, versions}
+	for _, row := range r.Rows {
+		i := slices.IndexFunc(tables, func(t Table) bool { return t[0][0] == row.Metric.Name })
+		if i < 0 {
+			i = len(tables)
+			tables = append(tables, Table{r.heading(row.Metric.Name)})
 		}
-		if len(t) > 1 {
-			tables = append(tables, t)
-		}
+		tables[i] = append(tables[i], row.cells(row.Trial))
 	}
 	summary := Table{r.heading("summary")}
 	for _, row := range r.Rows {
@@ -165,19 +160,15 @@ func (r *Results) heading(corner string) []string {
 }
 
 func (r *Row) cells(name string) []string {
-	const dash = "-"
 	medians, leads := []string{name}, []string{}
 	for _, c := range r.Cells {
-		median, lead := dash, dash
-		if c != nil {
-			if median = figure(c.Median); len(c.Samples) > 1 {
-				median += fmt.Sprintf(" %4s", fmt.Sprintf("±%.0f%%", 100*c.Spread))
-			}
-			if c.Lead > 0 {
-				lead = figure(c.Lead) + "x"
-			}
+		if c == nil {
+			medians = append(medians, table.None)
+			leads = append(leads, table.None)
+			continue
 		}
-		medians, leads = append(medians, median), append(leads, lead)
+		medians = append(medians, table.Median(c.Median, c.Spread, len(c.Samples)))
+		leads = append(leads, table.Lead(c.Lead))
 	}
 	return append(medians, leads[1:]...)
 }

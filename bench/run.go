@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/bench/internal/driver"
 )
 
 // A workload owns some keys on the target and plays rounds on them.
 type workload interface {
 	prepare(context.Context) error
-	play(context.Context, *round) (*Report, error)
+	play(context.Context, *round) (*driver.Result, error)
 
 	// verify compares what the servers hold with what they confirmed in all rounds.
 	verify(context.Context) error
@@ -23,19 +23,24 @@ type workload interface {
 
 func newWorkload(t *Target, l *Load) workload {
 	switch l.Workload {
-	case Cache, Connect:
-		return newValues(t, l)
+	case Cache, Connect, Client, Gomemcache:
+		return newCacheData(t, l)
 	case Incr, CAS:
 		return &counters{dataset: newDataset(t, l)}
+	case Purchase, Queue:
+		return newTransactions(t, l)
 	}
-	return newContest(t, l)
+	return newContention(t, l)
 }
 
 // Run plays a load. If the final counts are wrong, it returns the report as well
 // as the error.
 func Run(ctx context.Context, t Target, l Load) (report *Report, err error) {
-	err = use(ctx, &t, &l, func(w workload) (err error) {
-		report, err = w.play(ctx, &round{Load: &l})
+	err = withWorkload(ctx, &t, &l, func(w workload) error {
+		result, err := w.play(ctx, &round{Load: &l})
+		if err == nil {
+			report = newReport(&l, result)
+		}
 		return err
 	})
 	return report, err
@@ -47,64 +52,54 @@ func Sweep(ctx context.Context, t Target, l Load, steps int) (reports Curve, err
 	if steps < 1 {
 		return nil, fmt.Errorf("--steps %d: want at least 1", steps)
 	}
-	err = use(ctx, &t, &l, func(w workload) error {
+	if l.Workload == Queue {
+		return nil, errQueueRate
+	}
+	err = withWorkload(ctx, &t, &l, func(w workload) error {
 		top := l.Rate
 		if top == 0 {
-			report, err := w.play(ctx, &round{Load: &l})
+			result, err := w.play(ctx, &round{Load: &l})
 			if err != nil {
 				return err
 			}
-			top = report.Throughput
+			top = result.Throughput
 		}
 		for step := 1; step <= steps; step++ {
 			l.Rate = max(top*float64(step)/float64(steps), 1)
-			report, err := w.play(ctx, &round{Load: &l, number: uint64(step)})
+			result, err := w.play(ctx, &round{Load: &l, number: uint64(step)})
 			if err != nil {
 				return err
 			}
-			reports = append(reports, report)
+			reports = append(reports, newReport(&l, result))
 		}
 		return nil
 	})
 	return reports, err
 }
 
-// use checks the settings, and calls play between a workload's start and end.
-func use(ctx context.Context, t *Target, l *Load, play func(workload) error) error {
-	if err := cmp.Or(t.check(), l.check(), require(l.Conns >= len(t.Addrs) || l.Workload.contended(),
-		"--conns %d: want at least one for each of the %d servers", l.Conns, len(t.Addrs))); err != nil {
+// withWorkload checks the settings, prepares the workload and calls play. Then it
+// verifies the totals and cleans up.
+func withWorkload(ctx context.Context, t *Target, l *Load, play func(workload) error) error {
+	err := cmp.Or(t.check(), l.check(), require(l.Conns >= len(t.Addrs) || l.Workload.contended(),
+		"--conns %d: want at least one for each of the %d servers", l.Conns, len(t.Addrs)))
+	if err != nil {
 		return err
 	}
 	w := newWorkload(t, l)
-	err := w.prepare(ctx)
+	err = w.prepare(ctx)
 	if err == nil {
 		err = play(w)
 	}
 	if err == nil {
 		err = w.verify(ctx)
 	}
-	return errors.Join(err, tidy(ctx, l, w.cleanUp))
+	return errors.Join(err, cleanUpAfter(ctx, l, w.cleanUp))
 }
 
-// tidy cleans up even if the run was cancelled, and says what is left if it cannot.
-func tidy(ctx context.Context, l *Load, cleanUp func(context.Context) error) error {
+// cleanUpAfter cleans up even if the run was cancelled, and says what is left if it cannot.
+func cleanUpAfter(ctx context.Context, l *Load, cleanUp func(context.Context) error) error {
 	if err := cleanUp(context.WithoutCancel(ctx)); err != nil {
 		return fmt.Errorf("keys that start with %q may be left: %w", l.fullPrefix(), err)
 	}
 	return nil
-}
-
-// check also spells out the addresses, by the client package's rules.
-func (t *Target) check() error {
-	c, err := client.New(client.Options{Servers: t.Addrs})
-	if err != nil {
-		return fmt.Errorf("--server: %w", err)
-	}
-	defer c.Close()
-	given := len(t.Addrs)
-	t.Addrs = c.Servers()
-	return cmp.Or(
-		require(given > 0, "--server: want at least one address"),
-		require(t.Timeout >= 0, "--timeout %v: want more than 0", t.Timeout),
-	)
 }

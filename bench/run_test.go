@@ -47,7 +47,8 @@ func guard(t *testing.T, addr string) {
 	c := testbed.Dial(t, addr)
 	c.Ask("set other 0 0 1\r\nx")
 	t.Cleanup(func() {
-		if items, other := c.Stat("curr_items"), c.Ask("mg other"); items != 1 || other != "HD" {
+		items, other := c.Stat("curr_items")+c.Stat("pinned_items"), c.Ask("mg other")
+		if items != 1 || other != "HD" {
 			t.Errorf("the server is left with %d items, and another's key gives %s", items, other)
 		}
 	})
@@ -56,10 +57,11 @@ func guard(t *testing.T, addr string) {
 func TestEveryWorkloadInEverySyntax(t *testing.T) {
 	for _, w := range Workloads() {
 		for syntax := range protocol.BinarySyntax + 1 {
-			if w.contended() && syntax != protocol.TextSyntax {
+			if !w.anySyntax() && syntax != protocol.TextSyntax {
 				continue
 			}
 			t.Run(fmt.Sprint(w, "/", syntax), func(t *testing.T) {
+				t.Parallel()
 				addr := startServer(t)
 				guard(t, addr)
 				r := mustRun(t, Target{Addrs: []string{addr}}, shortLoad(func(l *Load) { l.Workload, l.Syntax = w, syntax }))
@@ -104,8 +106,14 @@ func TestCacheMixes(t *testing.T) {
 	}
 }
 
+func TestQueueWithABacklog(t *testing.T) {
+	addr := startServer(t)
+	guard(t, addr)
+	mustRun(t, Target{Addrs: []string{addr}}, shortLoad(func(l *Load) { l.Workload, l.Waiting, l.Delayed = Queue, 2500, 1500 }))
+}
+
 func TestCancelledRunCleansUp(t *testing.T) {
-	for _, w := range []Workload{Cache, CAS, Lock, Waiters} {
+	for _, w := range []Workload{Cache, CAS, Client, Purchase, Queue, Lock, Waiters} {
 		addr := startServer(t)
 		guard(t, addr)
 		ctx, cancel := context.WithCancel(t.Context())
@@ -161,6 +169,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"--key-length": func(l *Load) { l.Pinned, l.KeyLen = true, 17 },
 		"--sets":       func(l *Load) { l.Sets, l.Deletes = 0.6, 0.6 },
 		"--value-size": func(l *Load) { l.ValueSize = Range[int]{9, 8} },
+		"--waiting":    func(l *Load) { l.Waiting = 1 },
 		"--rate":       func(l *Load) { l.Rate = -1 },
 		addr:           func(*Load) {},
 	} {

@@ -11,6 +11,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/memcas/memcas/bench/internal/keys"
 )
 
 // A Trace is a list of requests for keys. It keeps eight bytes for each, and
@@ -22,17 +24,17 @@ type Trace struct {
 
 // A request is one read of a look-aside cache.
 type request struct {
-	id   id
+	id   keys.ID
 	size int32 // of the value to store after a miss, or noSize
 }
 
 const noSize = -1
 
 // ReadTrace reads one request a line: a key and, if known, the size of its value
-// in bytes. Spaces, tabs, commas or semicolons part them. Blank lines are skipped.
+// in bytes. Spaces, tabs, commas or semicolons separate them. Blank lines are skipped.
 func ReadTrace(r io.Reader) (*Trace, error) {
 	t := new(Trace)
-	ids := make(map[string]id)
+	ids := make(map[string]keys.ID)
 	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder())))
 	number := 1
 	for ; lines.Scan(); number++ {
@@ -45,7 +47,7 @@ func ReadTrace(r io.Reader) (*Trace, error) {
 		}
 		i, known := ids[key]
 		if !known {
-			i = id(len(ids))
+			i = keys.ID(len(ids))
 			ids[key] = i
 		}
 		t.requests = append(t.requests, request{i, size})
@@ -53,7 +55,8 @@ func ReadTrace(r io.Reader) (*Trace, error) {
 	if err := lines.Err(); err != nil {
 		return nil, fmt.Errorf("line %d: %w", number, err)
 	}
-	if t.keys = len(ids); t.keys == 0 {
+	t.keys = len(ids)
+	if t.keys == 0 {
 		return nil, errors.New("the trace has no requests")
 	}
 	return t, nil
@@ -67,7 +70,7 @@ func parseTraceLine(line string) (key string, size int32, err error) {
 		return "", 0, errors.New("the lines end in a lone CR; want LF or CRLF")
 	}
 	fields := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\r,;\u00a0", r) })
-	for i, field := range fields { // as a spreadsheet quotes them
+	for i, field := range fields { // A spreadsheet may put them in quotes.
 		if len(field) > 2 && field[0] == '"' && field[len(field)-1] == '"' {
 			fields[i] = field[1 : len(field)-1]
 		}
@@ -94,7 +97,7 @@ func parseTraceLine(line string) (key string, size int32, err error) {
 func (t *Trace) sized(n int, sizes Range[int]) request {
 	q := t.requests[n]
 	if q.size == noSize {
-		q.size = int32(sizes.at(scatter(uint64(q.id))))
+		q.size = int32(sizes.at(keys.Hash(uint64(q.id))))
 	}
 	return q
 }
@@ -102,7 +105,7 @@ func (t *Trace) sized(n int, sizes Range[int]) request {
 // measure returns the range of the values' sizes, and the bytes of all keys' first values.
 func (t *Trace) measure(sizes Range[int]) (span Range[int], footprint int64) {
 	span = Range[int]{Min: maxValue}
-	unseen := id(0) // ids are given out in order
+	unseen := keys.ID(0) // ids are given out in order
 	for n := range t.requests {
 		q := t.sized(n, sizes)
 		span = Range[int]{min(span.Min, int(q.size)), max(span.Max, int(q.size))}

@@ -70,10 +70,13 @@ func TestWrongServersAreCaught(t *testing.T) {
 			}
 			return reply
 		}, "never stored"},
+		"lost purchase":   {hot(Purchase), rewrite(`(/stock 0 12\r\n)\d+`, "${1}999999999999"), "things were sold"},
+		"message twice":   {hot(Queue), rewrite(`\[\{"id":(\d*)[1-9],`, `[{"id":${1}1,`), "delivered twice"},
 		"pinned key gone": {func(l *Load) { l.Pinned = true }, rewrite(`(?s)VALUE.*END`, "END"), "vanished"},
 		"stranger's key":  {func(l *Load) { l.MultiGet = 2 }, rewrite(`VALUE b`, "VALUE x"), "unasked"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			_, err := runUntil(t, faulty(t, c.edit), shortLoad(c.change), func(_ *Report, err error) bool { return err != nil })
 			if !errors.Is(err, ErrWrong) || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("got %v, want a wrong result with %q", err, c.want)

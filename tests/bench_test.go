@@ -36,12 +36,16 @@ func benchBriefly(t *testing.T, args ...string) (report bench.Report) {
 
 // Each example in the manual and in the help runs, with flags added to shorten it.
 func TestBenchExamples(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("compare needs Linux")
+	}
+	t.Parallel()
 	manual, err := os.ReadFile(filepath.Join(testbed.Root(t), "docs", "bench.md"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	text := strings.Join(regexp.MustCompile("(?s)```sh.*?```").FindAllString(string(manual), -1), "\n")
-	for _, command := range []string{"run", "sweep", "replay", "compare"} {
+	for _, command := range []string{"run", "sweep", "replay", "compare", "report"} {
 		_, examples, _ := strings.Cut(testbed.Run(t, benchCmd(t, command, "--help")), "Examples:")
 		text += examples
 	}
@@ -59,19 +63,24 @@ func TestBenchExamples(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "requests.txt"), []byte("a\nb 10\na\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	memcas := testbed.Command(t, "memcas")
+	saved := testbed.Run(t, benchCmd(t, "compare", "--json", "--only=^batch-set$", "--items=100", "--rounds=1", "--duration=100ms", memcas, "peer: "+memcas))
+	for _, name := range []string{"cache.json", "pinned.json"} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(saved), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
 	for i, line := range lines {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			path := dir + ":" + os.Getenv("PATH")
 			line := strings.ReplaceAll(line, "--server "+client.DefaultServer, "")
 			switch strings.Fields(line + " run")[1] {
 			case "compare":
-				if runtime.GOOS != "linux" {
-					t.Skip("compare needs Linux")
-				}
 				if strings.Contains(line, "memcached") {
 					path += ":" + filepath.Dir(testbed.Need(t, "memcached"))
 				}
 				line += " --only '^batch-set$' --items 100 --rounds 1 --duration 100ms"
+			case "report":
 			case "replay":
 				line += " --server " + addr
 			default:
@@ -104,7 +113,7 @@ func TestBenchWithLoginTLSAndUnixSockets(t *testing.T) {
 	for _, reach := range [][]string{{"--server", secure.Addr, "--tls-ca", certs.CA}, {"--server", socket}} {
 		for _, load := range [][]string{
 			{"--protocol=text", "--value-size=0-100000", "--pipeline=8", "--sets=0.5"}, {"--protocol=meta"}, {"--protocol=binary"},
-			{"--workload=connect"}, {"--workload=lock"}, {"--workload=stock-loop"},
+			{"--workload=connect"}, {"--workload=lock"}, {"--workload=stock-loop"}, {"--workload=gomemcache"}, {"--workload=purchase"},
 		} {
 			if r := benchBriefly(t, append(append([]string{"--user=ann"}, reach...), load...)...); r.Misses+r.Refused > 0 {
 				t.Errorf("%v %v gave %+v", reach, load, r)
@@ -118,9 +127,17 @@ func TestBenchWithLoginTLSAndUnixSockets(t *testing.T) {
 }
 
 func TestBenchOnMemcached(t *testing.T) {
+	t.Parallel()
 	s := testbed.Memcached(t)
 	for _, w := range bench.Workloads() {
-		benchBriefly(t, "--server", s.Addr, "--workload", string(w))
+		if w != bench.Purchase && w != bench.Queue {
+			benchBriefly(t, "--server", s.Addr, "--workload", string(w))
+			continue
+		}
+		p := testbed.Start(t, benchCmd(t, "--server", s.Addr, "--workload", string(w)))
+		if p.Wait() != 2 || !strings.Contains(p.Log(), "needs the transactions of memcas") {
+			t.Errorf("%s gave %s", w, p.Log())
+		}
 	}
 	for _, protocol := range []string{"meta", "binary"} {
 		benchBriefly(t, "--server", s.Addr, "--protocol", protocol, "--multiget=10", "--deletes=0.2")

@@ -68,21 +68,21 @@ func (p *respProtocol) parseGet(buf []byte) (value []byte, n int, err error) {
 // fewest commands. Its keys are the receipt, the buyer, the stock and the orders.
 // Its arguments are the order and the receipt's TTL.
 const purchaseScript = `
-local receipt = server.call('GET', KEYS[1])
+local receipt = redis.call('GET', KEYS[1])
 if receipt then return receipt end
-if not server.call('SET', KEYS[2], ARGV[1], 'NX') then
+if not redis.call('SET', KEYS[2], ARGV[1], 'NX') then
   receipt = 'exists'
 else
-  local left = server.call('DECR', KEYS[3])
+  local left = redis.call('DECR', KEYS[3])
   if left < 0 then
-    server.call('INCR', KEYS[3])
-    server.call('DEL', KEYS[2])
+    redis.call('INCR', KEYS[3])
+    redis.call('DEL', KEYS[2])
     receipt = 'sold out'
   else
-    receipt = 'ok ' .. server.call('XADD', KEYS[4], '*', 'v', ARGV[1])
+    receipt = 'ok ' .. redis.call('XADD', KEYS[4], '*', 'v', ARGV[1])
   end
 end
-server.call('SET', KEYS[1], receipt, 'EX', ARGV[2])
+redis.call('SET', KEYS[1], receipt, 'EX', ARGV[2])
 return receipt`
 
 // luaPurchase is Valkey's side of a [txnload.Purchase]. It is its own script.

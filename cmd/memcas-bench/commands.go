@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"regexp"
@@ -38,6 +39,7 @@ var commands = []command{
 			"--rate 20000 --duration 30s --json",
 			"--workload cas --keys 1",
 			"--workload lock --conns 16",
+			"--workload purchase --conns 32 --pipeline 32",
 		},
 	},
 	{
@@ -57,10 +59,16 @@ var commands = []command{
 		details: "A command without {port} is followed by memcached's flags:\n  " + bench.StandardFlags +
 			"\n{dir} is a temporary folder, and 'NAME: ' before a command names it.",
 		examples: []string{
-			"compare 'memcas --in-memory' memcached",
+			"compare memcas memcached",
 			"compare --suite batch,latency --items 10000 'new: ./memcas' 'old: memcas'",
-			"compare --suite all --chart leads.svg 'memcas --in-memory --pin-memory {mb}' memcached",
+			"compare --suite all --chart leads.svg 'memcas --pin-memory {mb}' memcached",
 		},
+	},
+	{
+		name: "report", usage: "report [flags] RESULTS.json...", min: 1, max: math.MaxInt, chart: "the headline of all the results", setup: setUpReport,
+		summary:  "Print saved comparisons again, and draw one chart from them",
+		details:  "RESULTS.json is what compare --json printed, or what bench/etcd -json wrote.",
+		examples: []string{"report --markdown --chart headline.svg cache.json pinned.json"},
 	},
 }
 
@@ -111,7 +119,7 @@ func setUpReplay(flags *pflag.FlagSet, out *output) action {
 		if err != nil {
 			return err
 		}
-		trace, err := readTrace(args[0])
+		trace, err := readFile(args[0], bench.ReadTrace)
 		if err != nil {
 			return err
 		}
@@ -139,14 +147,15 @@ func setUpCompare(flags *pflag.FlagSet, out *output) action {
 	flags.IntVar(&c.ValueSize, "value-size", c.ValueSize, "bytes in a small value")
 	flags.IntVar(&c.MemoryMiB, "memory", c.MemoryMiB, "`MiB` for the memory trials; trials of a full cache get half")
 	flags.Func("trace", "`FILE` for the trace suite, as for replay", func(path string) (err error) {
-		c.Trace, err = readTrace(path)
+		c.Trace, err = readFile(path, bench.ReadTrace)
 		return err
 	})
 	flags.IntVar(&c.TraceValueSize, "trace-value-size", c.TraceValueSize, "bytes in a value for which the trace gives no size")
 	flags.IntSliceVar(&c.ServerCPUs, "server-cpus", nil, "`LIST` of processors for the servers (default: the first)")
 	flags.IntSliceVar(&c.LoadCPUs, "load-cpus", nil, "`LIST` of processors for the load (default: the last)")
 	return func(ctx context.Context, args []string) error {
-		if c.Commands = args; len(args) < 2 && out.chart != "" {
+		c.Commands = args
+		if len(args) < 2 && out.chart != "" {
 			return errors.New("--chart shows leads, and so needs two servers")
 		}
 		results, err := bench.Compare(ctx, c)
@@ -157,17 +166,45 @@ func setUpCompare(flags *pflag.FlagSet, out *output) action {
 	}
 }
 
-func readTrace(path string) (_ *bench.Trace, err error) {
+// savedResults is the outcome of the report command.
+type savedResults []*bench.Results
+
+func (s savedResults) Chart(w io.Writer) error { return bench.Headline(w, s...) }
+
+func (s savedResults) Tables() (tables []bench.Table) {
+	for _, results := range s {
+		tables = append(tables, results.Tables()...)
+	}
+	return tables
+}
+
+func setUpReport(_ *pflag.FlagSet, out *output) action {
+	return func(_ context.Context, paths []string) error {
+		var saved savedResults
+		for _, path := range paths {
+			results, err := readFile(path, bench.ReadResults)
+			if err != nil {
+				return err
+			}
+			saved = append(saved, results)
+		}
+		return out.printWithChart(saved)
+	}
+}
+
+// readFile reads a file, or for "-" standard input.
+func readFile[T any](path string, read func(io.Reader) (*T, error)) (_ *T, err error) {
 	file := os.Stdin
 	if path != "-" {
-		if file, err = os.Open(path); err != nil {
+		file, err = os.Open(path)
+		if err != nil {
 			return nil, err
 		}
 		defer file.Close()
 	}
-	trace, err := bench.ReadTrace(file)
+	content, err := read(file)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Name(), err)
 	}
-	return trace, nil
+	return content, nil
 }

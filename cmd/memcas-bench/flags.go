@@ -26,7 +26,7 @@ func addTargetFlags(flags *pflag.FlagSet) func() (bench.Target, error) {
 
 func addLoadFlags(flags *pflag.FlagSet, l *bench.Load) {
 	flags.StringVarP((*string)(&l.Workload), "workload", "w", string(l.Workload), fmt.Sprintf("`NAME` from %v", bench.Workloads()))
-	flags.IntVarP(&l.Conns, "conns", "c", l.Conns, "connections, or contenders")
+	flags.IntVarP(&l.Conns, "conns", "c", l.Conns, "connections, or goroutines if the workload uses a client library")
 	flags.IntVarP(&l.Threads, "threads", "t", l.Threads, "event loops that share the connections")
 	flags.IntVar(&l.Pipeline, "pipeline", l.Pipeline, "requests that a connection sends at once")
 	flags.BoolVar(&l.Spin, "spin", l.Spin, "poll for replies instead of sleeping; give the load cores of its own")
@@ -41,11 +41,13 @@ func addLoadFlags(flags *pflag.FlagSet, l *bench.Load) {
 	flags.Float64Var(&l.Zipf, "zipf", l.Zipf, "`EXPONENT` of the keys' popularity, such as 0.99 (default: uniform)")
 	flags.BoolVar(&l.Pinned, "pinned", l.Pinned, "put pin: before the prefix")
 	flags.BoolVar(&l.NoFill, "no-fill", l.NoFill, "start with the keys absent")
+	flags.IntVar(&l.Waiting, "waiting", l.Waiting, "messages that wait in the queue at the start")
+	flags.IntVar(&l.Delayed, "delayed", l.Delayed, "messages in the queue that are not due during the run")
 }
 
 // addKeyFlags adds the flags that replay shares with the timed commands.
 func addKeyFlags(flags *pflag.FlagSet, l *bench.Load, out *output) {
-	l.Progress = func(s bench.Sample) { out.progress(s.String()) }
+	l.Progress = func(s bench.Sample) { out.progress(fmt.Sprintf("%.1f s  %.0f ops/s", s.Seconds, s.Throughput)) }
 	flags.Func("protocol", "`NAME`: text (the default), meta or binary", func(name string) error {
 		for l.Syntax = range protocol.BinarySyntax + 1 {
 			if l.Syntax.String() == name {

@@ -50,7 +50,7 @@ func main() {
 		stops = append(stops, syscall.SIGHUP)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), stops...)
-	context.AfterFunc(ctx, stop) // the first signal waits for the cleanup, and a second does not
+	context.AfterFunc(ctx, stop) // After the first signal we clean up. A second one ends the process at once.
 	err := run(ctx, os.Args[1:])
 	if err == nil {
 		return

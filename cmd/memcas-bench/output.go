@@ -90,7 +90,8 @@ func (o *output) print(result tabular) error {
 }
 
 func (o *output) printWithChart(result charted) error {
-	if err := o.print(result); err != nil || o.chart == "" {
+	err := o.print(result)
+	if err != nil || o.chart == "" {
 		return err
 	}
 	var svg bytes.Buffer

@@ -5,31 +5,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strconv"
 	"sync/atomic"
 
 	"github.com/bradfitz/gomemcache/memcache"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/memcas/memcas/bench/internal/driver"
+	"github.com/memcas/memcas/bench/internal/keys"
 	"github.com/memcas/memcas/client"
 )
 
 const (
-	// endlessStock outlasts any run, and finalStock is what the closing sale offers.
+	// endlessStock is more than any run sells. finalStock is what [contention.sellOut] offers.
 	endlessStock = 1_000_000_000_000_000
 	finalStock   = 100
 )
 
-// A contest is the data of a contended workload: a number that the contenders
+// A contention is the data of a contended workload: a number that the contenders
 // change, and for some workloads a lock around it.
-type contest struct {
+type contention struct {
 	target          *Target
 	workload        Workload
 	numberKey, lock string
 	contenders      []*contender
-	referee         *client.Client
-	opened          bool // a key may exist
+	checker         *client.Client
+	hasKeys         bool // a key may exist
 
 	confirmed, unknown atomic.Int64 // changes of the number
 	holders            atomic.Int32 // of the lock, as this process sees it
@@ -45,64 +46,62 @@ type contender struct {
 	mutex   *client.Mutex
 }
 
-func newContest(t *Target, l *Load) *contest {
-	keys := newKeyspace(l)
-	return &contest{
+func newContention(t *Target, l *Load) *contention {
+	space := keys.NewSpace(l.fullPrefix(), l.KeyLen)
+	return &contention{
 		target: t, workload: l.Workload, contenders: make([]*contender, l.Conns),
-		numberKey: string(keys.key(nil, 0)), lock: string(keys.key(nil, 1)),
+		numberKey: string(space.Key(nil, 0)), lock: string(space.Key(nil, 1)),
 	}
 }
 
-func (c *contest) newContender() (*contender, error) {
-	t := c.target
-	recipes, err := client.New(client.Options{Servers: t.Addrs, TLS: t.TLS, User: t.User, Password: t.Password, Timeout: t.Timeout})
+func (c *contention) newContender() (*contender, error) {
+	recipes, err := c.target.newClient(c.target.Addrs...)
 	if err != nil {
 		return nil, err
 	}
 	recipes = recipes.WithPrefix("")
-	// gomemcache is given a placeholder, since each plain loop needs only one key
-	// and the recipes' client knows how to reach it.
+	// A plain loop works on one key, so it needs only that key's server.
 	key := c.numberKey
 	if c.workload == SpinLock {
 		key = c.lock
 	}
-	plain := memcache.New(client.DefaultServer)
-	plain.Timeout, plain.MaxIdleConns = t.timeout(), len(c.contenders)
-	plain.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return recipes.Dial(ctx, recipes.ServerFor(key))
-	}
+	plain := c.target.newGomemcache(recipes, recipes.ServerFor(key), len(c.contenders))
 	return &contender{
 		Client: recipes, plain: plain,
 		counter: recipes.Counter(c.numberKey, client.Forever), stock: recipes.Stock(c.numberKey), mutex: recipes.Mutex(c.lock, lease),
 	}, nil
 }
 
-func (c *contest) sells() bool { return c.workload == Stock || c.workload == StockLoop }
+func (c *contention) sells() bool { return c.workload == Stock || c.workload == StockLoop }
 
-func (c *contest) prepare(ctx context.Context) (err error) {
+func (c *contention) prepare(ctx context.Context) (err error) {
 	for i := range c.contenders {
 		if i > 0 && (c.workload == Counter || c.workload == CounterLoop) {
 			c.contenders[i] = c.contenders[0]
-		} else if c.contenders[i], err = c.newContender(); err != nil {
+			continue
+		}
+		c.contenders[i], err = c.newContender()
+		if err != nil {
 			return err
 		}
 	}
-	c.referee = c.contenders[0].Client
-	if _, err := c.referee.Get(ctx, c.numberKey); !errors.Is(err, client.ErrCacheMiss) {
+	c.checker = c.contenders[0].Client
+	_, err = c.checker.Get(ctx, c.numberKey)
+	if !errors.Is(err, client.ErrCacheMiss) {
 		return cmp.Or(err, fmt.Errorf("key %s is in use", c.numberKey))
 	}
-	c.opened = true
+	c.hasKeys = true
 	if c.sells() {
-		return c.setNumber(ctx, c.referee, endlessStock)
+		return c.setNumber(ctx, c.checker, endlessStock)
 	}
-	return c.setNumber(ctx, c.referee, counterStart)
+	return c.setNumber(ctx, c.checker, counterStart)
 }
 
-func (c *contest) setNumber(ctx context.Context, by *client.Client, n uint64) error {
+func (c *contention) setNumber(ctx context.Context, by *client.Client, n uint64) error {
 	return by.Set(ctx, client.Item{Key: c.numberKey, Value: strconv.AppendUint(nil, n, 10)}, client.Forever)
 }
 
-func (c *contest) number(ctx context.Context, by *client.Client) (uint64, error) {
+func (c *contention) number(ctx context.Context, by *client.Client) (uint64, error) {
 	item, err := by.Get(ctx, c.numberKey)
 	if err != nil {
 		return 0, err
@@ -110,16 +109,17 @@ func (c *contest) number(ctx context.Context, by *client.Client) (uint64, error)
 	return parseCounter([]byte(c.numberKey), item.Value)
 }
 
-func (c *contest) play(ctx context.Context, r *round) (*Report, error) {
+func (c *contention) play(ctx context.Context, r *round) (*driver.Result, error) {
 	if c.workload == Waiters {
 		return c.playWaiters(ctx, r)
 	}
-	return r.act(ctx, c.target.timeout(), c.turn)
+	return r.timed(c.target).RunGoroutines(ctx, r.Conns, c.update)
 }
 
-// turn has a contender change the number once.
-func (c *contest) turn(ctx context.Context, actor int) (counts Counts, err error) {
-	switch who := c.contenders[actor]; c.workload {
+// update has a contender change the number once.
+func (c *contention) update(ctx context.Context, worker int) (counts Counts, err error) {
+	who := c.contenders[worker]
+	switch c.workload {
 	case Counter:
 		_, err = who.counter.Add(ctx, 1)
 	case Stock:
@@ -139,7 +139,7 @@ func (c *contest) turn(ctx context.Context, actor int) (counts Counts, err error
 	case errors.Is(err, client.ErrOutcomeUnknown):
 		c.unknown.Add(1)
 	case errors.Is(err, client.ErrCacheMiss):
-		return counts, wrong("a key has vanished: %w", err)
+		return counts, driver.Wrong("a key has vanished: %w", err)
 	case !errors.Is(err, client.ErrUnavailable):
 		return counts, err
 	}
@@ -147,9 +147,9 @@ func (c *contest) turn(ctx context.Context, actor int) (counts Counts, err error
 	return counts, ctx.Err()
 }
 
-// casLoop raises the counter or lowers the stock as most programs do: at once
-// again after each conflict.
-func (c *contest) casLoop(ctx context.Context, who *contender) (retries int64, err error) {
+// casLoop raises the counter or lowers the stock as most programs do: after a
+// conflict, it tries again at once.
+func (c *contention) casLoop(ctx context.Context, who *contender) (retries int64, err error) {
 	for ; ctx.Err() == nil; retries++ {
 		item, err := who.plain.Get(c.numberKey)
 		if err != nil {
@@ -167,32 +167,34 @@ func (c *contest) casLoop(ctx context.Context, who *contender) (retries int64, e
 			n--
 		}
 		item.Value = strconv.AppendUint(item.Value[:0], n, 10)
-		if err := who.plain.CompareAndSwap(item); err == nil {
+		err = who.plain.CompareAndSwap(item)
+		if err == nil {
 			return retries, nil
-		} else if !errors.Is(err, memcache.ErrCASConflict) {
+		}
+		if !errors.Is(err, memcache.ErrCASConflict) {
 			return retries, fmt.Errorf("cas %s: %w", c.numberKey, err)
 		}
 	}
 	return retries, ctx.Err()
 }
 
-func (c *contest) verify(ctx context.Context) error {
-	n, err := c.number(ctx, c.referee)
+func (c *contention) verify(ctx context.Context) error {
+	n, err := c.number(ctx, c.checker)
 	if err != nil {
 		return err
 	}
 	if !c.sells() {
-		return checkCount(int64(n-counterStart), c.confirmed.Load(), c.unknown.Load())
+		return driver.CheckCount(int64(n-counterStart), c.confirmed.Load(), c.unknown.Load())
 	}
-	if err := checkCount(int64(endlessStock-n), c.confirmed.Load(), c.unknown.Load()); err != nil {
+	if err := driver.CheckCount(int64(endlessStock-n), c.confirmed.Load(), c.unknown.Load()); err != nil {
 		return err
 	}
 	return c.sellOut(ctx)
 }
 
 // sellOut has all buyers race for the last things, which is when stock is oversold.
-func (c *contest) sellOut(ctx context.Context) error {
-	if err := c.setNumber(ctx, c.referee, finalStock); err != nil {
+func (c *contention) sellOut(ctx context.Context) error {
+	if err := c.setNumber(ctx, c.checker, finalStock); err != nil {
 		return err
 	}
 	c.confirmed.Store(0)
@@ -200,10 +202,10 @@ func (c *contest) sellOut(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, c.target.timeout())
 	defer cancel()
 	var buyers errgroup.Group
-	for actor := range c.contenders {
+	for worker := range c.contenders {
 		buyers.Go(func() (err error) {
 			for err == nil && c.confirmed.Load() <= finalStock {
-				_, err = c.turn(ctx, actor)
+				_, err = c.update(ctx, worker)
 			}
 			if errors.Is(err, client.ErrSoldOut) {
 				return nil
@@ -212,26 +214,29 @@ func (c *contest) sellOut(ctx context.Context) error {
 		})
 	}
 	err := buyers.Wait()
-	switch sold := c.confirmed.Load(); {
+	sold := c.confirmed.Load()
+	switch {
 	case sold > finalStock:
-		return wrong("oversold: %d buyers got one of %d things", sold, finalStock)
+		return driver.Wrong("oversold: %d buyers got one of %d things", sold, finalStock)
 	case err == nil && sold+c.unknown.Load() < finalStock:
-		return wrong("sold out after only %d of %d things", sold, finalStock)
+		return driver.Wrong("sold out after only %d of %d things", sold, finalStock)
 	}
 	return err
 }
 
-func (c *contest) cleanUp(ctx context.Context) (err error) {
-	if c.opened {
+func (c *contention) cleanUp(ctx context.Context) (err error) {
+	if c.hasKeys {
 		for _, key := range []string{c.numberKey, c.lock} {
-			if e := c.referee.Delete(ctx, key); !errors.Is(e, client.ErrCacheMiss) {
-				err = cmp.Or(err, e)
+			deleteErr := c.checker.Delete(ctx, key)
+			if !errors.Is(deleteErr, client.ErrCacheMiss) {
+				err = cmp.Or(err, deleteErr)
 			}
 		}
 	}
 	for _, who := range c.contenders {
 		if who != nil {
-			_, _ = who.plain.Close(), who.Close()
+			who.plain.Close()
+			who.Close()
 		}
 	}
 	return err
