@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 
 	"github.com/memcas/memcas/internal/metrics"
 	"github.com/memcas/memcas/internal/netaddr"
@@ -36,6 +37,10 @@ func (s *service) listenAll() error {
 		bound = append(bound, binding{l.Addr(), true})
 	}
 	if len(plain) > 0 {
+		// An event loop holds its P while it waits in epoll, so all else needs one more.
+		// Without loops, a P more than there are cores would only hurt: its goroutines
+		// wait for milliseconds whenever the system runs another thread.
+		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), s.server.Loops+1))
 		addrs, err := s.srv.Listen(plain...)
 		if err != nil {
 			return err

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -211,9 +210,6 @@ func (s *service) startServer() error {
 	if err != nil {
 		return err
 	}
-	// A loop holds its P while it waits in epoll, so all else needs one more.
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), s.server.Loops+1))
-
 	s.server.Logger, s.server.OnVerbosity, s.server.Settings = s.log, s.setVerbosity, s.settings()
 	if s.enableShutdown {
 		s.server.OnShutdown = func() { s.stop(nil) }
