@@ -1,24 +1,30 @@
-// Package client has safe counters, locks, stock and queues for memcas and
-// memcached, on top of github.com/bradfitz/gomemcache.
+// Package client is a client for memcas and memcached: a fast cache client, with
+// transactions, locks, stock and queues.
 //
 //	c, err := client.New(client.Options{Servers: []string{"127.0.0.1:11211"}})
+//	item, err := c.Get(ctx, "greeting")
+//
 //	lease, err := c.Mutex("report", 10*time.Second).Lock(ctx)
 //	defer lease.Unlock(ctx)
 //	writeReport(lease.Context(), lease.Fence())
 //
-// The recipes are [Client.Update], [UpdateJSON], [Counter], [Client.Claim],
-// [Client.Transition], [Stock], [Mutex], [Semaphore], [Pool], [Queue], [Limiter]
-// and [Client.Watch]. Each takes a name, and keeps its state under the pinned
-// key "pin:" + name, which memcas never evicts. The plain commands, such as
-// [Client.Get] and [Client.Set], take a key and use it as it is.
+// Share one [Client] in a program. Calls from many goroutines then leave in batches.
 //
-// A write that fails has changed nothing, unless its error is
-// [ErrOutcomeUnknown]: then it may have been applied, and the client does not
-// repeat it. TTLs are rounded up to whole seconds, and there is no default:
-// pass [Forever] for none.
+// The plain commands, such as [Client.Get], [Client.GetMulti], [Client.Set] and
+// [Client.GetOrLoad], take a key and use it as it is. Their TTLs are rounded up to
+// whole seconds, and there is no default: pass [Forever] for none.
 //
-// On memcached the recipes run on the classic commands and poll instead of
-// waiting. There an eviction, a flush or a restart can take a held lock away.
+// The recipes take a name, and keep their state under the pinned key "pin:" + name,
+// which memcas never evicts. These also run on memcached, where an eviction, a flush
+// or a restart can take their state away: [Client.Update], [UpdateJSON], [Counter],
+// [Client.Claim], [Client.Transition], [Stock], [Mutex], [Limiter] and
+// [Client.Watch]. These need memcas, and give [errors.ErrUnsupported] elsewhere:
+// [Client.Txn], [Hold], [RWMutex], [MultiMutex], [Semaphore], [Pool], [Queue] and
+// [TokenBucket].
 //
-// All types are safe for use by many goroutines.
+// A write that fails has changed nothing, unless its error is [ErrOutcomeUnknown].
+// On memcas, a write to a pinned key is repeated until it has an answer, and counts
+// once. Its outcome is unknown only if its context ends first.
+//
+// All types but [Batch] are safe for use by many goroutines.
 package client

@@ -163,3 +163,131 @@ func ExampleClient_Watch() {
 	// false ""
 	// true "open"
 }
+
+func ExampleClient_Txn() {
+	c, stop := embedded()
+	defer stop()
+	ctx := context.Background()
+	tickets, orders := c.Stock("tickets"), c.Queue("orders", 1000, time.Minute)
+	if err := tickets.Create(ctx, 2); err != nil {
+		log.Fatal(err)
+	}
+
+	for _, buyer := range []string{"buyer-1", "buyer-1", "buyer-2", "buyer-3"} {
+		results, err := c.Txn(ctx,
+			client.AddStep("buyer/"+buyer, nil, client.Forever),
+			tickets.TakeStep(1),
+			orders.PutStep([]byte(buyer)),
+		)
+		switch {
+		case err == nil:
+			fmt.Println(buyer, "bought one, left:", results[1].Number)
+		case errors.Is(err, client.ErrNotStored):
+			fmt.Println(buyer, "has one already")
+		case errors.Is(err, client.ErrSoldOut):
+			fmt.Println(buyer, "is too late")
+		default:
+			log.Fatal(err)
+		}
+	}
+	// Output:
+	// buyer-1 bought one, left: 1
+	// buyer-1 has one already
+	// buyer-2 bought one, left: 0
+	// buyer-3 is too late
+}
+
+func ExampleMessage_AckStep() {
+	c, stop := embedded()
+	defer stop()
+	ctx := context.Background()
+	payments := c.Queue("payments", 1000, time.Minute)
+	if err := payments.Put(ctx, []byte("account-7")); err != nil {
+		log.Fatal(err)
+	}
+
+	payment, err := payments.Take(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	credit := client.IncrStep(string(payment.Body), 10).WithInitial(0, client.Forever)
+	for range 2 {
+		_, err = c.Txn(ctx, payment.AckStep(), credit)
+		fmt.Println("credited:", err == nil)
+	}
+	// Output:
+	// credited: true
+	// credited: false
+}
+
+func ExampleStock_Hold() {
+	c, stop := embedded()
+	defer stop()
+	ctx := context.Background()
+	tickets := c.Stock("tickets")
+	if err := tickets.Create(ctx, 5); err != nil {
+		log.Fatal(err)
+	}
+
+	for _, order := range []string{"order-1", "order-2"} {
+		if _, err := tickets.Hold(ctx, order, 2, 15*time.Minute); err != nil {
+			log.Fatal(err)
+		}
+	}
+	fmt.Println(tickets.Left(ctx))
+	fmt.Println(tickets.HoldNamed("order-1").Confirm(ctx), tickets.HoldNamed("order-2").Release(ctx))
+	fmt.Println(tickets.Left(ctx))
+	// Output:
+	// 1 <nil>
+	// <nil> <nil>
+	// 3 <nil>
+}
+
+func ExampleRWMutex() {
+	c, stop := embedded()
+	defer stop()
+	ctx := context.Background()
+
+	prices := c.RWMutex("prices", 10*time.Second)
+	for range 2 {
+		reader, err := prices.RLock(ctx)
+		if err != nil {
+			log.Fatal(err)
+		}
+		defer reader.Unlock(ctx) //nolint:errcheck // failing this, it runs out
+	}
+	_, err := prices.TryLock(ctx)
+	fmt.Println(err)
+	// Output: lock "pin:prices": held by someone else
+}
+
+func ExampleMultiMutex() {
+	c, stop := embedded()
+	defer stop()
+	ctx := context.Background()
+
+	lease, err := c.MultiMutex([]string{"account-1", "account-2"}, 10*time.Second).Lock(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, err = c.Mutex("account-2", 10*time.Second).TryLock(ctx)
+	fmt.Println(err)
+	fmt.Println(lease.Unlock(ctx))
+	// Output:
+	// lock "pin:account-2": held by someone else
+	// <nil>
+}
+
+func ExampleTokenBucket() {
+	c, stop := embedded()
+	defer stop()
+
+	logins := c.TokenBucket("logins/user-7", 1.0/60, 2) // one a minute, and two at once
+	for range 3 {
+		fmt.Println(logins.Allow(context.Background()))
+	}
+	// Output:
+	// true <nil>
+	// true <nil>
+	// false <nil>
+}

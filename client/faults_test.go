@@ -289,12 +289,7 @@ func TestFullPinnedMemoryStopsOnlyGrowth(t *testing.T) {
 	size, queued := len(valueOf(t, c, "pin:m")), 0
 	for ; queue.Put(ctx, make([]byte, 20<<10)) == nil; queued++ {
 	}
-	for size, i := 16<<10, 0; size > 0; i++ {
-		if err := c.Add(ctx, client.Item{Key: "pin:" + strconv.Itoa(i), Value: make([]byte, size-1)}, client.Forever); err != nil {
-			wantError(t, err, client.ErrNoMemory)
-			size /= 2
-		}
-	}
+	fillPinnedMemory(t, c)
 	wantError(t, errOf(c.Mutex("new", time.Minute).Lock(ctx)), client.ErrNoMemory)
 	time.Sleep(2500 * time.Millisecond)
 	must(t, lease.Context().Err())
@@ -304,4 +299,14 @@ func TestFullPinnedMemoryStopsOnlyGrowth(t *testing.T) {
 	}
 	equal(t, "the queue's length", got(queue.Len(ctx))(t), 0)
 	must(t, lease.Unlock(ctx))
+}
+
+func fillPinnedMemory(t *testing.T, c *client.Client) {
+	ctx := patient(t)
+	for size, i := 16<<10, 0; size > 0; i++ {
+		if err := c.Add(ctx, client.Item{Key: "pin:" + strconv.Itoa(i), Value: make([]byte, size-1)}, client.Forever); err != nil {
+			wantError(t, err, client.ErrNoMemory)
+			size /= 2
+		}
+	}
 }

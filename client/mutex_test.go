@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -153,4 +154,85 @@ func TestBusyClientKeepsItsLease(t *testing.T) {
 	p.arm(holdRequest, []string{"mg stuck"})
 	wantError(t, errOf(c.Get(within(t, 2500*time.Millisecond), "stuck")), context.DeadlineExceeded)
 	must(t, lease.Unlock(patient(t)))
+}
+
+func TestLeaseMayBeShorterThanASecond(t *testing.T) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
+		c, crashing, ctx := connect(t, opts), connect(t, opts), patient(t)
+		got(crashing.Mutex("m", 600*time.Millisecond).Lock(ctx))(t)
+		if ttl := got(c.Txn(ctx, client.GetStep("m")))(t)[0].TTL; ttl > 600*time.Millisecond {
+			t.Errorf("the TTL is %v", ttl)
+		}
+		must(t, crashing.Close())
+		got(c.Mutex("m", time.Minute).Lock(ctx))(t)
+	})
+}
+
+func TestHeldStepStopsAHolderThatLostItsLock(t *testing.T) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
+		c, ctx := connect(t, opts), patient(t)
+		old := got(c.Mutex("m", time.Hour).Lock(ctx))(t)
+		got(c.Txn(ctx, old.HeldStep()))(t)
+		must(t, c.Delete(ctx, "pin:m"))
+		wantError(t, errOf(c.Txn(ctx, old.HeldStep())), client.ErrLeaseLost)
+		got(c.Mutex("m", time.Hour).Lock(ctx))(t)
+		wantError(t, errOf(c.Txn(ctx, old.HeldStep())), client.ErrLeaseLost)
+	})
+}
+
+func TestReadersDoNotStarveAWriter(t *testing.T) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
+		c, ctx := connect(t, opts), patient(t)
+		m := c.RWMutex("rw", time.Minute)
+		first, second := got(m.RLock(ctx))(t), got(m.TryRLock(ctx))(t)
+		wantError(t, errOf(m.TryLock(ctx)), client.ErrLocked)
+		wantError(t, errOf(m.Lock(first.Context())), client.ErrDeadlock)
+		writing := later(func() (*client.Lease, error) { return m.Lock(ctx) })
+		waitForWaiters(t, c, 1)
+		wantError(t, errOf(m.TryRLock(ctx)), client.ErrLocked)
+		reading := later(func() (*client.Lease, error) { return m.RLock(ctx) })
+		waitForWaiters(t, c, 2)
+
+		must(t, errors.Join(first.Unlock(ctx), second.Unlock(ctx)))
+		writer := got(writing())(t)
+		waitForWaiters(t, c, 1)
+		must(t, writer.Unlock(ctx))
+		if reader := got(reading())(t); reader.Fence() <= writer.Fence() || writer.Fence() <= second.Fence() {
+			t.Errorf("the fences are %d, %d and %d", second.Fence(), writer.Fence(), reader.Fence())
+		}
+		wantError(t, errOf(c.Semaphore("rw", 5, time.Minute).Acquire(ctx)), client.ErrInvalid, "another number of permits")
+	})
+}
+
+func TestMultiMutexTakesAllOrNone(t *testing.T) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
+		var inside [3]atomic.Int64
+		crowd(t, opts, 3, 2, func(c *client.Client, id int) error {
+			left, right := id%3, (id+1)%3 // each takes two of three, in a circle
+			for range 20 {
+				lease, err := c.MultiMutex([]string{strconv.Itoa(left), strconv.Itoa(right)}, time.Minute).Lock(patient(t))
+				if err != nil {
+					return err
+				}
+				if inside[left].Add(1) != 1 || inside[right].Add(1) != 1 {
+					return errors.New("a mutex has two holders")
+				}
+				inside[left].Add(-1)
+				inside[right].Add(-1)
+				if err := lease.Unlock(t.Context()); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+
+		c, ctx := connect(t, opts), patient(t)
+		lease := got(c.MultiMutex([]string{"a", "b", "c"}, time.Hour).Lock(ctx))(t)
+		equal(t, "the second fence", got(c.Mutex("b", time.Hour).Holder(ctx))(t).Fence, lease.Fences()[1])
+		wantError(t, errOf(c.Mutex("c", time.Hour).Lock(lease.Context())), client.ErrDeadlock)
+		wantError(t, errOf(c.MultiMutex([]string{"d", "c"}, time.Hour).TryLock(ctx)), client.ErrLocked)
+		must(t, c.Delete(ctx, "pin:b"))
+		wantError(t, lease.Unlock(ctx), client.ErrLeaseLost)
+		equal(t, "the keys left", keyCount(t, c), 0)
+	})
 }

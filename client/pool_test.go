@@ -175,3 +175,15 @@ func TestPoolGivesThingsOfAnyName(t *testing.T) {
 		}
 	}
 }
+
+func TestSemaphoreCostsTheSameForAnyNumberOfPermits(t *testing.T) {
+	t.Parallel()
+	c, p := throughProxy(t, at(servertest.Start(t)))
+	for _, permits := range []int{1, 1 << 40} {
+		s, ctx := c.Semaphore(strconv.Itoa(permits), permits, time.Minute), patient(t)
+		must(t, got(s.Acquire(ctx))(t).Unlock(ctx))
+		before := p.sent.Load()
+		must(t, got(s.Acquire(ctx))(t).Unlock(ctx))
+		equal(t, "the requests", p.sent.Load()-before, 2)
+	}
+}

@@ -90,3 +90,38 @@ func TestQueueUnderContention(t *testing.T) {
 		equal(t, "the length", got(connect(t, opts).Queue("q", 5, time.Hour).Len(patient(t)))(t), 0)
 	})
 }
+
+func TestQueueDelaysAndBatches(t *testing.T) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
+		c, ctx, start := connect(t, opts), patient(t), time.Now()
+		q := c.Queue("q", 5, time.Hour)
+		must(t, q.PutDelayed(ctx, []byte("never"), time.Hour))
+		must(t, q.PutBatch(ctx, [][]byte{[]byte("a"), []byte("b"), []byte("c")}))
+		wantError(t, q.PutBatch(within(t, 50*time.Millisecond), make([][]byte, 2)), context.DeadlineExceeded)
+		batch := got(q.TakeBatch(ctx, 10))(t)
+		equal(t, "the batch", fmt.Sprintf("%d %s%s%s", len(batch), batch[0].Body, batch[1].Body, batch[2].Body), "3 abc")
+		wantError(t, errOf(q.TryTake(ctx)), client.ErrEmpty)
+		must(t, batch[1].Ack(ctx))
+		must(t, q.AckBatch(ctx, batch))
+		equal(t, "the length", got(q.Len(ctx))(t), 1)
+
+		must(t, q.PutDelayed(ctx, []byte("soon"), 200*time.Millisecond))
+		equal(t, "the message", string(got(q.Take(ctx))(t).Body), "soon")
+		if took := time.Since(start); took < 200*time.Millisecond {
+			t.Errorf("it came after %v", took)
+		}
+	})
+}
+
+func TestAckInATxnHappensOnce(t *testing.T) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
+		c, ctx := connect(t, opts), patient(t)
+		q, count := c.Queue("q", 5, 20*time.Millisecond), client.IncrStep("done", 1).WithInitial(0, client.Forever)
+		must(t, q.Put(ctx, nil))
+		slow, second := got(q.Take(ctx))(t), got(q.Take(ctx))(t)
+		wantError(t, errOf(c.Txn(ctx, count, slow.AckStep())), client.ErrLeaseLost)
+		got(c.Txn(ctx, count, second.AckStep()))(t)
+		wantError(t, errOf(c.Txn(ctx, count, second.AckStep())), client.ErrLeaseLost)
+		equal(t, "the count", valueOf(t, c, "pin:done"), "1")
+	})
+}

@@ -27,8 +27,13 @@ func TestMain(m *testing.M) {
 	}
 	// Most of these tests wait for a lease to run out, and need no core meanwhile.
 	_ = flag.Set("test.parallel", "12")
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(withCommands{m})
 }
+
+// withCommands runs tests that may start the memcas command.
+type withCommands struct{ m *testing.M }
+
+func (w withCommands) Run() int { return testbed.Main(w.m) }
 
 // onBoth runs a test on memcas and on memcached.
 func onBoth(t *testing.T, test func(t *testing.T, opts client.Options)) {

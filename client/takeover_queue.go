@@ -76,6 +76,17 @@ func (q *Queue) progressKey() string { return beside(q.key, "v1") }
 
 func (q *Queue) oldBodyKey(number uint64) string { return q.key + "/" + strconv.FormatUint(number, 10) }
 
+func takeOverQueues(ctx context.Context, steps []Step) error {
+	for i := range steps {
+		if q := steps[i].queue; q != nil {
+			if err := q.takeOver(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // takeOver makes sure that nothing of the queue is left in the format of 0.1.0.
 func (q *Queue) takeOver(ctx context.Context) error {
 	if q.c.takenOver.has(q.key) {

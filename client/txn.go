@@ -6,11 +6,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/memcas/memcas/client/internal/errs"
-	"github.com/memcas/memcas/client/internal/placement"
 	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/store"
 )
@@ -107,12 +105,8 @@ func (c *core) transactFor(ctx context.Context, steps []Step, wait time.Duration
 		return nil, err
 	}
 	for again := true; ; again = false {
-		for i := range steps {
-			if q := steps[i].queue; q != nil {
-				if err := q.takeOver(ctx); err != nil {
-					return nil, err
-				}
-			}
+		if err := takeOverQueues(ctx, steps); err != nil {
+			return nil, err
 		}
 		results, err := c.submit(ctx, steps, wait)
 		failure, failed := errors.AsType[*StepError](err)
@@ -128,11 +122,13 @@ func (c *core) checkSteps(ctx context.Context, steps []Step) error {
 	if len(steps) == 0 || len(steps) > txn.MaxSteps {
 		return invalid("a transaction has 1 to %d steps, not %d", txn.MaxSteps, len(steps))
 	}
+	keys := make([]string, 0, 8)
 	for i := range steps {
 		step := &steps[i]
+		keys = append(keys, step.key)
 		err := cmp.Or(step.err, c.checkSendable(step.key))
-		if err == nil && step.wire.As != nil {
-			err = c.checkSendable(string(step.wire.As))
+		if as := string(step.wire.As); err == nil && as != "" {
+			keys, err = append(keys, as), c.checkSendable(as)
 		}
 		if err != nil {
 			return &StepError{Step: i, Key: step.key, Err: err}
@@ -142,13 +138,13 @@ func (c *core) checkSteps(ctx context.Context, steps []Step) error {
 	if err := c.needTransactions(ctx, first); err != nil {
 		return err
 	}
-	for i := 1; i < len(steps); i++ {
-		together, err := c.areTogether(ctx, first, steps[i].key)
+	for _, key := range keys[1:] {
+		together, err := c.areTogether(ctx, first, key)
 		if err != nil {
 			return err
 		}
 		if !together {
-			return invalid("the keys %q and %q are on different servers or clusters; keep them together with Client.Group", first, steps[i].key)
+			return invalid("the keys %q and %q are on different servers or clusters; keep them together with Client.Group", first, key)
 		}
 	}
 	return nil
@@ -189,42 +185,11 @@ func (c *core) areTogether(ctx context.Context, a, b string) (bool, error) {
 // that waits, it ends that wait and gets that transaction's receipt.
 var withdrawal = new(txn.Txn).AppendJSON(nil)
 
-// submit sends checked steps, and reads their receipt.
+// submit sends checked steps, and returns their results.
 func (c *core) submit(ctx context.Context, steps []Step, wait time.Duration) ([]Result, error) {
-	t := txn.Txn{Steps: make([]txn.Step, len(steps)), Wait: wait}
-	size := 0
-	for i := range steps {
-		t.Steps[i] = steps[i].wire
-		t.Steps[i].Key = []byte(steps[i].key)
-		size += 100 + len(steps[i].key) + len(steps[i].wire.Value)
-	}
-	req := requestOf(ctx)
-	req.Key, req.Wait, req.Withdrawal = t.Steps[0].Key, wait, withdrawal
-	key := store.TxnPrefix + "go" // the request id tells transactions apart
-	if wait > 0 {
-		key = store.TxnPrefix + rand.Text() // the server wakes a waiter by its key
-	}
-	body := t.AppendJSON(make([]byte, 0, size))
-	r, err := c.send(ctx, key, &store.Op{Kind: store.Set, Value: body}, req)
+	receipt, _, err := c.exchange(ctx, steps, txn.Txn{Wait: wait})
 	if err != nil {
 		return nil, err
-	}
-	receipt, err := txn.ParseReceipt(r.Value)
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
-	case receipt.Reason == txn.Invalid && strings.Contains(receipt.Error, "larger than the server's limit"):
-		return nil, fmt.Errorf("%w: the transaction has %d bytes as JSON", ErrTooLarge, len(body))
-	case receipt.Reason == txn.Invalid:
-		return nil, invalid("%q", receipt.Error)
-	case receipt.Reason != txn.OK && receipt.Step >= 0 && receipt.Step < len(steps):
-		step := &steps[receipt.Step]
-		cause := cmp.Or(step.meanings[receipt.Reason], usualMeanings[receipt.Reason])
-		return nil, &StepError{receipt.Step, step.key, cause, receipt.RetryAfter, receipt.Reason}
-	case len(receipt.Results) == 0 && ctx.Err() != nil: // the withdrawal arrived first
-		return nil, errs.OfContext(ctx)
-	case len(receipt.Results) != len(steps):
-		return nil, fmt.Errorf("%w: the receipt %.80q does not fit the steps", ErrOutcomeUnknown, r.Value)
 	}
 	results := make([]Result, len(steps))
 	for i := range steps {
@@ -233,52 +198,45 @@ func (c *core) submit(ctx context.Context, steps []Step, wait time.Duration) ([]
 	return results, nil
 }
 
-// A waitPolicy says how a transaction waits.
-type waitPolicy struct {
-	// line, if set, names a line in this process. Only the first few goroutines in
-	// it wait on the server, where each of them needs a connection.
-	line string
-	// rarely says that it usually succeeds at once. It then tries a shared connection first.
-	rarely bool
-	// limit is how long one request waits. The next one starts at the end of the
-	// server's line. The default is the longest that is safe for any write.
-	limit time.Duration
-}
-
-// waitersPerLine is how many goroutines of a line wait on the server at once. With
-// more than one, the server has the next waiter at hand when a lock is released.
-const waitersPerLine = 16
-
-// transactWaiting runs steps as soon as they can succeed. It outlasts a restart of the server.
-func (c *core) transactWaiting(ctx context.Context, steps []Step, policy waitPolicy) (results []Result, err error) {
-	ctx = withMode(ctx, persistent)
-	defer func() {
-		if ended := c.life.Ended(ctx); ended != nil && err != nil && !errors.Is(err, ErrOutcomeUnknown) {
-			err = ended
-		}
-	}()
-	if policy.rarely || c.waiters.Load() >= waitersPerLine {
-		results, err = c.transact(ctx, steps...)
-		if _, failed := errors.AsType[*StepError](err); !failed {
-			return results, err
-		}
+// exchange sends t with the given steps. It returns the receipt, also as JSON. With
+// a StepError it returns only the JSON.
+func (c *core) exchange(ctx context.Context, steps []Step, t txn.Txn) (_ *txn.Receipt, text []byte, _ error) {
+	t.Steps = make([]txn.Step, len(steps))
+	size := 0
+	for i := range steps {
+		t.Steps[i] = steps[i].wire
+		t.Steps[i].Key = []byte(steps[i].key)
+		size += 100 + len(steps[i].key) + len(steps[i].wire.Value)
 	}
-	if policy.line != "" {
-		leave, err := c.takeTurn(ctx, policy.line, waitersPerLine, true)
-		if err != nil {
-			return nil, err
-		}
-		defer leave()
+	req := requestOf(ctx)
+	req.Key, req.Wait, req.Withdrawal = t.Steps[0].Key, t.Wait, withdrawal
+	key := store.TxnPrefix + "go" // the request id tells transactions apart
+	if t.Wait > 0 {
+		key = store.TxnPrefix + rand.Text() // the server wakes a waiter by its key
 	}
-	c.waiters.Add(1)
-	defer c.waiters.Add(-1)
-	limit := cmp.Or(policy.limit, placement.LongestSafeWait)
-	for {
-		start := time.Now()
-		results, err = c.transactFor(ctx, steps, limit)
-		// A failure that comes early is of a kind that waiting does not cure.
-		if _, failed := errors.AsType[*StepError](err); !failed || time.Since(start) < limit/2 {
-			return results, err
-		}
+	body := t.AppendJSON(make([]byte, 0, size))
+	r, err := c.send(ctx, key, &store.Op{Kind: store.Set, Value: body}, req)
+	if err != nil {
+		return nil, nil, err
 	}
+	receipt, err := txn.ParseReceipt(r.Value)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
+	case receipt.Reason == txn.Invalid && receipt.Error == txn.OversizeError:
+		err = fmt.Errorf("%w: the transaction has %d bytes as JSON", ErrTooLarge, len(body))
+	case receipt.Reason == txn.Invalid:
+		err = invalid("%q", receipt.Error)
+	case receipt.Reason != txn.OK && receipt.Step >= 0 && receipt.Step < len(steps):
+		step := &steps[receipt.Step]
+		cause := cmp.Or(step.meanings[receipt.Reason], usualMeanings[receipt.Reason])
+		return nil, r.Value, &StepError{receipt.Step, step.key, cause, receipt.RetryAfter, receipt.Reason}
+	case len(receipt.Results) == len(steps):
+		return receipt, r.Value, nil
+	case len(receipt.Results) == 0 && ctx.Err() != nil: // the withdrawal arrived first
+		err = errs.OfContext(ctx)
+	default:
+		err = fmt.Errorf("%w: the receipt %.80q does not fit the steps", ErrOutcomeUnknown, r.Value)
+	}
+	return nil, nil, err
 }

@@ -22,6 +22,9 @@ const (
 	invalidForm = 2
 )
 
+// OversizeError is the error in the receipt of a transaction that was too large to be read.
+const OversizeError = "the body is larger than the server's limit on one value"
+
 var errMalformed = errors.New("the transaction is not in the binary form")
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -39,7 +42,7 @@ func appendInvalid(dst, body []byte, err error) []byte {
 
 // Oversize returns the form of a transaction whose body was too large to be read.
 func Oversize() []byte {
-	return appendInvalid(nil, nil, errors.New("the body is larger than the server's limit on one value"))
+	return appendInvalid(nil, nil, errors.New(OversizeError))
 }
 
 // AppendForm appends the transaction's binary form. It checks nothing: [Txn.Decode] does.
