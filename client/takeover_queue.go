@@ -78,10 +78,14 @@ func (q *Queue) oldBodyKey(number uint64) string { return q.key + "/" + strconv.
 
 func takeOverQueues(ctx context.Context, steps []Step) error {
 	for i := range steps {
-		if q := steps[i].queue; q != nil {
-			if err := q.takeOver(ctx); err != nil {
-				return err
-			}
+		if steps[i].queue == nil {
+			continue
+		}
+		// Moved messages can take more memory. If that runs out, consumers go on with
+		// those that have been moved, which makes room for the rest.
+		err := steps[i].queue.takeOver(ctx)
+		if err != nil && (steps[i].wire.Op == txn.Put || !errors.Is(err, ErrNoMemory)) {
+			return err
 		}
 	}
 	return nil
@@ -112,7 +116,7 @@ func (q *Queue) readAfterTakeOver(ctx context.Context) (Item, error) {
 		if err != nil {
 			return Item{}, err
 		}
-		queue, progress := items[0], items[1]
+		queue, progress, tried := items[0], items[1], batch
 		_, notLength := parseNumber(queue, strconv.ParseUint)
 		switch {
 		case progress.Found():
@@ -123,7 +127,9 @@ func (q *Queue) readAfterTakeOver(ctx context.Context) (Item, error) {
 			q.c.takenOver.add(q.key)
 			return queue, nil
 		}
-		if err != nil && !lostRace(err) {
+		if errors.Is(err, ErrNoMemory) && tried > 1 {
+			batch = 1
+		} else if err != nil && !lostRace(err) {
 			return Item{}, harmless(withoutStep(err), q.c.life.Ended(ctx))
 		}
 	}

@@ -108,9 +108,11 @@ func TestOldQueueIsTakenOverWhilePinnedMemoryIsFull(t *testing.T) {
 	c := connect(t, at(servertest.StartWith(t, store.Options{PinBytes: 1 << 20}, server.Config{}).Addr))
 	writeOldQueue(t, c, 2000, "newest")
 	fillPinnedMemory(t, c)
-	q := c.Queue("q", 1, time.Hour)
-	equal(t, "the length", got(q.Len(patient(t)))(t), 2002)
-	must(t, got(q.Take(patient(t)))(t).Ack(patient(t)))
+	q, ctx := c.Queue("q", 1, time.Hour), patient(t)
+	for range 2001 {
+		must(t, got(q.Take(ctx))(t).Ack(ctx))
+	}
+	equal(t, "the length", got(q.Len(ctx))(t), 1)
 }
 
 func TestEmptyOldQueueStopsOldClientsToo(t *testing.T) {

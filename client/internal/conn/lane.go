@@ -40,11 +40,14 @@ func (s *Server) doShared(ctx context.Context, calls []Call, opts Options) (fini
 	t := tickets.Get().(*ticket)
 	t.expect(calls)
 	t.sent, t.err = false, nil
-	if err := s.submit(ctx, t, calls, opts, write); err != nil {
+	p, err := s.submit(ctx, t, calls, opts, write)
+	if err != nil {
 		Fail(calls, err)
 		return !errors.Is(err, errChanged)
 	}
-	if !t.await(ctx, write) {
+	done := t.await(ctx, write)
+	p.resumed.Add(1)
+	if !done {
 		s.interrupt(ctx, calls, true, nil) // the pipeline keeps the ticket, and drops the replies
 		return true
 	}
@@ -80,7 +83,7 @@ func (t *ticket) await(ctx context.Context, write bool) bool {
 }
 
 // submit puts the calls into a pipeline of their lane, and connects if it must.
-func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Options, write bool) error {
+func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Options, write bool) (*pipeline, error) {
 	number := 0
 	if write {
 		number |= writeLane
@@ -100,17 +103,17 @@ func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Optio
 		}
 		if !p.ready.Load() {
 			if err := s.config.Life.For(ctx, p.connected); err != nil {
-				return err
+				return nil, err
 			}
 			if p.dialErr != nil {
-				return p.dialErr
+				return nil, p.dialErr
 			}
 		}
 		switch err := p.submit(ctx, t, calls, opts, force); err { //nolint:errorlint // these are never wrapped
 		case errRetired:
 			l[i].CompareAndSwap(p, nil)
 			if p.carried.Load() == 0 { // to connect again might never end
-				return errChanged
+				return nil, errChanged
 			}
 		case errCongested:
 			i++
@@ -118,7 +121,7 @@ func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Optio
 				i, force = rand.N(len(l)), true
 			}
 		default:
-			return err
+			return p, err
 		}
 	}
 }

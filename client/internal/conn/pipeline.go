@@ -42,6 +42,7 @@ type pipeline struct {
 
 	carried  atomic.Int64 // tickets that were ever submitted
 	answered atomic.Int64 // tickets that are done
+	resumed  atomic.Int64 // tickets whose callers have stopped waiting
 	progress atomic.Int64 // the monotonic time of the last read, or of the end of idleness
 	inLarge  atomic.Bool  // the reader is in the middle of a large value
 
@@ -53,7 +54,6 @@ type pipeline struct {
 	requests, spare  []byte     // requests are those of the unsent tickets
 	unsent, inFlight []*ticket
 	writing, reading bool
-	shared           bool  // the latest calls came from several goroutines
 	retired          error // why it takes no more calls
 }
 
@@ -82,15 +82,16 @@ func (p *pipeline) submit(ctx context.Context, t *ticket, calls []Call, opts Opt
 		p.mu.Unlock()
 		return err
 	}
+	// Callers that have their replies but have not run yet are likely to call again.
+	alone := idle && p.resumed.Load() == p.carried.Load()
 	p.carried.Add(1)
 	if idle {
 		p.progress.Store(int64(now))
 	}
-	if idle && !p.shared {
+	if alone {
 		p.runAlone(ctx, t)
 		return nil
 	}
-	p.shared = true
 	p.unsent = append(p.unsent, t)
 	startWriter := !p.writing
 	p.writing = true
@@ -202,7 +203,6 @@ func (p *pipeline) writeLoop() {
 
 // sendBatch sends the unsent tickets' requests. The caller holds p.mu.
 func (p *pipeline) sendBatch() {
-	p.shared = p.reading || len(p.unsent) > 1
 	for _, t := range p.unsent {
 		t.sent = true
 	}
