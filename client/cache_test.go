@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -155,10 +156,10 @@ func TestGetOrLoadServesTheStaleValueDuringOneRefresh(t *testing.T) {
 		must(t, c.Set(ctx, client.Item{Key: "k", Value: []byte("stale")}, time.Minute))
 		var loads atomic.Int64
 		proceed := make(chan struct{})
-		load := func(context.Context) ([]byte, error) {
+		load := func(ctx context.Context) ([]byte, error) {
 			loads.Add(1)
 			<-proceed
-			return []byte("fresh"), nil
+			return []byte("fresh"), ctx.Err()
 		}
 		for _, c := range []*client.Client{c, c, connect(t, opts)} {
 			equal(t, "the value", string(got(c.GetOrLoad(ctx, "k", policy, load))(t)), "stale")
@@ -195,4 +196,25 @@ func TestGetOrLoadOutlivesItsLoaderAndItsServer(t *testing.T) {
 	equal(t, "the second caller's value", string(got(second())(t)), "v")
 
 	equal(t, "the value without a server", string(got(connect(t, at(testbed.FreeAddr(t))).GetOrLoad(ctx, "k", policy, works))(t)), "v")
+}
+
+func TestGetOrLoadKeepsAValueFreshForItsTTL(t *testing.T) {
+	t.Parallel()
+	c, ctx := connect(t, at(servertest.Start(t))), patient(t)
+	var loadedAt []time.Time
+	var mu sync.Mutex
+	testbed.Eventually(t, "a second load", func() bool {
+		value := got(c.GetOrLoad(ctx, "k", client.LoadOptions{TTL: time.Second, Stale: time.Hour}, func(context.Context) ([]byte, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			loadedAt = append(loadedAt, time.Now())
+			return fmt.Append(nil, len(loadedAt)), nil
+		}))(t)
+		return string(value) != "1"
+	})
+	mu.Lock()
+	defer mu.Unlock()
+	if fresh := loadedAt[1].Sub(loadedAt[0]); fresh < time.Second {
+		t.Errorf("the value was fresh for %v", fresh)
+	}
 }

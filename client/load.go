@@ -70,10 +70,10 @@ type loader struct {
 
 // lifetime is the TTL that a value is stored with.
 func (l loader) lifetime() time.Duration {
-	if l.TTL > longestPeriod {
+	if l.TTL > longestPeriod || l.Stale == 0 {
 		return l.TTL
 	}
-	return l.TTL + l.staleTime()
+	return l.TTL + l.staleTime() + time.Second // the server rounds the TTL that it reports
 }
 
 func (l loader) staleTime() time.Duration {

@@ -105,17 +105,22 @@ func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Optio
 			if err := s.config.Life.For(ctx, p.connected); err != nil {
 				return nil, err
 			}
+			if p.dialErr != nil && i > 0 && !force { // the server may be at its limit on connections
+				i, force = 0, true
+				continue
+			}
 			if p.dialErr != nil {
 				return nil, p.dialErr
 			}
 		}
-		switch err := p.submit(ctx, t, calls, opts, force); err { //nolint:errorlint // these are never wrapped
-		case errRetired:
+		err := p.submit(ctx, t, calls, opts, force)
+		switch {
+		case errors.Is(err, errRetired):
 			l[i].CompareAndSwap(p, nil)
 			if p.carried.Load() == 0 { // to connect again might never end
 				return nil, errChanged
 			}
-		case errCongested:
+		case errors.Is(err, errCongested):
 			i++
 			if i == len(l) {
 				i, force = rand.N(len(l)), true

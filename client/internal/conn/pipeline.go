@@ -107,7 +107,7 @@ func (p *pipeline) admit(calls []Call, opts Options, now time.Duration, idle, fo
 	switch {
 	case p.retired != nil:
 		return errRetired
-	case idle && !(p.conn.suits(calls, opts) && p.conn.isAlive(now)):
+	case idle && (!p.conn.suits(calls, opts) || !p.conn.isAlive(now)):
 		p.retire(errHungUp)
 		p.server.discard(p.conn)
 		return errRetired
