@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -98,6 +99,50 @@ func BenchmarkPlainIncr(b *testing.B) {
 				batch.Ops = append(batch.Ops, inSession(op, session, seq))
 				r.Apply(&batch, 0, 0)
 			}
+		})
+	}
+}
+
+// BenchmarkLongestApply reports how long the largest jobs hold up the replica at a time.
+func BenchmarkLongestApply(b *testing.B) {
+	const count = 200_000
+	steps := func(format string) func(int) string {
+		return func(first int) string {
+			list := make([]string, txn.MaxSteps)
+			for i := range list {
+				list[i] = fmt.Sprintf(format, first+i)
+			}
+			return strings.Join(list, ";")
+		}
+	}
+	for name, c := range map[string]struct {
+		fill func(first int) string
+		last string
+	}{
+		"holds expire":  {steps("hold s as=h%d of=1000000 ttl=1"), ""},
+		"keys expire":   {steps("set k%d ttl=1"), ""},
+		"queue deleted": {steps("put q value=%d"), "delete q"},
+		"messages due":  {steps("put q value=%d delay=1"), "take q ttl=9 count=1000"},
+		"most steps":    {steps("put q value=%d"), steps("hold s as=h%d of=1000000 ttl=9")(0)},
+	} {
+		b.Run(name, func(b *testing.B) {
+			var longest time.Duration
+			for b.Loop() {
+				r := newRig(b, 1<<30)
+				for first := 0; first < count; first += txn.MaxSteps {
+					r.do(txnOp(fmt.Sprint(first), c.fill(first)))
+				}
+				batch := store.Batch{Ops: []store.Op{txnOp("last", c.last)}}
+				for next := &batch; ; next = nil {
+					start := time.Now()
+					r.Apply(next, time.Second, 0)
+					longest = max(longest, time.Since(start))
+					if due, ok := r.NextDeadline(); !ok || due > time.Second {
+						break
+					}
+				}
+			}
+			b.ReportMetric(float64(longest.Microseconds()), "µs/longest")
 		})
 	}
 }

@@ -34,6 +34,8 @@ type Table interface {
 	// SetDeadline changes a present item's deadline and nothing else.
 	SetDeadline(key []byte, deadline time.Duration)
 	Delete(key []byte)
+	// Prefetch says that a key will be used soon, so that cache misses overlap.
+	Prefetch(key []byte)
 }
 
 // A Host gives the engine the rules, the budget and the tokens of its replica.
@@ -103,7 +105,8 @@ type Engine struct {
 
 	counts  Stats // only those of events, which are no part of the replicated state
 	draft   draft
-	decoded txn.Txn
+	decoded txn.Txn // of the waiter that is tried
+	arrived txn.Txn // of the present request
 	scratch struct{ key, value []byte }
 }
 

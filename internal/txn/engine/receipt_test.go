@@ -3,6 +3,7 @@ package engine_test
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -207,4 +208,19 @@ func TestSnapshotShowsOneInstant(t *testing.T) {
 	r.wantError(r.Load(&saved), nil)
 	r.equal(r.items(), want)
 	r.wantOutcomes("waiting", "")
+}
+
+// The sample is the state that fill leaves, as the first release with transactions saved it.
+func TestStoredSnapshotLoads(t *testing.T) {
+	sample, err := os.ReadFile("testdata/replica-v2.snapshot")
+	r, want := newRig(t, 1), newRig(t, 1<<20)
+	r.wantError(err, nil)
+	r.wantError(r.Load(bytes.NewReader(sample)), nil)
+	want.fill()
+	r.equal(r.items(), want.items())
+	r.equal(r.receipt("filled"), want.receipt("filled"))
+	r.equal(r.do(inSession(store.Op{Kind: store.Incr, Key: []byte("pin:stock")}, 7, 1)).Number, uint64(4))
+	r.pass(30 * time.Second)
+	r.wantOutcomes("waiting", "ok")
+	r.run("take q ttl=1", "{messages:[{id:2,value:b,deliveries:1}]}")
 }

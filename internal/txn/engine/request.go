@@ -93,6 +93,8 @@ func (e *Engine) Run(dst []byte, r *Request, form []byte, ttl time.Duration) ([]
 		e.catchUp()
 		return e.Lookup(dst, r)
 	}
+	e.records.Prefetch(e.recordKey(&id))
+	invalid := e.decode(&e.arrived, form)
 	p := pending{id: id, seq: r.Seq, ttl: min(max(ttl, minReceiptTTL), txn.MaxDuration)}
 	var status Status
 	var old Head
@@ -104,6 +106,9 @@ func (e *Engine) Run(dst []byte, r *Request, form []byte, ttl time.Duration) ([]
 	}
 	switch status {
 	case Unseen:
+		if invalid != nil {
+			return e.answer(dst, &p, old, &txn.Receipt{Reason: txn.Invalid, Error: invalid.Error()})
+		}
 		return e.runNew(dst, r, form, &p, old)
 	case Decided:
 		return e.Lookup(dst, r)
@@ -142,35 +147,35 @@ func (e *Engine) readRecord(id *recordID, upTo int) ([]byte, Head, bool) {
 // Busy reports whether the budget for receipts is full. It changes nothing.
 func (e *Engine) Busy() bool { return e.receipts.bytes+receiptReserve > e.host.Budget() }
 
-// resultRoom returns how many bytes of values a receipt may hold. One that is
-// decided at once always has room for the most. Waiters were admitted earlier, and
-// this keeps many of them from going far beyond the budget together.
+// resultRoom returns how many bytes of values a waiter's receipt may hold. Waiters
+// were admitted earlier, and this keeps many of them from going far beyond the
+// budget together.
 func (e *Engine) resultRoom(id *recordID) int {
 	budget := e.host.Budget()
 	if id.isSession() {
 		budget = 2 * e.sessionBudget()
 	}
-	return int(budget + txn.MaxResults - e.ledgerOf(id).bytes)
+	return int(max(budget+txn.MaxResults-e.ledgerOf(id).bytes, receiptReserve))
 }
 
+// runNew runs the transaction that has arrived, or makes it wait.
 func (e *Engine) runNew(dst []byte, r *Request, form []byte, p *pending, old Head) ([]byte, Status) {
-	t := &e.decoded
-	var receipt *txn.Receipt
-	if err := e.decode(t, form); err != nil {
-		receipt = &txn.Receipt{Reason: txn.Invalid, Error: err.Error()}
-	} else {
-		d := e.attempt(t, nil, max(e.resultRoom(&p.id), txn.MaxResults))
-		receipt = d.end()
-		if len(d.blocks) > 0 {
-			if r.Session != 0 {
-				e.keepSession(&p.id, old, e.sessionHead(r.Seq, noAnswer))
-			}
-			e.startWaiting(r, form, p, e.deadline(t.Wait))
-			return dst, Waiting
-		}
+	d := e.attempt(&e.arrived, nil, txn.MaxResults)
+	receipt := d.end()
+	if len(d.blocks) == 0 {
+		return e.answer(dst, p, old, receipt)
 	}
-	e.keepReceipt(p, old, receipt)
 	if r.Session != 0 {
+		e.keepSession(&p.id, old, e.sessionHead(r.Seq, noAnswer))
+	}
+	e.startWaiting(r, form, p, e.deadline(e.arrived.Wait))
+	return dst, Waiting
+}
+
+// answer ends a transaction that has not had to wait.
+func (e *Engine) answer(dst []byte, p *pending, old Head, receipt *txn.Receipt) ([]byte, Status) {
+	e.keepReceipt(p, old, receipt)
+	if p.id.isSession() {
 		dst = receipt.AppendJSON(dst, true)
 	}
 	e.catchUp()
@@ -199,6 +204,7 @@ func (e *Engine) decode(t *txn.Txn, form []byte) error {
 	}
 	for i := range t.Steps {
 		s := &t.Steps[i]
+		e.data.Prefetch(s.Key)
 		err := e.host.CheckKey(s.Key)
 		if s.Op == txn.Hold {
 			err = cmp.Or(err, e.host.CheckKey(s.As))
