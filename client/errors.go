@@ -33,6 +33,8 @@ var (
 	ErrInvalid = errs.ErrInvalid
 	// ErrLogin means that the server wants a login, or refused the one given.
 	ErrLogin = errs.ErrLogin
+	// ErrDenied means that the server's rules do not let this user use the key.
+	ErrDenied = errs.ErrDenied
 	// ErrNoMemory means that the server has no room for the write.
 	ErrNoMemory = errs.ErrNoMemory
 	// ErrTooLarge means that the value is above the server's limit.

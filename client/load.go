@@ -92,8 +92,11 @@ func (l loader) read(ctx context.Context) (item Item, fresh bool, err error) {
 	return d.Item, d.TTL > l.staleTime(), err
 }
 
-// lockKey is a cache key, so that a miss costs no write to a disk.
-func (l loader) lockKey() string { return fmt.Sprintf("memcas:load:%x", sha256.Sum256([]byte(l.key))) }
+// lockKey starts like the key, so that a user who may write the one may write the other.
+func (l loader) lockKey() string {
+	const shared = 160 // leaves room for the rest
+	return fmt.Sprintf("%s:memcas:load:%x", l.key[:min(len(l.key), shared)], sha256.Sum256([]byte(l.key)))
+}
 
 // loadShared loads once for all goroutines of this process that want the key.
 func (l loader) loadShared(ctx context.Context, serverIsUp bool) ([]byte, error) {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/memcas/memcas/client/internal/errs"
@@ -225,6 +226,8 @@ func (c *core) exchange(ctx context.Context, steps []Step, t txn.Txn) (_ *txn.Re
 		err = fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
 	case receipt.Reason == txn.Invalid && receipt.Error == txn.OversizeError:
 		err = fmt.Errorf("%w: the transaction has %d bytes as JSON", ErrTooLarge, len(body))
+	case receipt.Reason == txn.Invalid && strings.HasPrefix(receipt.Error, ErrDenied.Error()):
+		err = fmt.Errorf("%w%s", ErrDenied, strings.TrimPrefix(receipt.Error, ErrDenied.Error()))
 	case receipt.Reason == txn.Invalid:
 		err = invalid("%q", receipt.Error)
 	case receipt.Reason != txn.OK && receipt.Step >= 0 && receipt.Step < len(steps):

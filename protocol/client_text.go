@@ -178,6 +178,8 @@ func parseFailureLine(line []byte, r *store.Result) error {
 		r.Status = store.TooLarge
 	case string(line) == lineNotNumber:
 		r.Status = store.NotNumber
+	case string(line) == lineDenied:
+		r.Status = store.Denied
 	case string(line) == lineWrongType:
 		r.Status = store.WrongType
 	case hasReplyPrefix(line, prefixNoMemory):

@@ -89,6 +89,8 @@ func binaryFailure(op *store.Op, r *store.Result) (status binaryStatus, message 
 		status = statusNoMemory
 	case r.Status == store.WrongType:
 		return statusInvalid, reasonWrongType
+	case r.Status == store.Denied:
+		return statusDenied, reasonDenied
 	case r.Status == store.Reused:
 		return statusInvalid, reasonReused
 	case r.Status == store.Closed:

@@ -144,3 +144,12 @@ func (l listing) end() string {
 	}
 	return wordEnd
 }
+
+// Denied appends the reply to a request that the user has no right to make.
+func (o *Output) Denied(r *Request) {
+	if r.format.style == styleBinary {
+		o.reply(r, statusDenied, reasonDenied)
+	} else {
+		o.reply(r, statusOK, lineDenied)
+	}
+}

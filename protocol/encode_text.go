@@ -86,6 +86,8 @@ func failureLine(op *store.Op, r *store.Result) string {
 		return lineWrongType
 	case store.Reused:
 		return lineReused
+	case store.Denied:
+		return lineDenied
 	case store.Superseded:
 		return lineSuperseded
 	case store.Closed:

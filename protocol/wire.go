@@ -89,11 +89,16 @@ const (
 	statusNotStored      binaryStatus = 0x05
 	statusNotNumber      binaryStatus = 0x06
 	statusAuthError      binaryStatus = 0x20
+	statusDenied         binaryStatus = 0x24 // not 0x20, after which clients log in again or give up the server
 	statusUnknownCommand binaryStatus = 0x81
 	statusNoMemory       binaryStatus = 0x82
 	statusOutcomeUnknown binaryStatus = 0x84 // "internal error" to other clients
 	statusNotApplied     binaryStatus = 0x86 // "temporary failure" to other clients
 )
+
+// ProbeKey is a cache key that every user may read. A client can use it to see
+// whether a server answers.
+const ProbeKey = "memcas:probe"
 
 // saslPlain is the one SASL mechanism.
 const saslPlain = "PLAIN"
@@ -139,6 +144,8 @@ const (
 	lineTooManyWaiters = wordServerError + " too many waiters"
 	lineWrongType      = wordClientError + " " + reasonWrongType
 	lineReused         = wordClientError + " " + reasonReused
+	lineDenied         = wordClientError + " " + reasonDenied
+	reasonDenied       = "access denied"
 	lineSuperseded     = wordClientError + " session has a later request"
 
 	// The binary protocol sends these two with statusInvalid.

@@ -57,6 +57,7 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 				return used, needFlush
 			}
 			w.bookmark = c.session
+			c.guardBatch(w)
 			w.Batch.Results, w.Batch.ValueLimit = w.Batch.Results[:0], outputLimit
 			n = c.session.Decode(in[used:], &w.Pipeline, c.batchSize)
 		}

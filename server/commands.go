@@ -21,6 +21,10 @@ func blocks(command protocol.Command) bool {
 // execute carries out a request that is not an operation on a key, and reports
 // whether the connection goes on.
 func (c *conn) execute(r *protocol.Request, out *protocol.Output) bool {
+	if !c.mayRun(r.Command) {
+		out.Denied(r)
+		return true
+	}
 	s := c.srv
 	allowed, err := true, error(nil)
 	switch r.Command {
@@ -85,6 +89,9 @@ func (c *conn) login(r *protocol.Request) bool {
 	s.counts.logins.Add(1)
 	c.session.LoggedIn = s.cfg.Authenticate(r.User, r.Password)
 	if c.session.LoggedIn {
+		if s.cfg.Authorize != nil {
+			c.guard = &guard{conn: c, user: string(r.User)}
+		}
 		c.loginBy.Store(0)
 		return true
 	}
@@ -120,6 +127,8 @@ func (c *conn) continueListing(out *protocol.Output) bool {
 			out.Failed(&l.request, err)
 		case !ok || l.listed > 0 && l.listed == l.request.Number:
 			out.Done(&l.request)
+		case !c.maySee(item.Key):
+			continue
 		default:
 			out.Listed(&l.request, item, now)
 			l.listed++

@@ -53,6 +53,11 @@ type Config struct {
 	// Authenticate, if set, makes clients log in, and judges their credentials.
 	// It must be quick, and must not keep its arguments.
 	Authenticate func(user, password []byte) bool
+	// Authorize, if set, says what a user who has logged in may do; all else is
+	// refused. It is asked at every request, so a change holds at once. The key is nil
+	// unless the right is Read or Write. It must be quick and safe for concurrent use,
+	// and must not keep the key. It needs Authenticate, and does not limit [Server.Dial].
+	Authorize func(user string, right Right, key []byte) bool
 	// DisableFlush refuses flush_all.
 	DisableFlush bool
 	// DisableDump refuses the commands that list keys.
@@ -82,6 +87,9 @@ type Cluster interface {
 }
 
 func (c Config) withDefaults(maxValue int) Config {
+	if c.Authorize != nil && c.Authenticate == nil {
+		c.Authenticate = func(_, _ []byte) bool { return false } // rather than let everybody in
+	}
 	c.MaxConns = cmp.Or(c.MaxConns, 1024)
 	c.MaxWaiters = cmp.Or(c.MaxWaiters, max(c.MaxConns-max(c.MaxConns/64, 1), 1))
 	c.BufferBytes = cmp.Or(c.BufferBytes, max(128<<20, 4*int64(maxValue)))

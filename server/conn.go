@@ -30,7 +30,8 @@ type conn struct {
 	held      int // the connection's share of the budget, as far as the driver knows
 	upload    *upload
 	listing   *listing
-	ending    bool // no more input will be read
+	guard     *guard // nil if the client may do everything
+	ending    bool   // no more input will be read
 	session   protocol.Session
 	waiter    *waiter
 	wants     int // the share that it needs, after needRoom

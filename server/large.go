@@ -59,7 +59,7 @@ func (c *conn) beginUpload(w *worker, in []byte) (kept int) {
 		return len(in)
 	}
 	op, start, length := c.session.PeekValue(in, &w.Pipeline)
-	if op == nil || len(in) >= start+length {
+	if op == nil || len(in) >= start+length || !w.Batch.Allows(op) {
 		return len(in)
 	}
 	u, ok := c.srv.uploads.Get().(*upload)
@@ -105,7 +105,7 @@ var reasonPinnedMeanwhile = []byte("the key's prefix was pinned while its value 
 // commitUpload runs the batch's first operation with the upload as its value. The
 // batch is empty if the request turned out to be malformed.
 func (c *conn) commitUpload(b *store.Batch) {
-	if len(b.Ops) > 0 {
+	if len(b.Ops) > 0 { // the guard allowed it when the upload began
 		c.srv.store.Commit(b, &c.upload.Upload)
 		if len(b.Results) == 0 {
 			b.Results = append(b.Results, store.Result{Status: store.Unavailable, Value: reasonPinnedMeanwhile})

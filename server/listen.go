@@ -123,8 +123,7 @@ func (s *Server) accept(ln net.Listener) error {
 
 // warnOfAccept logs at most one line in ten seconds.
 func (s *Server) warnOfAccept(err error) {
-	now, last := int64(s.now()), s.counts.acceptWarned.Load()
-	if (last == 0 || now-last > int64(10*time.Second)) && s.counts.acceptWarned.CompareAndSwap(last, now) {
+	if s.mayWarn(&s.counts.acceptWarned) {
 		s.cfg.Logger.Warn("cannot accept connections; trying again", "error", err)
 	}
 }

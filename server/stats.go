@@ -16,6 +16,8 @@ type counts struct {
 	handshakeFailures             atomic.Uint64
 	flushes                       atomic.Uint64
 	verbosity                     atomic.Uint64
+	denials                       atomic.Uint64
+	denialWarned                  atomic.Int64 // the time of the last warning
 	acceptWarned                  atomic.Int64 // the time of the last warning
 
 	closed traffic // of the connections that have closed; guarded by Server.mu
@@ -70,6 +72,7 @@ func (s *Server) Stats() []Stat {
 	count("bytes_written", total.written, "Bytes sent.")
 	count("auth_cmds", n.logins.Load(), "Attempts to log in.")
 	count("auth_errors", n.loginFailures.Load(), "Attempts to log in that failed.")
+	count("acl_denied", n.denials.Load(), "Requests refused because the user lacks the right.")
 	count("ssl_handshake_errors", n.handshakeFailures.Load(), "TLS handshakes that failed.")
 	count("cmd_flush", n.flushes.Load(), "Flush commands.")
 	count("cmd_meta", total.metaCommands, "Meta commands on a key: mg, ms, md, ma and me.")

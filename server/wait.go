@@ -52,7 +52,7 @@ func (c *conn) await(w *worker, behind int) (next need, over bool) {
 	// An add whose time is up does not try again: its client may be gone, and
 	// would then hold a lock that nobody releases.
 	result := store.Result{Status: store.NotStored}
-	if op.Kind != store.Add || (first || !final) && s.waits.isNext(wt) {
+	if op.Kind != store.Add || !b.Allows(op) || (first || !final) && s.waits.isNext(wt) {
 		if stop, ok := c.runBatch(w); !ok {
 			wt.woken.Store(true)
 			return stop, false

@@ -23,6 +23,7 @@ var (
 	ErrUnknown     = errors.New("outcome unknown")
 	ErrWrongType   = errors.New("key is a hold, a queue or a limit")
 	ErrReused      = errors.New("transaction id is known with another body")
+	ErrDenied      = errors.New("access denied")
 	ErrSuperseded  = errors.New("session has a later request")
 
 	// ErrBadOption means that an option or a limit is out of range.
@@ -37,6 +38,7 @@ var statusErrors = [...]error{
 	NotFound: ErrNotFound, NotStored: ErrNotStored, Conflict: ErrConflict, NotNumber: ErrNotNumber,
 	OutOfRange: ErrOutOfRange, TooLarge: ErrTooLarge, NoMemory: ErrNoMemory, BadKey: ErrBadKey,
 	Forbidden: ErrForbidden, Closed: ErrClosed, Unavailable: ErrUnavailable, Unknown: ErrUnknown,
+	Denied:    ErrDenied,
 	WrongType: ErrWrongType, Reused: ErrReused, Superseded: ErrSuperseded, Pending: errors.New("transaction is waiting"),
 }
 

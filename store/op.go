@@ -176,6 +176,8 @@ const (
 	// Pending means that a Txn waits. A [Backend] gives it to the [Store], which
 	// then waits for the decision, so a caller of the Store never sees it.
 	Pending
+	// Denied means that the batch's [Guard] does not allow the operation.
+	Denied
 )
 
 // A State is a set of facts about an item.
@@ -253,6 +255,9 @@ type Batch struct {
 
 	// User keeps receipts and sessions apart: a batch sees only those of its own user.
 	User string
+
+	// Guard, if set, limits the keys that the batch may use.
+	Guard Guard
 
 	// Origin is set by a [Backend]. It names the node at which the clients of the
 	// batch's waiting transactions are connected.

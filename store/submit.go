@@ -58,7 +58,12 @@ func (s *Store) runReady(b *Batch) (mustSubmit bool) {
 			return false
 		}
 		to, end := routes.run(b.Ops, start)
+		if b.Guard != nil {
+			end = b.firstDenied(start, end)
+		}
 		switch {
+		case end == start:
+			b.deny()
 		case to == toCache:
 			s.cache.do(b, end)
 		case to == toNeither:
@@ -163,6 +168,8 @@ func (sub *submission) fillRound() bool {
 		onlyReads = onlyReads && op.IsRead()
 		to := routes.of(op)
 		switch {
+		case i > len(b.Results) && !b.Allows(op): // runReady has checked the first
+			return len(round.Ops) > 0
 		case sub.readEnd > 0 && !onlyReads:
 			return true
 		case to == toCache && onlyReads && len(round.Ops) > 0:

@@ -16,6 +16,9 @@ const probePeriod = 2 * time.Second
 func (sub *submission) compile(op *Op) (compiled Op, waits bool) {
 	start := len(sub.forms)
 	sub.forms, waits = txn.Compile(sub.forms, op.Value, op.Flags)
+	if err := sub.batch.checkSteps(sub.forms[start:]); err != nil {
+		sub.forms, waits = txn.AppendInvalid(sub.forms[:start], op.Value, err), false
+	}
 	return Op{
 		Kind: Txn, Mode: op.Mode & (Oversize | Uncounted), Key: op.Key, Value: sub.forms[start:],
 		TTL: op.TTL, Request: op.Request,
@@ -60,6 +63,8 @@ func (sub *submission) await(op *Op) Result {
 			return result
 		case sub.abandoned.Load():
 			return sub.detach(op, "the client stopped waiting")
+		case sub.batch.checkSteps(op.Value) != nil: // the rules have changed meanwhile
+			return sub.detach(op, ErrDenied.Error())
 		case result.Status != Pending:
 			// The cluster took this node for dead, and so its clients for gone.
 			if result = sub.doAlone(*op); result.Status == Unavailable {
@@ -190,13 +195,14 @@ func (t *txnWaiters) probe(s *Store) {
 func (t *txnWaiters) report(probe Result) (waiting bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if probe.Status == Unavailable {
-		t.each(func(w *txnWaiter) {
-			if len(w.failed) == 0 {
-				w.failed <- probe.Value
-			}
-		})
-	}
+	t.each(func(w *txnWaiter) {
+		switch {
+		case probe.Status == Unavailable && len(w.failed) == 0:
+			w.failed <- probe.Value
+		case w.submission.batch.Guard != nil: // it may have lost its rights
+			w.submission.wake()
+		}
+	})
 	t.probing = len(t.byKey) > 0
 	return t.probing
 }

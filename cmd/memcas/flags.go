@@ -41,6 +41,7 @@ type options struct {
 
 	sasl           bool
 	usersFile      string
+	aclFile        string
 	login          credentials // from the environment, if there is no usersFile
 	cacheFile      string
 	enableShutdown bool
@@ -128,6 +129,7 @@ func (o *options) flags() *pflag.FlagSet {
 	o.pinned.addFlags(f)
 
 	f.StringVarP(&o.usersFile, "auth-file", "Y", "", "require a login from `file`, which has lines of user:password")
+	f.StringVar(&o.aclFile, "acl", "", "allow each user only what `file` grants, in lines such as: shop write pin:shop/")
 	f.BoolVarP(&o.sasl, "enable-sasl", "S", false, "require a login from the file of -Y, or else of $MEMCACHED_SASL_PWDB")
 	f.BoolVarP(&o.tls.enabled, "enable-ssl", "Z", false, "require TLS, as set up by -o ssl_*")
 	f.BoolVarP(&o.server.DisableFlush, "disable-flush-all", "F", false, "refuse flush_all")
@@ -188,6 +190,8 @@ func (o *options) resolve() (err error) {
 	switch {
 	case o.sasl && o.usersFile == "" && o.login == credentials{}:
 		return errors.New("-S needs MEMCACHED_PASSWORD, or a file of user:password lines named by -Y or MEMCACHED_SASL_PWDB")
+	case o.aclFile != "" && o.usersFile == "" && o.login == credentials{}:
+		return errors.New("--acl needs users: give -Y a file of user:password lines")
 	case o.store.MaxValue < kib || o.store.MaxValue > gib:
 		return errors.New("-I must be from 1k to 1024m")
 	case int64(o.store.MaxValue) > o.store.MaxBytes/2:

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/memcas/memcas/internal/acl"
 	"github.com/memcas/memcas/internal/cachefile"
 	"github.com/memcas/memcas/internal/certs"
 	"github.com/memcas/memcas/internal/daemon"
@@ -149,6 +150,14 @@ func (s *service) readSecrets() (err error) {
 	if s.login != (credentials{}) {
 		s.server.Authenticate = users.Single(s.login.user, s.login.password).Check
 		s.log.Info("requiring the login of MEMCACHED_USERNAME and MEMCACHED_PASSWORD")
+	}
+	if s.aclFile != "" {
+		rules, err := acl.Open(s.aclFile)
+		if err != nil {
+			return blame("--acl", err)
+		}
+		s.server.Authorize = rules.Allows
+		s.reloaders = append(s.reloaders, reloader{"access rules", rules.Reload})
 	}
 	if s.tls.enabled {
 		if s.certs, err = certs.Open(s.tls.files); err != nil {

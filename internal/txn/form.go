@@ -32,7 +32,8 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // Fingerprint tells a repeat of a form from another form under the same ID.
 func Fingerprint(form []byte) uint32 { return crc32.Checksum(form, castagnoli) }
 
-func appendInvalid(dst, body []byte, err error) []byte {
+// AppendInvalid appends a form that runs nothing, and whose receipt gives err.
+func AppendInvalid(dst, body []byte, err error) []byte {
 	e := codec.Encoder(dst)
 	e.Uint(invalidForm)
 	e.Uint(uint64(Fingerprint(body)))
@@ -42,7 +43,7 @@ func appendInvalid(dst, body []byte, err error) []byte {
 
 // Oversize returns the form of a transaction whose body was too large to be read.
 func Oversize() []byte {
-	return appendInvalid(nil, nil, errors.New(OversizeError))
+	return AppendInvalid(nil, nil, errors.New(OversizeError))
 }
 
 // AppendForm appends the transaction's binary form. It checks nothing: [Txn.Decode] does.

@@ -41,7 +41,7 @@ func Compile(dst, body []byte, flags uint32) (form []byte, waits bool) {
 		if flags != 0 && !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
 			err = fmt.Errorf("the body is not a JSON object, and has the flags %d: turn off the client's compression and serializer for it", flags)
 		}
-		return appendInvalid(dst, body, err), false
+		return AppendInvalid(dst, body, err), false
 	}
 	return r.txn.appendForm(dst, false), r.txn.Wait > 0
 }

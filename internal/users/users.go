@@ -33,13 +33,21 @@ type Set []login
 
 // Single returns the set for one user.
 func Single(user, password string) Set {
-	logins := Set{newLogin([]byte(user), []byte(password))}
+	var logins Set
+	for _, name := range Names(user) {
+		logins = append(logins, newLogin([]byte(name), []byte(password)))
+	}
+	return logins
+}
+
+// Names returns the names under which a user that a file lists may log in.
+func Names(user string) []string {
 	host, err := os.Hostname()
 	at := strings.LastIndexByte(user, '@')
 	if err == nil && at > 0 && strings.EqualFold(user[at+1:], host) {
-		logins = append(logins, newLogin([]byte(user[:at]), []byte(password)))
+		return []string{user, user[:at]}
 	}
-	return logins
+	return []string{user}
 }
 
 // Check reports whether the set holds this user with this password.

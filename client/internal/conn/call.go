@@ -131,6 +131,7 @@ var statusErrors = [...]error{
 	store.OutOfRange: errs.ErrOutOfRange,
 	store.TooLarge:   errs.ErrTooLarge,
 	store.NoMemory:   errs.ErrNoMemory,
+	store.Denied:     errs.ErrDenied,
 	store.WrongType:  errs.ErrBadValue,
 }
 

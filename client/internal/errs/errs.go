@@ -15,6 +15,7 @@ var (
 	ErrOutcomeUnknown = errors.New("outcome unknown")
 	ErrInvalid        = errors.New("invalid argument")
 	ErrLogin          = errors.New("login failed")
+	ErrDenied         = errors.New("access denied")
 	ErrNoMemory       = errors.New("server is out of memory")
 	ErrTooLarge       = errors.New("value is too large")
 	ErrNotNumber      = errors.New("value is not a number")

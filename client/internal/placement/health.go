@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/client/internal/conn"
+	"github.com/memcas/memcas/protocol"
 	"github.com/memcas/memcas/store"
 )
 
@@ -34,9 +35,9 @@ type probe struct {
 func (r *Router) probe(n *node, quorum bool) error {
 	n.health.mu.Lock()
 	defer n.health.mu.Unlock()
-	last, key := &n.health.liveness, "probe"
+	last, key := &n.health.liveness, protocol.ProbeKey
 	if quorum {
-		last, key = &n.health.quorate, conn.PinPrefix+"probe"
+		last, key = &n.health.quorate, store.TxnPrefix+"probe" // pinned, and every user may read it
 	}
 	if time.Since(last.at) <= Patience/2 {
 		return last.err

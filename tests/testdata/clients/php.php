@@ -1,6 +1,6 @@
 <?php
 // Drives a server with php-memcached.
-// Usage: php.php HOST:PORT classic|pinned|sessions|keys text|binary [USER PASSWORD]
+// Usage: php.php HOST:PORT classic|pinned|sessions|keys|denied text|binary [USER PASSWORD]
 
 function expect(string $what, mixed $got, mixed $want): void
 {
@@ -70,6 +70,16 @@ function sessions(Memcached $m): void
     session_start();
     session_destroy();
     expect('the destroyed session', $m->get("{$prefix}visitor"), false);
+}
+
+function denied(Memcached $m): void
+{
+    foreach ([1, 2, 3] as $round) {
+        expect('a refused set', $m->set('blog:a', $round), false);
+        expect('a set after it', $m->set('shop:a', $round), true);
+        expect('a refused get', $m->get('blog:a'), false);
+        expect('a get after it', $m->get('shop:a'), $round);
+    }
 }
 
 $m = new Memcached();
