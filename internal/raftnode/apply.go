@@ -14,6 +14,7 @@ var errOutcomeLost = errors.New("a snapshot from the leader hides what became of
 
 // applyEntries takes the library's MsgStorageApply.
 func (n *Node) applyEntries(m *raftpb.Message) {
+	answeredBefore := len(n.out.Done)
 	for _, e := range m.GetEntries() {
 		err := n.applyEntry(e)
 		if err != nil {
@@ -35,7 +36,18 @@ func (n *Node) applyEntries(m *raftpb.Message) {
 		n.log.trim(n.applied, 0)
 	}
 	n.proposals.dropAnswered(n.now)
+	n.gatherAgain(len(n.out.Done) - answeredBefore)
 	n.followRun()
+}
+
+// gatherAgain expects the clients that have just been answered: on a leader those of all nodes.
+func (n *Node) gatherAgain(answeredHere int) {
+	q := &n.proposals
+	if n.leading {
+		q.gather.start(q.entrySize+q.waiting(), n.now)
+	} else if answeredHere > 0 {
+		q.gather.start(answeredHere+q.waiting(), n.now)
+	}
 }
 
 func (n *Node) applyEntry(e *raftpb.Entry) error {

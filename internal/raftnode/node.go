@@ -334,6 +334,12 @@ func (n *Node) nextTick() time.Duration {
 	if n.clock.entryDue > n.now {
 		next = min(next, n.clock.entryDue)
 	}
+	if n.proposals.gather.holds(n.proposals.waiting(), n.now) {
+		next = min(next, n.proposals.gather.until)
+	}
+	if n.reads.gather.holds(len(n.reads.waiting), n.now) {
+		next = min(next, n.reads.gather.until)
+	}
 	return next
 }
 

@@ -44,8 +44,14 @@ type proposalQueue struct {
 	accepted      []machine.Proposal
 	acceptedBytes int
 
+	gather    gather // of the next entry, or on a follower of the next forward
+	entrySize int    // the proposals in the last entry that this node made
+
 	scratch []machine.Proposal
 }
+
+// waiting counts the proposals for the next entry or forward.
+func (q *proposalQueue) waiting() int { return len(q.pending) - q.next + len(q.accepted) }
 
 // find returns the index in pending of a proposal that this node waits for, or -1.
 func (q *proposalQueue) find(run, seq uint64) int {
@@ -166,7 +172,11 @@ func (q *proposalQueue) markSent(end int) {
 // forwardProposals sends a follower's new writes to the leader.
 func (n *Node) forwardProposals() {
 	q := &n.proposals
-	for q.next < len(q.pending) && n.leader != raft.None && !n.isLeader() {
+	if q.next == len(q.pending) || n.leader == raft.None || n.isLeader() || q.gather.holds(q.waiting(), n.now) {
+		return
+	}
+	q.gather.end(q.waiting(), n.now)
+	for q.next < len(q.pending) {
 		list, end := n.takeOwn(q.scratch)
 		q.markSent(end)
 		if len(list) > 0 {
@@ -211,7 +221,8 @@ func (n *Node) hasEntryToCut() bool {
 }
 
 func (n *Node) canCutEntry() bool {
-	return n.hasEntryToCut() && !n.leadership.handingOver && n.disk.err == nil && n.lastIndex-n.commit < maxUncommitted
+	mayPropose := !n.leadership.handingOver && n.disk.err == nil && n.lastIndex-n.commit < maxUncommitted
+	return mayPropose && n.hasEntryToCut() && !n.proposals.gather.holds(n.proposals.waiting(), n.now)
 }
 
 // cutEntry proposes what is waiting as one entry, stamped with the replicated time.
@@ -231,6 +242,11 @@ func (n *Node) cutEntry() {
 		n.leadership.handingOver = true // the only reason for which a leader drops a proposal
 		return
 	}
+	if n.lastIndex == n.commit { // otherwise the clients are not late: they have not been answered
+		q.gather.end(len(list), n.now)
+	}
+	q.entrySize = len(list)
+	q.gather.start(q.entrySize, n.now)
 	q.markSent(end)
 	q.accepted = slices.Delete(q.accepted, 0, taken)
 	q.acceptedBytes -= bytes

@@ -32,6 +32,7 @@ type readQueue struct {
 	rounds  []readRound // oldest first; only the last may lack its answer
 	spare   []*Request  // memory for waiting
 
+	gather     gather
 	lastNumber uint64
 	askedAt    time.Duration
 	askAgain   bool
@@ -67,9 +68,10 @@ func (n *Node) ReadAlone(b *store.Batch, now time.Duration) {
 func (n *Node) startReadRound() {
 	q := &n.reads
 	if q.unanswered() == nil {
-		if len(q.waiting) == 0 && !q.probe {
+		if len(q.waiting) == 0 && !q.probe || q.gather.holds(len(q.waiting), n.now) {
 			return
 		}
+		q.gather.end(len(q.waiting), n.now)
 		q.lastNumber++
 		q.rounds = append(q.rounds, readRound{number: q.lastNumber, startedAt: n.now, requests: q.waiting})
 		q.waiting, q.spare = q.spare, nil
@@ -116,6 +118,7 @@ func (n *Node) answerReads() {
 			q.completed = true
 			n.disconnectEarlierRun()
 		}
+		q.gather.start(len(round.requests)+len(q.waiting), n.now)
 		now := n.clock.at(n.now)
 		for _, r := range round.requests {
 			n.answerRead(r, now)

@@ -215,3 +215,31 @@ func TestOnlyWritesThatWereSentHaveAnUnknownOutcome(t *testing.T) {
 		}
 	})
 }
+
+// Clients that start at different times would otherwise stay in the groups that chance has put them in.
+func TestBusyClientsEndUpInOneEntry(t *testing.T) {
+	scenario(t, 5, func(w *world) {
+		w.syncTime, w.network.delay = ms/5, ms/20
+		leader, _ := w.startCluster(pick(w, 1, 3))
+		var stops []func() int
+		for i := range 60 {
+			stops = append(stops, w.hosts[i%len(w.hosts)].keepCalling(set("pin:k", "v"), 0))
+			w.runFor(ms / 100)
+		}
+		w.runFor(5 * ms)
+		calls, entries := len(w.ledger.calls), leader.node.Applied()
+		w.runFor(10 * ms)
+		calls, entries = len(w.ledger.calls)-calls, leader.node.Applied()-entries
+		if calls < 50*int(entries) || entries < 10 {
+			w.failf("%d calls took %d entries", calls, entries)
+		}
+		for _, stop := range stops {
+			stop()
+		}
+		// Nobody else comes, and the last client does not wait for long.
+		c := leader.expect(store.OK, set("pin:k", "v"))
+		if c.answeredAt-c.calledAt > 3*ms {
+			w.failf("it was held back: %v", c)
+		}
+	})
+}

@@ -127,7 +127,11 @@ func (w *world) randomWorkload() func() store.Op {
 // crowdAround schedules a few clients close to one time. Each makes a few calls, one after another.
 func (w *world) crowdAround(at time.Duration, nextOp func() store.Op) {
 	spread := pick(w, 2*(w.syncTime+w.network.delay), 300*ms)
-	for range 1 + w.rng.IntN(3) {
+	clients := 1 + w.rng.IntN(3)
+	if w.chance(0.005) {
+		clients = 12 // enough for a node to gather them
+	}
+	for range clients {
 		left := 1 + w.rng.IntN(6)
 		var next func(*call)
 		next = func(*call) {

@@ -1,0 +1,46 @@
+package raftnode
+
+import "time"
+
+const (
+	fewRequests = 8 // This many are never held back.
+	maxGather   = 2 * time.Millisecond
+	gatherPause = 10 * maxGather
+)
+
+// A gather holds back the next entry, forward or round of reads, until most of the
+// clients that were just answered have asked again. Without it, many busy clients
+// split into small groups that take turns, and each group pays for the syncs and
+// messages of a whole round.
+//
+// If the clients do not come back in time, there is no gathering for a while. So
+// other kinds of load lose at most a tenth of their time to it.
+type gather struct {
+	expected    int
+	until       time.Duration
+	pausedUntil time.Duration
+	held        bool // it has held something back since it started
+}
+
+// start expects most of so many requests.
+func (g *gather) start(requests int, now time.Duration) {
+	g.expected, g.until, g.held = 0, now+maxGather, false
+	if requests > fewRequests && now >= g.pausedUntil {
+		g.expected = requests * 7 / 8
+	}
+}
+
+// holds reports whether the requests that wait should wait for more.
+func (g *gather) holds(waiting int, now time.Duration) bool {
+	holds := waiting > 0 && waiting < g.expected && now < g.until
+	g.held = g.held || holds
+	return holds
+}
+
+// end is called when the requests go on their way.
+func (g *gather) end(waiting int, now time.Duration) {
+	if g.held && waiting < g.expected {
+		g.pausedUntil = now + gatherPause
+	}
+	g.expected = 0
+}
