@@ -119,11 +119,31 @@ func backUp(ctx context.Context, admin cluster.Admin, path string) (int, error) 
 		return 0, err
 	}
 	defer os.Remove(temp.Name())
-	items, err := admin.Backup(ctx, temp)
+	items, err := admin.Backup(ctx, &syncingFile{file: temp})
 	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
 		return 0, err
 	}
 	return items, os.Rename(temp.Name(), path)
+}
+
+// syncStep is how much of a backup may wait to be synced. One large sync at the
+// end would hold up the commits of a server that uses the same disk.
+const syncStep = 4 << 20
+
+// A syncingFile syncs after each syncStep.
+type syncingFile struct {
+	file     *os.File
+	unsynced int
+}
+
+func (f *syncingFile) Write(p []byte) (int, error) {
+	n, err := f.file.Write(p)
+	f.unsynced += n
+	if err != nil || f.unsynced < syncStep {
+		return n, err
+	}
+	f.unsynced = 0
+	return n, f.file.Sync()
 }
 
 // clusterStatus exits with "no" unless every node is a voter, up, and without a problem.
