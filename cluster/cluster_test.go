@@ -304,3 +304,17 @@ func TestNodeMovesWithItsDisk(t *testing.T) {
 		t.Errorf("status %+v", moved.Status())
 	}
 }
+
+// The original could be running with the node that is down, out of sight of the other two.
+func TestMovedNodeMakesNoMajorityWithOnePeer(t *testing.T) {
+	t.Parallel()
+	nodes := openAll(t, clusterConfigs(t, 3))
+	want(t, nodes[0], set("pin:a", "1"), store.OK)
+	must(t, errors.Join(nodes[1].Close(), nodes[2].Close()))
+	addr := testbed.FreeAddr(t)
+	moved := open(t, Config{Dir: nodes[2].cfg.Dir, Addr: addr, Peers: []string{nodes[0].cfg.Addr, nodes[1].cfg.Addr, addr}})
+	wantRefusal(t, moved, get("pin:a"), "waits for "+nodes[1].cfg.Addr)
+	wantRefusal(t, nodes[0], get("pin:a"), "no quorum")
+	open(t, nodes[1].cfg)
+	wantValue(t, moved, "pin:a", "1")
+}

@@ -175,6 +175,7 @@ func (d *driver) save(write *raftnode.Write, incoming *storage.SnapshotWriter) e
 // keepTime calls Tick whenever the node has asked for it.
 func (d *driver) keepTime(ctx context.Context) {
 	defer d.timer.Stop()
+	defer d.halt() // Without ticks, no request would time out.
 	for {
 		d.update(func(now time.Duration) {
 			d.tickAt = now + time.Hour

@@ -87,6 +87,7 @@ func startGroup(n *Node) (*group, error) {
 	if err != nil {
 		return nil, errors.Join(err, g.close())
 	}
+	g.work.Go(g.monitor)
 	g.work.Go(func() {
 		defer close(g.loaded)
 		err := g.load()
@@ -146,10 +147,6 @@ func (g *group) close() error {
 	}
 	g.stop()
 	g.work.Wait()
-	d = g.driver.Load()
-	if d != nil {
-		d.halt() // It may have been started meanwhile.
-	}
 	return g.folder.Close()
 }
 

@@ -172,7 +172,6 @@ func (g *group) begin(d *driver, stored raftnode.Stored, members raftnode.Member
 	}
 	g.log.Info("pinned keys are on disk", "dir", g.cfg.Dir, "node", formatID(g.id()), "items", g.machine.Replica().Stats().Items)
 	g.work.Go(g.surveyForever)
-	g.work.Go(g.monitor)
 	return nil
 }
 

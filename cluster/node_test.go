@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -20,7 +21,10 @@ import (
 	"github.com/memcas/memcas/store"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // The tests mostly wait for timeouts. The command line can still change this.
+	goleak.VerifyTestMain(m)
+}
 
 func TestNoFolderUntilSomethingIsStored(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "a", "b")
@@ -268,4 +272,18 @@ func TestBadConfigs(t *testing.T) {
 			t.Errorf("%v is not ErrConfig", err)
 		}
 	}
+}
+
+func TestCloseWhileLoading(t *testing.T) {
+	t.Parallel()
+	n := open(t, Config{Dir: t.TempDir()})
+	want(t, n, set("pin:a", "1"), store.OK)
+	must(t, n.Close())
+	for i := range 30 {
+		starting, err := Start(n.cfg)
+		must(t, err)
+		time.Sleep(time.Duration(i) * 200 * time.Microsecond)
+		must(t, starting.Close())
+	}
+	wantValue(t, open(t, n.cfg), "pin:a", "1")
 }
