@@ -3,6 +3,7 @@ package tests
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -174,15 +175,16 @@ func TestClusterClientKeepsItsLeaseThroughFailovers(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, n := range r.nodes { // one is the leader, and one the key's own
+	for i, n := range r.nodes { // one is the leader, and one the key's own
 		n.Kill()
-		var renewed uint64
+		least := math.MaxInt
 		testbed.Eventually(t, "a renewal without "+n.addr, func() bool {
-			item, err := c.Get(ctx, "pin:lock")
-			if err == nil && renewed == 0 {
-				renewed = item.Token
+			var left int
+			if _, err := fmt.Sscanf(r.nodes[(i+1)%3].ask(t, "mg pin:lock t"), "HD t%d", &left); err != nil {
+				return false
 			}
-			return err == nil && item.Token > renewed
+			least = min(least, left)
+			return left > least
 		})
 		r.start(n, 0)
 		r.waitServing(n)
