@@ -26,7 +26,7 @@ import (
 var commands = []command{
 	getCommand, setCommand, addCommand, casCommand, incrCommand, decrCommand, deleteCommand,
 	listCommand, inspectCommand, watchCommand, statsCommand, topCommand, lockCommand,
-	clusterCommand, backupCommand, restoreCommand,
+	txnCommand, queueCommand, clusterCommand, backupCommand, restoreCommand,
 }
 
 // A command is one subcommand.
@@ -70,7 +70,7 @@ Flags:
 %s
 Exit codes:
   0  done
-  1  the answer is no: absent, present, changed, out of range or locked
+  1  the answer is no: absent, present, changed, out of range, locked, empty or full
   2  a wrong flag or argument
   3  a failure: the server is unreachable, or refused
   4  a write was sent, and may or may not take effect
@@ -184,7 +184,8 @@ func exitCodeOf(err error) int {
 		return exitUnknown
 	case is(client.ErrInvalid):
 		return exitUsage
-	case is(client.ErrCacheMiss, client.ErrNotStored, client.ErrCASConflict, client.ErrOutOfRange):
+	case is(client.ErrCacheMiss, client.ErrNotStored, client.ErrCASConflict, client.ErrOutOfRange,
+		client.ErrEmpty, client.ErrFull, client.ErrLimited):
 		return exitNo
 	}
 	return exitFailure

@@ -42,15 +42,20 @@ func get(ctx context.Context, s *session, args []string) error {
 	if err != nil {
 		return err
 	}
-	text := string(item.Value)
-	if s.isTerminal() {
-		if cli.Printable(strings.NewReplacer("\n", "", "\t", "").Replace(text)) {
-			text = strings.TrimSuffix(text, "\n") + "\n"
-		} else {
-			text = cli.Display(text) + "\n"
-		}
+	return s.print(newItemRecord(item), s.valueText(item.Value))
+}
+
+// valueText returns a value's exact bytes for a file or pipe. For a terminal it
+// ends the line, and quotes what is not text.
+func (o output) valueText(value []byte) string {
+	text := string(value)
+	switch {
+	case !o.isTerminal():
+		return text
+	case cli.Printable(strings.NewReplacer("\n", "", "\t", "").Replace(text)):
+		return strings.TrimSuffix(text, "\n") + "\n"
 	}
-	return s.print(newItemRecord(item), text)
+	return cli.Display(text) + "\n"
 }
 
 var inspectCommand = command{

@@ -99,10 +99,12 @@ func (w *write) store(ctx context.Context, s *session, key, value string,
 	}{newKeyField(key), true}, "")
 }
 
+const writeTimeout = 10 * time.Second
+
 // limitWrite bounds a write. The client repeats that of a pinned key until it has
 // an answer or its context ends.
 func limitWrite(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, 10*time.Second)
+	return context.WithTimeout(ctx, writeTimeout)
 }
 
 func deleteKey(ctx context.Context, c *client.Client, key string) error {
