@@ -1,125 +1,224 @@
 package tests
 
 import (
-	"errors"
 	"fmt"
-	"net"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/memcas/memcas/client"
-	"github.com/memcas/memcas/internal/testbed"
-	"github.com/memcas/memcas/server/servertest"
 )
 
-func recipeMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func recipeClient(t *testing.T, servers ...string) *client.Client {
-	t.Helper()
-	c, err := client.New(client.Options{Servers: servers})
-	recipeMust(t, err)
-	t.Cleanup(func() { _ = c.Close() })
-	return c
-}
-
-// recipeBlock returns the code in the given language from docs/recipes.md.
-func recipeBlock(t *testing.T, language string) string {
-	t.Helper()
-	page, err := os.ReadFile("../docs/recipes.md")
-	recipeMust(t, err)
-	parts := strings.Split(string(page), "```"+language+"\n")
-	if len(parts) != 2 {
-		t.Fatalf("docs/recipes.md has %d blocks of %s, want 1", len(parts)-1, language)
-	}
-	code, _, _ := strings.Cut(parts[1], "```")
-	return code
-}
-
-// recipeProgram puts the page's code into a program that uses it.
-func recipeProgram(t *testing.T, language, name string) string {
-	t.Helper()
-	frame, err := os.ReadFile(filepath.Join("testdata/recipes", name))
-	recipeMust(t, err)
-	path := filepath.Join(t.TempDir(), name)
-	recipeMust(t, os.WriteFile(path, []byte(strings.Replace(string(frame), "RECIPE", recipeBlock(t, language), 1)), 0o600))
-	return path
-}
-
-// Four languages buy from one stock. Each writes its purchases into one ledger
-// by get and set, which loses some unless their locks exclude each other.
-func TestRecipesSharedByFourLanguages(t *testing.T) {
+// TestRecipesInFourLanguages runs the code of docs/recipes.md. Each language's
+// program has three roles, which write these events to the journal:
+//
+//   - A buyer reads lines of "BUYER SOURCE TARGET AMOUNT". For each it buys a
+//     ticket, makes the transfer, and says "answer BUYER OUTCOME".
+//   - A worker says "ship BUYER" for each order that it gets.
+//   - A locker takes a lock again and again, and renews it a given number of times.
+//     It says "wait KEY", "enter FENCE" and "leave FENCE". If the release shows that
+//     it had the lock all that time, it says "held FENCE".
+func TestRecipesInFourLanguages(t *testing.T) {
 	t.Parallel()
-	const tickets = 600
-	java := testbed.Need(t, "java")
-	testbed.Need(t, "javac")
-	if _, err := os.Stat(scriptSpyJar); err != nil {
-		testbed.Missing(t, err.Error())
-	}
-	shops := map[string][]string{
-		"j": {java, "-XX:TieredStopAtLevel=1", "-cp", scriptSpyJar, recipeProgram(t, "java", "Shop.java")},
-		"h": {scriptNeeds(t, "php", "-r", "new Memcached();"), recipeProgram(t, "php", "shop.php")},
-		"y": {scriptNeeds(t, scriptPython, "-c", "import pymemcache"), recipeProgram(t, "python", "shop.py")},
-	}
-	addr, ctx := servertest.Start(t), t.Context()
-	host, port, _ := net.SplitHostPort(addr)
-	c := recipeClient(t, addr)
-	stock, mutex := c.Stock("tickets"), c.Mutex("ledger-lock", 30*time.Second)
-	recipeMust(t, stock.Create(ctx, tickets))
-	recipeMust(t, c.Stock("ready").Create(ctx, 0))
-	recipeMust(t, c.Set(ctx, client.Item{Key: "pin:ledger"}, client.Forever))
-	running := make(map[string]*testbed.Process)
-	for mark, args := range shops {
-		running[mark] = testbed.Start(t, exec.Command(args[0], append(args[1:], host, port)...))
-	}
-	testbed.Eventually(t, "the shops to start", func() bool {
-		ready, _ := c.Stock("ready").Left(ctx)
-		return int(ready) == len(shops)
+	programs := recipePrograms(t)
+	t.Run("sale", func(t *testing.T) {
+		t.Parallel()
+		recipeSale(t, newRecipeShop(t, programs))
 	})
-
-	// While Go holds the lock, each shop can buy one ticket but not write it down.
-	lease, err := mutex.Lock(ctx)
-	recipeMust(t, err)
-	recipeMust(t, c.Set(ctx, client.Item{Key: "pin:open", Value: []byte("1")}, client.Forever))
-	testbed.Eventually(t, "each shop's first sale", func() bool {
-		left, _ := stock.Left(ctx)
-		return int(left) == tickets-len(shops)
+	t.Run("long wait", func(t *testing.T) {
+		t.Parallel()
+		recipeLongWait(t, newRecipeShop(t, programs))
 	})
-	recipeMust(t, lease.Unlock(ctx))
+}
 
-	for {
-		if _, err = stock.Take(ctx, 1); errors.Is(err, client.ErrSoldOut) {
-			break
+const (
+	recipeTickets        = 500
+	recipeAccounts       = 4
+	recipeCredit         = 100 // in each account, at the start
+	recipeBuyersPerRound = 35  // in each language, so that the last round sells out
+)
+
+// recipeSale has one round for each language. In the middle of each, a node and that
+// language's processes are killed. The node stays down until the round is over.
+func recipeSale(t *testing.T, s *recipeShop) {
+	ctx, c := t.Context(), s.cluster.client()
+	commandMust(t, c.Stock("tickets").Create(ctx, recipeTickets))
+	for i := range recipeAccounts {
+		commandMust(t, c.Stock(fmt.Sprint("account/", i)).Create(ctx, recipeCredit))
+	}
+	var buyers []*recipeProcess
+	for _, language := range recipeLanguages {
+		buyers = append(buyers, s.start(language, "buyer"))
+		s.start(language, "worker")
+		s.start(language, "locker", "pin:lock", "0")
+	}
+	s.awaitEachLanguage("held", 0)
+
+	for round, victim := range recipeLanguages {
+		leader, followers := s.cluster.roles()
+		node := []*clusterNode{leader, followers[0]}[round%2]
+		before := len(recipeAnswers(s))
+		for _, p := range buyers {
+			recipeSendBuyers(t, p, round)
 		}
-		recipeMust(t, err)
-		lease, err := mutex.Lock(ctx)
-		recipeMust(t, err)
-		ledger, err := c.Get(ctx, "pin:ledger")
-		recipeMust(t, err)
-		ledger.Value = append(ledger.Value, 'g')
-		recipeMust(t, errors.Join(c.Set(ctx, ledger, client.Forever), lease.Unlock(ctx)))
+		s.await("the round to begin", func() bool { return len(recipeAnswers(s)) >= before+10 })
+		node.Kill()
+		for _, p := range s.running {
+			if p.language == victim {
+				p.Kill()
+				s.launch(p)
+			}
+		}
+		recipeSendBuyers(t, buyers[round], round) // Those who got no answer try again, and so do the others.
+		held := len(s.events("held"))
+		s.await("an answer for each buyer", func() bool { return len(recipeAnswers(s)) == before+len(buyers)*recipeBuyersPerRound })
+		s.awaitEachLanguage("held", held)
+		recipeCheckSale(t, s, c)
+		s.cluster.start(node, 0)
+		s.cluster.waitServing(node)
 	}
-	for mark, p := range running {
-		if code := p.WaitWithin(time.Minute); code != 0 {
-			t.Fatalf("%v ended with code %d", shops[mark], code)
+
+	s.await("the last order", func() bool {
+		waiting, err := c.Queue("orders", 1, time.Minute).Len(ctx)
+		return err == nil && waiting == 0
+	})
+	s.awaitEachLanguage("ship", 0)
+	sold, shipped := recipeNumbers(t, c, "pin:buyer/"), recipeNumbers(t, c, "pin:shipped/")
+	if len(sold) != recipeTickets || len(shipped) != recipeTickets {
+		t.Errorf("%d tickets are sold and %d shipped, want %d", len(sold), len(shipped), recipeTickets)
+	}
+	for buyer := range sold {
+		if shipped[buyer] != 1 {
+			t.Errorf("%s has %d orders", buyer, shipped[buyer])
 		}
 	}
-	ledger, err := c.Get(ctx, "pin:ledger")
-	recipeMust(t, err)
-	if len(ledger.Value) != tickets {
-		t.Errorf("the ledger has %d sales, want %d", len(ledger.Value), tickets)
+	recipeCheckLock(t, s.events(""))
+}
+
+func recipeSendBuyers(t *testing.T, p *recipeProcess, round int) {
+	var lines strings.Builder
+	for i := range recipeBuyersPerRound {
+		fmt.Fprintf(&lines, "%s-%d-%d pin:account/%d pin:account/%d %d\n",
+			p.language, round, i, i%recipeAccounts, (i+1+round%3)%recipeAccounts, 1+i)
 	}
-	for mark, p := range running {
-		if want := fmt.Sprintf("bought %d\n", strings.Count(string(ledger.Value), mark)); !strings.Contains(p.Log(), want) {
-			t.Errorf("%v did not say %q", shops[mark], want)
+	_, err := io.WriteString(p.input, lines.String())
+	commandMust(t, err)
+}
+
+// recipeAnswers returns what each buyer was told, in order.
+func recipeAnswers(s *recipeShop) map[string][]string {
+	answers := make(map[string][]string)
+	for _, e := range s.events("answer") {
+		answers[e.subject] = append(answers[e.subject], e.outcome)
+	}
+	return answers
+}
+
+// recipeNumbers reads all keys with a prefix at one moment, and returns them
+// without the prefix. An empty value counts as 0.
+func recipeNumbers(t *testing.T, c *client.Client, prefix string) map[string]int {
+	t.Helper()
+	var steps []client.Step
+	for key, err := range c.Keys(t.Context(), prefix) {
+		commandMust(t, err)
+		steps = append(steps, client.GetStep(key.Key))
+	}
+	results, err := c.Txn(t.Context(), steps...)
+	commandMust(t, err)
+	numbers := make(map[string]int)
+	for _, r := range results {
+		numbers[strings.TrimPrefix(r.Key, prefix)], err = strconv.Atoi("0" + string(r.Value))
+		commandMust(t, err)
+	}
+	return numbers
+}
+
+// recipeCheckSale compares the totals with each other, and with what the buyers were told.
+func recipeCheckSale(t *testing.T, s *recipeShop, c *client.Client) {
+	t.Helper()
+	answers, sold := recipeAnswers(s), recipeNumbers(t, c, "pin:buyer/")
+	left, err := c.Stock("tickets").Left(t.Context())
+	commandMust(t, err)
+	if len(sold)+int(left) != recipeTickets {
+		t.Errorf("%d tickets are sold and %d are left, which is not %d", len(sold), left, recipeTickets)
+	}
+	for buyer, outcomes := range answers {
+		_, hasTicket := sold[buyer]
+		if slices.Contains(outcomes, "sold out") == hasTicket || !hasTicket && left > 0 || slices.Contains(outcomes[1:], "bought") {
+			t.Errorf("%s was told %q; has a ticket: %v; left: %d", buyer, outcomes, hasTicket, left)
+		}
+	}
+	accounts, sum := slices.Collect(maps.Values(recipeNumbers(t, c, "pin:account/"))), 0
+	for _, credit := range accounts {
+		sum += credit
+	}
+	if sum != recipeAccounts*recipeCredit {
+		t.Errorf("the accounts have %v, whose sum is not %d", accounts, recipeAccounts*recipeCredit)
+	}
+	if sent := len(answers); sent == len(recipeLanguages)*recipeBuyersPerRound && slices.Min(accounts) == recipeCredit {
+		t.Error("the first round's transfers moved nothing")
+	}
+}
+
+// recipeCheckLock checks that the holders came one after another, with rising fences.
+// It leaves out those that were killed or that learned that they had lost the lock.
+func recipeCheckLock(t *testing.T, events []recipeEvent) {
+	t.Helper()
+	held := make(map[string]bool)
+	for _, e := range events {
+		if e.kind == "held" {
+			held[e.subject] = true
+		}
+	}
+	var inside bool
+	var last uint64
+	for _, e := range events {
+		if e.kind == "held" || !held[e.subject] {
+			continue
+		}
+		fence, err := strconv.ParseUint(e.subject, 10, 64)
+		commandMust(t, err)
+		if e.kind == "enter" && (inside || fence <= last) {
+			t.Errorf("%s entered with the fence %d after %d; that holder was still inside: %v", e.language, fence, last, inside)
+		}
+		inside, last = e.kind == "enter", fence
+	}
+}
+
+// recipeLongWait has each language wait for longer than its socket timeout, and then
+// keep a lock for longer than its TTL. Then each buys while the old leader runs, but is cut off.
+func recipeLongWait(t *testing.T, s *recipeShop) {
+	ctx, c := t.Context(), s.cluster.client()
+	for _, language := range recipeLanguages {
+		commandMust(t, c.Set(ctx, client.Item{Key: "pin:" + language}, client.Forever))
+		s.start(language, "locker", "pin:"+language, "5")
+	}
+	s.awaitEachLanguage("wait", 0)
+	time.Sleep(3 * time.Second)
+	if early := s.events("enter"); early != nil {
+		t.Fatalf("a lock that is held was granted: %v", early)
+	}
+	for _, language := range recipeLanguages {
+		commandMust(t, c.Delete(ctx, "pin:"+language))
+	}
+	s.awaitEachLanguage("held", 0)
+
+	commandMust(t, c.Stock("tickets").Create(ctx, recipeTickets))
+	commandMust(t, c.Stock("account").Create(ctx, recipeCredit))
+	leader, _ := s.cluster.roles()
+	s.cluster.isolated.Store(leader)
+	for _, language := range recipeLanguages {
+		_, err := fmt.Fprintf(s.start(language, "buyer").input, "%s pin:account pin:account 1\n", language)
+		commandMust(t, err)
+	}
+	s.awaitEachLanguage("answer", 0)
+	for buyer, outcomes := range recipeAnswers(s) {
+		if outcomes[0] != "bought" {
+			t.Errorf("%s was told %q", buyer, outcomes)
 		}
 	}
 }

@@ -1,15 +1,34 @@
-import contextlib, sys, time, uuid
-from pymemcache.client.base import Client
+# Runs the Python code of docs/recipes.md. recipes_languages_test.go describes the roles.
+import sys, time
+from recipes import *
 
-RECIPE
+role, servers, ttl = sys.argv[1], sys.argv[2].split(","), int(sys.argv[3])
+mc = connect(servers)
 
-mc = Client((sys.argv[1], int(sys.argv[2])))
-mc.incr("pin:ready", 1)
-while mc.get("pin:open") is None:
-    time.sleep(0.005)
-bought = 0
-while buy(mc):
-    bought += 1
-    with lock(mc):
-        mc.set("pin:ledger", mc.get("pin:ledger") + b"y", noreply=False)
-print("bought", bought)
+
+def say(*words):
+    sys.stdout.write(" ".join(map(str, ("python",) + words)) + "\n")
+    sys.stdout.flush()
+
+
+if role == "buyer":
+    for line in sys.stdin:
+        buyer, source, target, amount = line.split()
+        outcome = buy(mc, buyer)
+        transfer(mc, source, target, int(amount))
+        say("answer", buyer, outcome)
+elif role == "worker":
+    work(mc, ttl, lambda buyer: say("ship", buyer))
+elif role == "locker":
+    key, renewals = sys.argv[4], int(sys.argv[5])
+    while True:
+        say("wait", key)
+        fence = lock(mc, key, ttl)
+        say("enter", fence)
+        time.sleep(0.02)
+        for _ in range(renewals):
+            time.sleep(ttl / 4)
+            renew(mc, key, fence, ttl)
+        say("leave", fence)
+        if unlock(mc, key, fence):
+            say("held", fence)
