@@ -70,7 +70,7 @@ type Host interface {
 // never is a time that does not come.
 const never = time.Duration(math.MaxInt64)
 
-// Expiry and waking cost units of work, each under a microsecond. What does not
+// Expiry and waking cost units of work, each about a microsecond. What does not
 // fit is left for later. One entry of the log has one tick, and may have many batches.
 const (
 	workPerTick      = 2048
@@ -139,6 +139,7 @@ func (e *Engine) catchUp() {
 		switch {
 		case e.expiries.firstTime() <= e.now:
 			e.expire(e.expiries.first())
+			e.work-- // a hold changes two keys
 		case e.alarms.firstTime() <= e.now:
 			e.ring(e.alarms.first())
 		case len(e.ready) > 0:
