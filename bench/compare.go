@@ -20,6 +20,10 @@ import (
 
 const mib = 1 << 20
 
+// StandardFlags follow a server command that does not mention {port}. Both
+// memcached and memcas take them.
+const StandardFlags = "-l 127.0.0.1 -p {port} -m {mb} -t {threads} -c 4096 -u {user} {tls}"
+
 // A Comparison says which servers to compare, and at what. Start from
 // [DefaultComparison].
 type Comparison struct {
@@ -160,12 +164,13 @@ func (c *Comparison) servers() []Server {
 // probe starts a server once to learn its version and what it can take part in.
 func (c *Comparison) probe(ctx context.Context, s *Server) error {
 	const memoryMiB = 64
-	p, err := launch{command: s.Command, memoryMiB: memoryMiB, cpus: c.ServerCPUs}.start(ctx)
+	p, err := process.Launch{Command: s.Command, MemoryMiB: memoryMiB, CPUs: c.ServerCPUs, Timeout: DefaultTimeout}.Start(ctx)
 	if err != nil {
 		return err
 	}
-	defer p.stop()
-	text, err := p.target.dial(ctx, 0, protocol.Codec{})
+	defer p.Stop()
+	target := Target{Addrs: []string{p.Addr}}
+	text, err := target.dial(ctx, 0, protocol.Codec{})
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.Name, p.Explain(err))
 	}
@@ -186,9 +191,9 @@ func (c *Comparison) probe(ctx context.Context, s *Server) error {
 	s.Recipes = again.Status == store.NotStored
 	s.memcas = stats["memcas_version"] != ""
 
-	p.target.Timeout = DefaultTimeout / 5 // a server that does not know binary waits for a line
+	target.Timeout = DefaultTimeout / 5 // a server that does not know binary waits for a line
 	for syntax := range protocol.BinarySyntax + 1 {
-		session, err := p.target.dial(ctx, 0, protocol.Codec{Syntax: syntax})
+		session, err := target.dial(ctx, 0, protocol.Codec{Syntax: syntax})
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.Name, p.Explain(err))
 		}

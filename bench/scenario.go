@@ -46,10 +46,11 @@ type figure struct {
 // A participant is a server in a scenario.
 type participant struct {
 	Server
-	*runningServer     // nil unless it takes part
-	index          int // in the commands
-	data           workload
-	err            error // why it dropped out
+	running *process.Server // nil unless it takes part
+	target  Target
+	index   int // in the commands
+	data    workload
+	err     error // why it dropped out
 }
 
 func (p *participant) canRun(t trial) bool {
@@ -59,13 +60,13 @@ func (p *participant) canRun(t trial) bool {
 // whileRunning runs f, unless the server takes no part or has failed. Suspending a
 // server between its turns keeps its background work out of the others' figures.
 func (p *participant) whileRunning(what string, f func() error) {
-	if p.runningServer == nil || p.err != nil {
+	if p.running == nil || p.err != nil {
 		return
 	}
-	p.Resume()
-	defer p.Suspend()
+	p.running.Resume()
+	defer p.running.Suspend()
 	if err := f(); err != nil {
-		p.err = fmt.Errorf("%s, %s: %w", what, p.Name, p.Explain(err))
+		p.err = fmt.Errorf("%s, %s: %w", what, p.Name, p.running.Explain(err))
 	}
 }
 
@@ -102,7 +103,12 @@ func (c *Comparison) startServer(ctx context.Context, p *participant, s scenario
 		return
 	}
 	c.progress("%s: starting %s", s.trials[0].name, p.Name)
-	p.runningServer, p.err = launch{p.Command, s.memoryMiB, s.tls, c.ServerCPUs}.start(ctx)
+	launch := process.Launch{Command: p.Command, MemoryMiB: s.memoryMiB, TLS: s.tls, CPUs: c.ServerCPUs, Timeout: DefaultTimeout}
+	p.running, p.err = launch.Start(ctx)
+	if p.err != nil {
+		return
+	}
+	p.target = Target{Addrs: []string{p.running.Addr}, TLS: p.running.TLS}
 	p.whileRunning(s.trials[0].name, func() error {
 		if s.data == nil {
 			return nil
@@ -112,7 +118,7 @@ func (c *Comparison) startServer(ctx context.Context, p *participant, s scenario
 		if isCache && s.prefill > 0 {
 			cache.prefill = s.prefill
 		}
-		defer process.AwaitIdle(ctx, p.CPUTime)
+		defer process.AwaitIdle(ctx, p.running.CPUTime)
 		return p.data.prepare(ctx)
 	})
 }
@@ -144,10 +150,10 @@ func (c *Comparison) takeTurns(ctx context.Context, t trial, participants []*par
 
 // finish checks the final counts, stops the server and says why it failed, if it did.
 func (p *participant) finish(ctx context.Context, s scenario) error {
-	if p.runningServer == nil {
+	if p.running == nil {
 		return p.err
 	}
-	defer p.stop()
+	defer p.running.Stop()
 	if p.data == nil {
 		return p.err
 	}
@@ -155,6 +161,6 @@ func (p *participant) finish(ctx context.Context, s scenario) error {
 	if !s.data.Pinned { // Only pinned keys can outlive the process.
 		return p.err
 	}
-	p.Resume()
+	p.running.Resume()
 	return errors.Join(p.err, cleanUpAfter(ctx, s.data, p.data.cleanUp))
 }

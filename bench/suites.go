@@ -90,7 +90,7 @@ func (c *Comparison) withFullCache(l *Load) scenario {
 }
 
 func (p *participant) play(ctx context.Context, w workload, l Load, number int) (*driver.Result, error) {
-	result, err := w.play(ctx, &round{Load: &l, number: uint64(number), serverCPU: p.CPUTime})
+	result, err := w.play(ctx, &round{Load: &l, number: uint64(number), serverCPU: p.running.CPUTime})
 	if err == nil && result.Refused > result.Ops/100 {
 		err = fmt.Errorf("the server refused %d of %d operations", result.Refused, result.Ops)
 	}
@@ -108,7 +108,7 @@ func speed(name string, l Load, suites ...string) trial {
 		if r.Misses > (r.Hits+r.Misses)/100 {
 			return nil, fmt.Errorf("the server missed %d of %d gets of keys that it had room for", r.Misses, r.Hits+r.Misses)
 		}
-		peak, err := p.PeakMiB()
+		peak, err := p.running.PeakMiB()
 		return figures{{perCPU, r.PerServerCPU()}, {throughput, r.Throughput}, {p99, r.Latency.P99}, {peakMemory, peak}}, err
 	}}
 }

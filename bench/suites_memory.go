@@ -36,7 +36,7 @@ func (c *Comparison) memoryScenarios() []scenario {
 			if err != nil {
 				return nil, err
 			}
-			peak, err := p.PeakMiB()
+			peak, err := p.running.PeakMiB()
 			return figures{{itemsPerMiB, float64(held) / peak}, {peakMemory, peak}}, err
 		})
 	}
@@ -115,7 +115,7 @@ func (c *Comparison) missScenarios() (scenarios []scenario) {
 		if err != nil {
 			return nil, err
 		}
-		peak, err := p.PeakMiB()
+		peak, err := p.running.PeakMiB()
 		return figures{{missed, 100 * float64(counts.Misses) / float64(counts.Ops)}, {peakMemory, peak}}, err
 	}
 	synthetic := func(name string, pat pattern) scenario {

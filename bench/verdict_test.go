@@ -33,7 +33,8 @@ func faulty(t *testing.T, edit func(reply []byte) []byte) Target {
 		}()
 		for buf := make([]byte, 64<<10); err == nil; {
 			var n int
-			if n, err = back.Read(buf); n > 0 {
+			n, err = back.Read(buf)
+			if n > 0 {
 				_, err = front.Write(edit(buf[:n]))
 			}
 		}

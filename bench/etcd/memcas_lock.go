@@ -156,7 +156,7 @@ func (t *txnLocker) Reply(buf []byte, c *driver.Counts) (int, bool, error) {
 // has only the releases and the grants.
 func countLockCommits(ctx context.Context, p *participant) ([]figure, error) {
 	const waiters = 48
-	const settle = 300 * time.Millisecond // for the waiters to reach the log, on every node
+	const timeToQueue = 300 * time.Millisecond // for the waiters to reach the log, on every node
 	g := p.group
 	holder := p.data.Script(0)
 	if _, err := g.control.Step(ctx, holder); err != nil {
@@ -178,7 +178,7 @@ func countLockCommits(ctx context.Context, p *participant) ([]figure, error) {
 			return err
 		})
 	}
-	driver.Sleep(ctx, settle)
+	driver.Sleep(ctx, timeToQueue)
 	before, err := g.logStats(ctx)
 	if err != nil {
 		return nil, err

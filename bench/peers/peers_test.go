@@ -45,7 +45,8 @@ func oneByOne(value []byte, set func(*request), get func([]byte, *request) []byt
 		buf := make([]byte, 0, len(value)+256) // a cache line of its own
 		return func(requests []request) (misses int) {
 			for i := range requests {
-				if r := &requests[i]; r.write {
+				r := &requests[i]
+				if r.write {
 					set(r)
 				} else if !bytes.Equal(get(buf, r), value) {
 					misses++
@@ -83,7 +84,8 @@ func memcasBatch(b *testing.B, room int, value []byte) func() worker {
 			for i := range requests {
 				batch.Ops = append(batch.Ops, store.Op{})
 				op := &batch.Ops[i]
-				if op.Key = requests[i].keyBytes; requests[i].write {
+				op.Key = requests[i].keyBytes
+				if requests[i].write {
 					op.Kind, op.Value = store.Set, value
 				}
 			}

@@ -30,7 +30,8 @@ func (p *poller) watchWrites(index, _ int, on bool) error {
 
 // wait appends the ready sockets. It rounds the timeout down to milliseconds.
 func (p *poller) wait(ready []int, timeout time.Duration) ([]int, error) {
-	if _, err := unix.Poll(p.fds, int(timeout.Milliseconds())); err != nil && !errors.Is(err, unix.EINTR) {
+	_, err := unix.Poll(p.fds, int(timeout.Milliseconds()))
+	if err != nil && !errors.Is(err, unix.EINTR) {
 		return nil, os.NewSyscallError("poll", err)
 	}
 	for i := range p.fds {

@@ -1,4 +1,4 @@
-package bench
+package process
 
 import (
 	"cmp"
@@ -17,73 +17,71 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/memcas/memcas/bench/internal/process"
 )
 
-// StandardFlags follow a server command that does not mention {port}. Both
-// memcached and memcas take them.
-const StandardFlags = "-l 127.0.0.1 -p {port} -m {mb} -t {threads} -c 4096 -u {user} {tls}"
-
-// A runningServer is a server that [Compare] started.
-type runningServer struct {
-	*process.Process
-	target Target
-	dir    string // holds its log and certificate, and is its {dir}
+// A Server is a server that a [Launch] started.
+type Server struct {
+	*Process
+	Addr string
+	TLS  *tls.Config // for its clients; nil without TLS
+	dir  string      // holds its log and certificate, and is its {dir}
 }
 
-// A launch says how to start a server.
-type launch struct {
-	command   string
-	memoryMiB int
-	tls       bool
-	cpus      []int
+// A Launch says how to start a server from a shell command.
+type Launch struct {
+	Command   string // with {port} and the other placeholders of docs/bench.md
+	MemoryMiB int
+	TLS       bool
+	CPUs      []int
+	Timeout   time.Duration // for it to start listening
 }
 
-func (l launch) start(ctx context.Context) (*runningServer, error) {
+// Start starts the server, and waits until it listens.
+func (l Launch) Start(ctx context.Context) (*Server, error) {
 	dir, err := os.MkdirTemp("", "memcas-bench-")
 	if err != nil {
 		return nil, err
 	}
-	s := &runningServer{dir: dir}
+	s := &Server{dir: dir}
 	if err := l.startIn(ctx, s); err != nil {
-		s.stop()
-		return nil, fmt.Errorf("%q: %w", l.command, err)
+		s.Stop()
+		return nil, fmt.Errorf("%q: %w", l.Command, err)
 	}
 	return s, nil
 }
 
-func (l launch) startIn(ctx context.Context, s *runningServer) (err error) {
-	s.target.Addrs, err = process.FreeAddrs(1)
+func (l Launch) startIn(ctx context.Context, s *Server) error {
+	addrs, err := FreeAddrs(1)
 	if err != nil {
 		return err
 	}
-	addr := s.target.Addrs[0]
-	_, port, _ := net.SplitHostPort(addr) // The address came from a listener.
+	s.Addr = addrs[0]
+	_, port, _ := net.SplitHostPort(s.Addr) // The address came from a listener.
 	tlsFlags := ""
-	if l.tls {
-		s.target.TLS, err = writeCertificate(filepath.Join(s.dir, "tls.pem"))
+	if l.TLS {
+		s.TLS, err = writeCertificate(filepath.Join(s.dir, "tls.pem"))
 		if err != nil {
 			return err
 		}
 		tlsFlags = `-Z -o ssl_chain_cert="$1/tls.pem",ssl_key="$1/tls.pem"`
 	}
 	line := strings.NewReplacer(
-		"{port}", port, "{mb}", strconv.Itoa(l.memoryMiB), "{threads}", strconv.Itoa(len(l.cpus)),
+		"{port}", port, "{mb}", strconv.Itoa(l.MemoryMiB), "{threads}", strconv.Itoa(len(l.CPUs)),
 		"{user}", `"$(id -un)"`, "{dir}", `"$1"`, "{tls}", tlsFlags,
-	).Replace(l.command)
+	).Replace(l.Command)
 
 	cmd := exec.Command("/bin/sh", "-c", "exec "+line, "sh", s.dir)
 	// This keeps the pinned keys of memcas out of the user's own state folder.
 	cmd.Env = append(os.Environ(), "STATE_DIRECTORY="+filepath.Join(s.dir, "state"))
-	s.Process, err = process.Start(cmd, l.cpus, filepath.Join(s.dir, "log"))
+	s.Process, err = Start(cmd, l.CPUs, filepath.Join(s.dir, "log"))
 	if err != nil {
 		return err
 	}
-	return s.AwaitListening(ctx, addr, DefaultTimeout)
+	return s.AwaitListening(ctx, s.Addr, l.Timeout)
 }
 
-func (s *runningServer) stop() {
+// Stop kills the server and deletes its folder.
+func (s *Server) Stop() {
 	if s.Process != nil {
 		s.Kill()
 	}
