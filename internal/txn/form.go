@@ -23,7 +23,7 @@ const (
 )
 
 // OversizeError is the error in the receipt of a transaction that was too large to be read.
-const OversizeError = "the body is larger than the server's limit on one value"
+const OversizeError = "the body is larger than twice the server's limit on one value"
 
 var errMalformed = errors.New("the transaction is not in the binary form")
 
