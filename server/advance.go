@@ -119,7 +119,7 @@ func (c *conn) encode(w *worker) {
 func (c *conn) run(w *worker, behind int) (next need, whole bool) {
 	b, command := &w.Batch, w.Then.Command
 	b.NoWait = !c.mayBlock()
-	if w.submitted == 0 && (command == protocol.Wait || startsWithTransaction(b)) {
+	if w.submitted == 0 && (command == protocol.Wait || isAtTransaction(b)) {
 		switch {
 		case w.out.Len() > 0: // earlier replies must not wait with it
 			return needFlush, false
@@ -149,8 +149,10 @@ func (c *conn) run(w *worker, behind int) (next need, whole bool) {
 	return needInput, true
 }
 
-func startsWithTransaction(b *store.Batch) bool {
-	return len(b.Ops) > 0 && b.Ops[0].Kind != store.Get && prefix.Has(b.Ops[0].Key, store.TxnPrefix)
+// isAtTransaction reports whether the next operation to run may be a transaction.
+func isAtTransaction(b *store.Batch) bool {
+	ops := b.Ops[len(b.Results):]
+	return len(ops) > 0 && !ops[0].IsRead() && prefix.Has(ops[0].Key, store.TxnPrefix)
 }
 
 // runBatch runs the worker's batch, or goes on with one that was pending. It gives
@@ -165,6 +167,8 @@ func (c *conn) runBatch(w *worker) (next need, ok bool) {
 		switch {
 		case w.submitted > 0:
 			w.submitted = 0
+		case len(b.Results) > 0 && isAtTransaction(b): // earlier replies must not wait with it
+			return needInput, true
 		case b.NoWait || waits:
 			c.srv.store.Do(b)
 		case !c.submit(w):

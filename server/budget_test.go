@@ -15,7 +15,7 @@ import (
 
 const smallBudget = 16 << 20
 
-func TestHonestCrowdQueuesAndIsNotCutOff(t *testing.T) {
+func TestManyLargeTransfersQueueAndAreNotClosed(t *testing.T) {
 	onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
 		reply := f.setLarge(1 << 20)
 		value := strings.Repeat("x", 1<<20)
@@ -39,12 +39,14 @@ func TestHonestCrowdQueuesAndIsNotCutOff(t *testing.T) {
 }
 
 func TestStalledClientsMakeRoom(t *testing.T) {
+	t.Parallel()
 	stalls := map[string]string{
 		"never reads":    strings.Repeat("get k\r\n", 64),
 		"never finishes": "set up 0 0 1000000\r\n" + strings.Repeat("x", 40_000),
 	}
 	for name, request := range stalls {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
 				reply := f.setLarge(1 << 20)
 				// The server keeps only what the socket does not take of a value. Replies of
@@ -169,6 +171,7 @@ func TestEveryWayToALargeValueQueues(t *testing.T) {
 }
 
 func TestQueuedReadRunsOnce(t *testing.T) {
+	t.Parallel()
 	onBothDrivers(t, server.Config{BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
 		f.setLarge(1 << 20)
 		value := strings.Repeat("v", 100_000)

@@ -108,6 +108,20 @@ func TestWaitingTransactionHoldsBackOnlyLaterReplies(t *testing.T) {
 	})
 }
 
+func TestLargeValueIsAnsweredBeforeATransactionWaits(t *testing.T) {
+	onBothDrivers(t, server.Config{}, func(_ *testing.T, f fixture) {
+		hold(f.dial(), "pin:lock", "")
+		value := strings.Repeat("v", 40_000)
+		c := f.inProcess()
+		f.sendInPieces(c, []byte("ms k 40000\r\n"+value+"\r\n"+setTxn("a", lockTxn)), 39_000)
+		c.Expect("HD\r\n")
+		c = f.inProcess()
+		c.Send("mg k v\r\n" + setTxn("b", lockTxn))
+		c.Expect("VA 40000\r\n" + value + "\r\n")
+		f.await("curr_waiters", 2)
+	})
+}
+
 func TestWaitingTransactionIsAbandoned(t *testing.T) {
 	const notApplied = "SERVER_ERROR not applied: the client stopped waiting\r\n"
 	onSlowDisk(t, server.Config{}, func(t *testing.T, f fixture, disk *slowDisk) {
