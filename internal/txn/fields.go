@@ -112,7 +112,7 @@ func (f *field) isZero(s *Step) bool {
 }
 
 var (
-	errDuration = fmt.Errorf("must be from 0 to %d seconds", MaxDuration/time.Second)
+	errDuration = fmt.Errorf("must be a number of seconds from 0 to %d", MaxDuration/time.Second)
 	errRate     = fmt.Errorf("must be above 0 and at most %g", maxRate)
 )
 
