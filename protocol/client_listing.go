@@ -41,6 +41,12 @@ type DumpEntry struct {
 	Size     int // of the whole item, not only of its value
 	Flags    uint32
 	Fetched  bool
+
+	// Only memcas gives these.
+	Type    string        // "hold", "semaphore", "queue" or "limit"; empty for an ordinary key
+	Number  uint64        // the value of a key that has a Type
+	Oldest  time.Duration // the age of a queue's oldest message
+	Waiters int           // how many wait for the key
 }
 
 // AppendDump appends a text request to list all keys. Read the reply with [ParseDump].
@@ -94,6 +100,14 @@ func (e *DumpEntry) set(name, value string) (err error) {
 		var flags uint64
 		flags, err = strconv.ParseUint(value, 10, 32)
 		e.Flags = uint32(flags)
+	case "type":
+		e.Type = value
+	case "number":
+		e.Number, err = strconv.ParseUint(value, 10, 64)
+	case "oldest":
+		e.Oldest, err = time.ParseDuration(value + "s")
+	case "waiters":
+		e.Waiters, err = strconv.Atoi(value)
 	case "fetch":
 		e.Fetched = value == "yes"
 	}

@@ -202,7 +202,7 @@ func (s *Session) decodeBinaryCommand(r *Request, extras, key, value []byte) {
 	case code == opStat && string(key) == "reset":
 		r.Command = ResetStats
 	case code == opStat:
-		r.Command, r.Group = Stats, string(key)
+		r.decodeBinaryStats(key)
 	case !s.NeedLogin:
 		r.setBinaryReply(statusUnknownCommand, statusUnknownCommand.message())
 	case code == opSASLList:

@@ -110,7 +110,9 @@ func (r *Request) decodeStats(words [][]byte) {
 	case "reset":
 		r.Command = ResetStats
 	case "detail":
-		r.setReply(wordClientError + " stats detail not allowed")
+		if !r.decodeDetail(words[1:]) {
+			r.setReply(wordClientError + " usage: stats detail on|off|dump")
+		}
 	case "cachedump":
 		r.decodeCachedump(words[1:])
 	}

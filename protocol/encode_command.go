@@ -119,9 +119,10 @@ func (o *Output) Listed(r *Request, item store.Item, now time.Time) {
 		if item.TTL == 0 {
 			deadline = -1
 		}
-		o.buf = fmt.Appendf(o.buf, "key=%s exp=%d la=%d cas=%d fetch=%s cls=%d size=%d flags=%d \n",
+		o.buf = fmt.Appendf(o.buf, "key=%s exp=%d la=%d cas=%d fetch=%s cls=%d size=%d flags=%d ",
 			escapeKey(item.Key), deadline, now.Add(-item.Idle).Unix(), item.Token,
 			fetched(item.State), onlyClass, len(item.Key)+item.Size, item.Flags)
+		o.buf = append(appendTxnFields(o.buf, &item), '\n')
 	case r.listing == listMgdump && plain:
 		o.line("mg " + item.Key)
 	case r.listing == listMgdump:

@@ -36,6 +36,8 @@ const (
 	RefreshCerts
 	// Shutdown stops the server.
 	Shutdown
+	// SetDetail turns the counts by prefix on if Number is 1, and off if it is 0.
+	SetDetail
 )
 
 // A Request is a [Command] with its arguments. It remembers how it came, so

@@ -35,7 +35,7 @@ func rightFor(command protocol.Command) Right {
 	switch command {
 	case protocol.Flush:
 		return Flush
-	case protocol.MemLimit, protocol.PinMemLimit, protocol.Verbosity, protocol.RefreshCerts, protocol.ResetStats:
+	case protocol.MemLimit, protocol.PinMemLimit, protocol.Verbosity, protocol.RefreshCerts, protocol.ResetStats, protocol.SetDetail:
 		return Limits
 	case protocol.Shutdown:
 		return Shutdown

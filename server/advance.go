@@ -65,9 +65,10 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 			return used, c.expectInput(len(in) - used)
 		}
 
+		c.beginBatch(n)
 		next, whole := c.run(w, len(in)-used-n)
 		if next == needResults {
-			w.submitted = n
+			w.submitted, c.timing.pending = n, true
 			return used, next
 		}
 		if !whole {
@@ -111,6 +112,7 @@ func (c *conn) encode(w *worker) {
 	if n := c.session.Encode(&w.out, &w.Pipeline); n > 0 {
 		c.metaCommands.Add(uint64(n))
 	}
+	c.endBatch(w)
 }
 
 // run gives the pipeline's operations their results. If it stops short, or the

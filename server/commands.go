@@ -27,6 +27,7 @@ func (c *conn) execute(r *protocol.Request, out *protocol.Output) bool {
 	}
 	s := c.srv
 	allowed, err := true, error(nil)
+	defer c.endCommand(r.Command, s.now())
 	switch r.Command {
 	case protocol.None, protocol.Wait:
 		return true
@@ -40,10 +41,14 @@ func (c *conn) execute(r *protocol.Request, out *protocol.Output) bool {
 		if allowed {
 			err = s.store.Flush(r.Duration)
 		}
-	case protocol.Stats:
+	case protocol.Stats, protocol.SetDetail:
+		if c.reportActivity(r, out) {
+			return true
+		}
 		allowed = s.report(r.Group, func(name, value string) { out.Stat(r, name, value) })
 	case protocol.ResetStats:
 		s.resetStats()
+		s.activity.reset()
 	case protocol.ListKeys:
 		allowed = !s.cfg.DisableDump
 		if allowed {
@@ -130,6 +135,7 @@ func (c *conn) continueListing(out *protocol.Output) bool {
 		case !c.maySee(item.Key):
 			continue
 		default:
+			item.Waiters += c.srv.waits.waitingFor(item.Key)
 			out.Listed(&l.request, item, now)
 			l.listed++
 			continue

@@ -60,8 +60,15 @@ type Config struct {
 	Authorize func(user string, right Right, key []byte) bool
 	// DisableFlush refuses flush_all.
 	DisableFlush bool
-	// DisableDump refuses the commands that list keys.
+	// DisableDump refuses the commands that list keys, and keeps keys out of all statistics.
 	DisableDump bool
+
+	// SlowTime is the time from which a request goes into "stats slowlog". Zero means 10 ms.
+	SlowTime time.Duration
+	// Detail counts requests by prefix from the start, as after "stats detail on".
+	Detail bool
+	// PrefixDelimiter ends the prefix of a key in those counts. Zero means ':'.
+	PrefixDelimiter byte
 
 	// OnShutdown, if set, allows the shutdown command, and is called for it.
 	// It must not wait for the server to stop.
@@ -95,6 +102,8 @@ func (c Config) withDefaults(maxValue int) Config {
 	c.BufferBytes = cmp.Or(c.BufferBytes, max(128<<20, 4*int64(maxValue)))
 	c.LoginTimeout = cmp.Or(c.LoginTimeout, 10*time.Second)
 	c.StallTimeout = cmp.Or(c.StallTimeout, time.Minute)
+	c.SlowTime = cmp.Or(c.SlowTime, 10*time.Millisecond)
+	c.PrefixDelimiter = cmp.Or(c.PrefixDelimiter, ':')
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
 }

@@ -32,6 +32,7 @@ type conn struct {
 	listing   *listing
 	guard     *guard // nil if the client may do everything
 	ending    bool   // no more input will be read
+	timing    timing
 	session   protocol.Session
 	waiter    *waiter
 	wants     int // the share that it needs, after needRoom

@@ -94,7 +94,7 @@ func (p *plainConn) complete() {
 	pending := &p.pending
 	waited := pending.counted
 	if waited {
-		pending.counted = false
+		pending.counted, p.timing.waited = false, true
 		p.srv.waits.removeTransaction()
 	}
 	outcome := completed

@@ -139,6 +139,8 @@ func (p *plainConn) serve() (ended bool) {
 				return false
 			}
 		case needRoom:
+			p.beginBatch(0)
+			p.timing.neededRoom = true
 			p.busy.Store(true)
 			p.srv.budget.wait(p.conn, int64(p.wants))
 			p.held = p.wants

@@ -82,6 +82,7 @@ func (p *plainConn) sendBacklog(b backlog) bool {
 // by piece, so that the watchdog and the budget can tell slow from stalled.
 func (p *plainConn) send(slices [][]byte, size int) bool {
 	defer p.writeBy.Store(0)
+	p.timing.slowClient = p.raw != nil // such a socket has just refused to take more
 	pieceSize := maxOutput
 	if p.raw == nil {
 		pieceSize = largeTransfer // write copies each piece

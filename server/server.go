@@ -33,6 +33,8 @@ type Server struct {
 	waits   waitTable
 	counts  counts
 
+	activity activity
+
 	closing atomic.Bool   // Shutdown has begun
 	stopped chan struct{} // closed when closing is set
 	drained chan struct{} // closed when closing is set and no connection is left
@@ -59,6 +61,7 @@ func New(st *store.Store, cfg Config) *Server {
 		conns:   make(map[*conn]struct{}),
 	}
 	s.budget.limit = s.cfg.BufferBytes
+	s.activity.init(&s.cfg)
 	s.waits.init(st, s.cfg.MaxWaiters)
 	return s
 }

@@ -14,6 +14,7 @@ type counts struct {
 	idleKicks, bufferKicks        atomic.Uint64
 	logins, loginFailures         atomic.Uint64
 	handshakeFailures             atomic.Uint64
+	slowRequests                  atomic.Uint64
 	flushes                       atomic.Uint64
 	verbosity                     atomic.Uint64
 	denials                       atomic.Uint64
@@ -74,6 +75,7 @@ func (s *Server) Stats() []Stat {
 	count("auth_errors", n.loginFailures.Load(), "Attempts to log in that failed.")
 	count("acl_denied", n.denials.Load(), "Requests refused because the user lacks the right.")
 	count("ssl_handshake_errors", n.handshakeFailures.Load(), "TLS handshakes that failed.")
+	count("slow_requests", n.slowRequests.Load(), "Requests that were slow, and did not wait for a key.")
 	count("cmd_flush", n.flushes.Load(), "Flush commands.")
 	count("cmd_meta", total.metaCommands, "Meta commands on a key: mg, ms, md, ma and me.")
 
@@ -96,6 +98,25 @@ func (s *Server) Stats() []Stat {
 	level("pinned_bytes", pinned.Bytes, "Bytes of the pinned budget in use.")
 	level("pinned_limit_maxbytes", pinned.Limit, "Budget for pinned keys.")
 	count("pinned_no_memory", pinned.NoMemory, "Writes refused because the pinned budget was full.")
+
+	txn := &pinned.Txn
+	count("txn_committed", txn.Committed, "Transactions in which all steps happened.")
+	count("txn_failed", txn.Failed, "Transactions in which a step failed.")
+	count("txn_invalid", txn.Invalid, "Transactions that were wrong, and did not run.")
+	count("txn_repeated", txn.Repeated, "Requests that were answered from a receipt or a session.")
+	count("txn_refused", txn.Refused, "Requests refused because the budget for receipts or sessions was full.")
+	count("txn_waits", txn.Waits, "Transactions that began to wait.")
+	level("txn_waiters", txn.Waiters, "Transactions that are waiting, at any node.")
+	level("txn_receipts", txn.Receipts, "Receipts held.")
+	level("txn_receipt_bytes", txn.ReceiptBytes, "Bytes of the budget for receipts in use.")
+	level("txn_sessions", txn.Sessions, "Sessions held.")
+	level("txn_session_bytes", txn.SessionBytes, "Bytes of the budget for sessions in use.")
+	level("curr_holds", txn.Holds, "Holds that are open.")
+	count("expired_holds", txn.ExpiredHolds, "Holds that expired and gave their amount back.")
+	level("curr_semaphores", txn.Semaphores, "Semaphores that have holds.")
+	level("curr_queues", txn.Queues, "Queues held.")
+	level("curr_messages", txn.Messages, "Messages in all queues that are not acknowledged.")
+	level("curr_limits", txn.Limits, "Token buckets that are not full.")
 	return stats
 }
 

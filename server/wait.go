@@ -67,6 +67,7 @@ func (c *conn) await(w *worker, behind int) (next need, over bool) {
 		w.out.Refused(&w.Then)
 		w.Clear()
 	default:
+		c.timing.waited = true
 		wt.due = wt.deadline
 		if result.TTL > 0 {
 			wt.due = min(wt.deadline, s.now()+result.TTL)
@@ -210,6 +211,17 @@ func (t *waitTable) removeTransaction() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.count--
+}
+
+// waitingFor returns how many commands wait for a key. The store counts the transactions.
+func (t *waitTable) waitingFor(key string) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	queue := t.queues[key]
+	if queue == nil {
+		return 0
+	}
+	return queue.readers.Len() + queue.adders.Len()
 }
 
 func (t *waitTable) waiting() int {

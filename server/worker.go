@@ -1,6 +1,7 @@
 package server
 
 import (
+	"github.com/memcas/memcas/internal/monitor"
 	"github.com/memcas/memcas/protocol"
 	"github.com/memcas/memcas/store"
 )
@@ -17,6 +18,8 @@ type worker struct {
 	// submitted is the length of the pipeline's input while its batch is pending,
 	// and until the state machine has taken the results. Otherwise it is zero.
 	submitted int
+
+	requestTimes *monitor.Stripe // nil until the first batch
 
 	loans         []*store.Loan // the first borrowed of them hold values for out
 	borrowed      int

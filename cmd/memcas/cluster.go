@@ -66,6 +66,9 @@ func (s *service) openPinned() error {
 	config := &s.pinned.node
 	config.PinBytes, config.MaxValue, config.PinPrefixes = s.store.PinBytes, s.store.MaxValue, s.store.PinPrefixes
 	config.Logger = s.log
+	if s.metricsAddr != "" {
+		config.OnCommit = s.metrics.TimeCommits()
+	}
 	node, err := cluster.Start(*config)
 	if err != nil {
 		return explainPinned(err)

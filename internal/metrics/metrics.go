@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
+	"github.com/memcas/memcas/internal/monitor"
 	"github.com/memcas/memcas/internal/version"
 	"github.com/memcas/memcas/server"
 )
@@ -37,6 +38,17 @@ type Config struct {
 	Health     func() error           // why the server is unhealthy; nil if it is healthy whenever it answers
 	Pprof      bool                   // whether to serve /debug/pprof/
 	Logger     *slog.Logger
+}
+
+// TimeCommits adds the histogram of commit times, and returns the function that counts one.
+func (c *Config) TimeCommits() func(time.Duration) {
+	commits := prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name:    namespace + "commit_seconds",
+		Help:    "Time until a batch of pinned writes that came in through this node had its result.",
+		Buckets: monitor.Bounds(),
+	})
+	c.Collectors = append(c.Collectors, commits)
+	return func(took time.Duration) { commits.Observe(took.Seconds()) }
 }
 
 // Start serves /metrics, /healthz and /livez on l until the returned server is closed.
@@ -85,7 +97,7 @@ func check(problem func() error) http.HandlerFunc {
 	}
 }
 
-func (c Config) collect(out chan<- prometheus.Metric) {
+func (c *Config) collect(out chan<- prometheus.Metric) {
 	info := prometheus.NewDesc(namespace+"build_info", "The version of memcas.", nil, prometheus.Labels{"version": version.String()})
 	out <- prometheus.MustNewConstMetric(info, prometheus.GaugeValue, 1)
 	for _, stat := range c.Server.Stats() {
@@ -94,5 +106,8 @@ func (c Config) collect(out chan<- prometheus.Metric) {
 			kind, name = prometheus.CounterValue, name+"_total"
 		}
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, stat.Help, nil, nil), kind, float64(stat.Value))
+	}
+	for _, h := range c.Server.Histograms() {
+		out <- prometheus.MustNewConstHistogram(prometheus.NewDesc(namespace+h.Name, h.Help, nil, nil), h.Count, h.Sum, h.Buckets)
 	}
 }
