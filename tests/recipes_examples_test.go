@@ -12,8 +12,11 @@ import (
 func TestExamplesPrintExactCounts(t *testing.T) {
 	t.Parallel()
 	for example, rows := range map[string][]string{
-		"counter":   {`get, then set +\d+ +[1-9]\d* +0 `, `Update .* 20000 +0 `, `Counter +20000 +0 +0 `},
-		"flashsale": {`check, then act +\d+ +[1-9]`, `cas loop +100 +0 `, `lock +100 +0 `, `queue +100 +0 `, `Stock +100 +0 +10000 `},
+		"counter": {`get, then set +\d+ +[1-9]\d* +0 `, `Update .* 20000 +0 `, `Counter +20000 +0 +0 `},
+		"flashsale": {
+			`Half .* leader is killed`, `  paid +500$`, `  reserved but not paid +[1-9]`, `  second ticket refused +500$`,
+			`  buyers with a ticket +500$`, `  tickets left +0$`, `  orders shipped +500$`, `  orders waiting +0$`,
+		},
 	} {
 		p := testbed.Start(t, exec.Command(testbed.Build(t, "./examples/"+example)))
 		if code := p.WaitWithin(3 * time.Minute); code != 0 {
