@@ -12,11 +12,15 @@ import (
 	"github.com/memcas/memcas/internal/testbed"
 )
 
-// TestClusterWalkThrough runs every sh block of docs/cluster.md as one script, on
-// free ports. A line that ends in "# prints: TEXT" must print that.
 func TestClusterWalkThrough(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile(filepath.Join(testbed.Root(t), "docs", "cluster.md"))
+	walkThrough(t, "cluster.md")
+}
+
+// walkThrough runs every sh block of a page of the docs as one script, on free
+// ports. A line that ends in "# prints: TEXT" must print that.
+func walkThrough(t *testing.T, name string) {
+	page, err := os.ReadFile(filepath.Join(testbed.Root(t), "docs", name))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,7 +32,7 @@ func TestClusterWalkThrough(t *testing.T) {
 	if !checks.MatchString(script) {
 		t.Fatal("the page has nothing to check")
 	}
-	script = checks.ReplaceAllString(script, `test "$$($1)" = "$2"`)
+	script = checks.ReplaceAllString(script, `test "$$($1)" = '$2'`)
 	for _, port := range []string{"7001", "7002", "7003", "11211", "11212", "11213"} {
 		script = regexp.MustCompile(`\b`+port+`\b`).ReplaceAllString(script, testbed.FreePort(t))
 	}
