@@ -136,7 +136,7 @@ func (g *group) newDriver(stored raftnode.Stored) (*driver, error) {
 }
 
 func (g *group) startDriver(d *driver) {
-	g.liveBytes.Store(g.machine.Replica().Stats().Bytes)
+	g.liveBytes.Store(g.stateBytes())
 	g.driver.Store(d)
 	d.start(g.ctx, &g.work)
 }

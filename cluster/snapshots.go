@@ -39,7 +39,7 @@ func (d *driver) compactWhenDue(ctx context.Context) {
 	ticker := time.NewTicker(compactCheckInterval)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
-		usage, live := g.folder.Usage(), g.machine.Replica().Stats().Bytes
+		usage, live := g.folder.Usage(), g.stateBytes()
 		g.liveBytes.Store(live)
 		g.nextCompactCheck.Store(usage.Log + compactCheckBytes)
 		if usage.SnapshotDue(live) {

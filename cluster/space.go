@@ -132,3 +132,10 @@ func checkWritable(dir string) error {
 	}
 	return nil
 }
+
+// stateBytes returns about the size of a snapshot. Receipts and sessions are in it
+// too, although they do not count toward the budget for data.
+func (g *group) stateBytes() int64 {
+	st := g.machine.Replica().Stats()
+	return st.Bytes + st.Txn.ReceiptBytes + st.Txn.SessionBytes
+}
