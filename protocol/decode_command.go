@@ -52,6 +52,11 @@ func decodeCommand(verb, args []byte, p *Pipeline) {
 		}
 	case "lru_crawler", "lru", "slabs":
 		r.decodeTuning(string(verb), words)
+	case "config":
+		r.Command = ListNodes
+		if len(words) != 2 || string(words[0]) != "get" || string(words[1]) != "cluster" {
+			r.setReply(wordError)
+		}
 	case "watch":
 		r.setReply(wordClientError + " watch commands not allowed")
 	case "":

@@ -34,6 +34,8 @@ const (
 	PinMemLimit
 	// RefreshCerts asks that the TLS certificates be read again.
 	RefreshCerts
+	// ListNodes asks for the addresses of all servers of the cluster.
+	ListNodes
 	// Shutdown stops the server.
 	Shutdown
 	// SetDetail turns the counts by prefix on if Number is 1, and off if it is 0.

@@ -46,6 +46,10 @@ func (c *conn) execute(r *protocol.Request, out *protocol.Output) bool {
 			return true
 		}
 		allowed = s.report(r.Group, func(name, value string) { out.Stat(r, name, value) })
+	case protocol.ListNodes:
+		addrs := c.nodeAddrs()
+		out.Nodes(s.nodes.versionOf(addrs), addrs)
+		return true
 	case protocol.ResetStats:
 		s.resetStats()
 		s.activity.reset()

@@ -82,6 +82,9 @@ type Config struct {
 	Settings map[string]string
 	// Cluster, if set, adds its lines to "stats".
 	Cluster Cluster
+	// Nodes, if set, gives the "host:port" of every server for "config get cluster",
+	// in a steady order and without blocking. Otherwise the answer is this server alone.
+	Nodes func() []string
 	// Logger gets the server's warnings, and at debug level why it closed a
 	// connection. Nil means [slog.Default].
 	Logger *slog.Logger

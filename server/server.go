@@ -29,6 +29,7 @@ type Server struct {
 	buffers bufferPool
 	workers sync.Pool // of *worker
 	uploads sync.Pool // of *upload
+	nodes   nodeList
 	budget  budget
 	waits   waitTable
 	counts  counts

@@ -60,12 +60,15 @@ const loadWait = 500 * time.Millisecond
 
 // openPinned sets up the pinned side of s.store, s.server and s.metrics, before any of them is made.
 func (s *service) openPinned() error {
+	if s.advertise != "" {
+		s.server.Nodes = func() []string { return []string{s.advertise} }
+	}
 	if s.pinned.inMemory {
 		return nil
 	}
 	config := &s.pinned.node
 	config.PinBytes, config.MaxValue, config.PinPrefixes = s.store.PinBytes, s.store.MaxValue, s.store.PinPrefixes
-	config.Logger = s.log
+	config.Logger, config.ClientAddr = s.log, s.advertise
 	if s.metricsAddr != "" {
 		config.OnCommit = s.metrics.TimeCommits()
 	}
@@ -82,6 +85,9 @@ func (s *service) openPinned() error {
 		s.log.Warn("pinned writes will be refused; give --data-dir or --in-memory", "err", cmp.Or(s.noDataDir, errors.New(status.Problem)))
 	}
 	s.store.Pinned, s.server.Cluster = node, node
+	if config.Addr != "" {
+		s.server.Nodes = node.ClientAddrs
+	}
 	s.metrics.Collectors = append(s.metrics.Collectors, clusterMetrics(node))
 	s.metrics.Health = func() error {
 		if status := node.Status(); !status.Quorum {

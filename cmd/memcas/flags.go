@@ -41,6 +41,7 @@ type options struct {
 
 	sasl           bool
 	usersFile      string
+	advertise      string
 	aclFile        string
 	login          credentials // from the environment, if there is no usersFile
 	cacheFile      string
@@ -129,6 +130,7 @@ func (o *options) flags() *pflag.FlagSet {
 	o.pinned.addFlags(f)
 
 	f.StringVarP(&o.usersFile, "auth-file", "Y", "", "require a login from `file`, which has lines of user:password")
+	f.StringVar(&o.advertise, "advertise", "", "`host[:port]` at which clients reach this node, for config get cluster")
 	f.StringVar(&o.aclFile, "acl", "", "allow each user only what `file` grants, in lines such as: shop write pin:shop/")
 	f.BoolVarP(&o.sasl, "enable-sasl", "S", false, "require a login from the file of -Y, or else of $MEMCACHED_SASL_PWDB")
 	f.BoolVarP(&o.tls.enabled, "enable-ssl", "Z", false, "require TLS, as set up by -o ssl_*")
@@ -203,7 +205,7 @@ func (o *options) resolve() (err error) {
 	if o.endpoints, err = o.parseEndpoints(); err != nil {
 		return err
 	}
-	return cmp.Or(o.tls.check(o.endpoints), o.pinned.check())
+	return cmp.Or(o.tls.check(o.endpoints), o.pinned.check(), o.resolveAdvertise())
 }
 
 func (o *options) setSocketMode(text string) error {
