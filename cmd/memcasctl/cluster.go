@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,15 +18,18 @@ import (
 )
 
 var clusterCommand = command{
-	name: "cluster", args: "status | add ADDR | remove ID|ADDR | recover", min: 1, max: 2,
-	summary: "Show or change the members of a cluster",
+	name: "cluster", args: "status | add ADDR | remove ID|ADDR | recover | certs HOST...", min: 1, max: math.MaxInt,
+	summary: "Show or change the members of a cluster, or make their certificates",
 	examples: `cluster status --peer 127.0.0.1:7001
 cluster add 127.0.0.1:7003 --peer 127.0.0.1:7001      # at a new address; one in place of a lost node joins by itself
 cluster remove 127.0.0.1:7003 --peer 127.0.0.1:7001
-cluster recover --data-dir /var/lib/memcas            # stopped, and the others lost for good`,
+cluster recover --data-dir /var/lib/memcas            # stopped, and the others lost for good
+cluster certs node1 node2 node3 --dir certs           # again later, to renew them`,
 	setup: func(f *pflag.FlagSet) action {
-		return adminAction(f, func(ctx context.Context, s *session, admin cluster.Admin, args []string) error {
+		makeCerts := certsAction(f)
+		administer := adminAction(f, func(ctx context.Context, s *session, admin cluster.Admin, args []string) error {
 			switch verb, named := args[0], len(args) == 2; {
+			case len(args) > 2:
 			case verb == "status" && !named:
 				return clusterStatus(ctx, s, admin)
 			case verb == "add" && named:
@@ -36,8 +40,14 @@ cluster recover --data-dir /var/lib/memcas            # stopped, and the others 
 				items, err := cluster.Recover(admin.Dir)
 				return s.reportItems("recovered as a lone node with", int(items), err)
 			}
-			return usageError("want status, add ADDR, remove ID|ADDR, or recover with --data-dir (see memcasctl cluster --help)")
+			return usageError("want status, add ADDR, remove ID|ADDR, recover with --data-dir, or certs HOST... (see memcasctl cluster --help)")
 		})
+		return func(ctx context.Context, s *session, args []string) error {
+			if args[0] == "certs" {
+				return makeCerts(ctx, s, args[1:])
+			}
+			return administer(ctx, s, args)
+		}
 	},
 }
 

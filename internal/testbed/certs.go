@@ -1,18 +1,13 @@
 package testbed
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
-	"net"
-	"os"
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/memcas/memcas/internal/certs"
 )
 
 // Certs names the PEM files of a new certificate authority, and of two
@@ -57,29 +52,10 @@ func (c *Certs) ServerConfig() *tls.Config {
 // issue writes a certificate and its key. With no ca, it makes an authority.
 func issue(t testing.TB, ca *tls.Certificate, certFile, keyFile string, uses ...x509.ExtKeyUsage) tls.Certificate {
 	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
-	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: filepath.Base(certFile)},
-		NotBefore:             time.Now().Add(-24 * time.Hour),
-		NotAfter:              time.Now().Add(30 * 24 * time.Hour),
-		KeyUsage:              x509.KeyUsageDigitalSignature,
-		ExtKeyUsage:           uses,
-		BasicConstraintsValid: true,
-		DNSNames:              []string{"localhost"},
-		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
-	}
-	if ca == nil {
-		template.IsCA, template.KeyUsage = true, x509.KeyUsageCertSign
-		ca = &tls.Certificate{Leaf: template, PrivateKey: key}
-	}
-	certDER, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)
-	must(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
-	must(t, os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}), 0o600))
-	must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
-	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+	pair, err := certs.Issue(ca, certs.Request{
+		CertFile: certFile, KeyFile: keyFile, Name: filepath.Base(certFile),
+		Hosts: []string{"localhost", "127.0.0.1", "::1"}, Uses: uses, Lifetime: 30 * 24 * time.Hour,
+	})
 	must(t, err)
 	return pair
 }

@@ -4,4 +4,4 @@ package version
 
 // String returns the version of memcas, such as "1.2.3". It holds no space, as
 // a statistic may not.
-func String() string { return "0.1.0" }
+func String() string { return "0.2.0" }
