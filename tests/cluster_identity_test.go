@@ -17,10 +17,10 @@ func clusterCopy(t *testing.T, to, from string) {
 	commandMust(t, os.CopyFS(to, os.DirFS(from)))
 }
 
-func (r *clusterRig) waitRefusal(n *clusterNode, request, reason string) {
+func (r *clusterRig) waitRefusal(n *clusterNode, reason string) {
 	r.t.Helper()
 	testbed.Eventually(r.t, "a refusal that says "+reason, func() bool {
-		reply := n.ask(r.t, request)
+		reply := n.ask(r.t, clusterTakeLock)
 		clusterSays(r.t, reply, "SERVER_ERROR")
 		return strings.Contains(reply, reason)
 	})
@@ -43,11 +43,11 @@ func TestClusterOfClonedFolders(t *testing.T) {
 
 	// One copy does not serve even while the others are down.
 	r.start(r.nodes[0], 0)
-	r.waitRefusal(r.nodes[0], clusterTakeLock, "no copy")
+	r.waitRefusal(r.nodes[0], "no copy")
 	r.start(r.nodes[1], 0)
 	r.start(r.nodes[2], 0)
 	for _, n := range r.nodes {
-		r.waitRefusal(n, clusterTakeLock, "empty folder")
+		r.waitRefusal(n, "empty folder")
 	}
 
 	// The remedy works.
@@ -85,7 +85,7 @@ func TestClusterRefusesASecondProcessWithOneID(t *testing.T) {
 			}
 			other.peers[slices.Index(r.peers, original.peer)] = twin.peer
 			other.start(twin, 0)
-			r.waitRefusal(twin, clusterTakeLock, "start this node with an empty folder")
+			r.waitRefusal(twin, "start this node with an empty folder")
 			twin.waitUnhealthy(t, "is a copy")
 			r.waitHealthy()
 			r.waitAllVote()
@@ -94,7 +94,7 @@ func TestClusterRefusesASecondProcessWithOneID(t *testing.T) {
 			original.Kill()
 			twin.Kill()
 			other.start(twin, 0)
-			r.waitRefusal(twin, clusterTakeLock, "is a copy")
+			r.waitRefusal(twin, "is a copy")
 			r.start(original, 0)
 			r.waitServing(original)
 		})
@@ -116,7 +116,7 @@ func TestClusterRefusesAnOldCopyOfAFolder(t *testing.T) {
 
 	clusterCopy(t, n.dir, saved)
 	r.start(n, 0)
-	r.waitRefusal(n, clusterTakeLock, "old copy")
+	r.waitRefusal(n, "old copy")
 	n.waitUnhealthy(t, "empty folder")
 	r.waitServing(followers[1])
 

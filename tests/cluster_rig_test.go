@@ -39,20 +39,20 @@ type clusterNode struct {
 const narrowRate = 2_000_000
 
 // newNode returns a node with new addresses and an empty folder. It is not started.
-func (r *clusterRig) newNode(flags ...string) *clusterNode {
+func (r *clusterRig) newNode() *clusterNode {
 	t := r.t
 	n := &clusterNode{
 		addr: testbed.FreeAddr(t), web: testbed.FreeAddr(t), peer: testbed.FreeAddr(t), listen: testbed.FreeAddr(t),
-		dir: t.TempDir(), flags: flags,
+		dir: t.TempDir(),
 	}
 	r.proxy(n)
 	return n
 }
 
-func clusterStart(t *testing.T, flags ...string) *clusterRig {
+func clusterStart(t *testing.T) *clusterRig {
 	r := &clusterRig{t: t}
 	for range 3 {
-		n := r.newNode(flags...)
+		n := r.newNode()
 		r.nodes, r.peers = append(r.nodes, n), append(r.peers, n.peer)
 	}
 	for _, n := range r.nodes {
