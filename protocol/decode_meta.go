@@ -202,6 +202,7 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (errorLin
 		ok = ok && m.wait <= MaxWait
 	case 'Y':
 		op.Request, ok = parseRequestID(arg)
+		errorLine = wordClientError + " invalid flag" // as memcached, which has no Y, answers
 	}
 	if ok {
 		return ""

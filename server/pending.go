@@ -30,8 +30,9 @@ const (
 	waitBegan event = iota
 	// completed: the batch has its results.
 	completed
-	// partlySent: the replies are encoded, but the socket did not take them all.
-	partlySent
+	// encoded: the replies are encoded, but the socket did not take them all, or there
+	// are none. The goroutine must then look at the socket; see mayPark.
+	encoded
 	// replied: the replies are sent. The worker is back in its pool, unless a
 	// transaction has waited: then the goroutine may still want to abandon the batch.
 	replied
@@ -57,7 +58,8 @@ type pendingBatch struct {
 	onWait     func() error
 
 	// Only the connection's goroutine touches these.
-	length  int // of the batch's input
+	length  int  // of the batch's input
+	mayWait bool // it starts with a transaction
 	waiting bool
 	simple  bool // nothing is left to do after the batch but to reply
 }
@@ -66,6 +68,7 @@ func (p *plainConn) initPending() {
 	p.pending = pendingBatch{events: make(chan event, 2), onComplete: p.complete, onWait: p.beginWait}
 	p.submit = func(w *worker) bool {
 		p.pending.worker, w.Batch.OnWait = w, p.pending.onWait
+		p.pending.mayWait = isAtTransaction(&w.Batch)
 		return p.srv.store.Submit(&w.Batch, p.pending.onComplete)
 	}
 }
@@ -121,8 +124,8 @@ func (p *plainConn) replyNow(w *worker) event {
 	p.encode(w)
 	p.endBusy()
 	w.beginSend()
-	if !p.sendNow(p.fd, w) || len(w.unsent) > 0 {
-		return partlySent // the goroutine's write meets any error again
+	if len(w.unsent) == 0 || !p.sendNow(p.fd, w) || len(w.unsent) > 0 {
+		return encoded // the goroutine's write meets any error again
 	}
 	return replied
 }
@@ -176,7 +179,7 @@ func (p *plainConn) endPending(outcome event) {
 		p.srv.putWorker(pending.worker)
 	}
 	switch {
-	case outcome == partlySent && !p.sendBacklog(p.srv.takeBacklog(pending.worker)):
+	case outcome == encoded && !p.sendBacklog(p.srv.takeBacklog(pending.worker)):
 		p.next = needClose
 	case len(p.in.bytes()) > 0:
 		p.next = needFlush

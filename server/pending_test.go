@@ -171,6 +171,37 @@ func TestHalfClosedClientGetsItsPinnedReplies(t *testing.T) {
 	})
 }
 
+func TestResetThatComesWithTheLastRequestIsNoticed(t *testing.T) {
+	onSlowDisk(t, server.Config{}, func(t *testing.T, f fixture, disk *slowDisk) {
+		if _, err := f.Store.Set("held", nil, 0); err != nil {
+			t.Fatal(err)
+		}
+		disk.Do(&store.Batch{Ops: []store.Op{{Kind: store.Set, Key: []byte("pin:lock")}}})
+		lastRequests := []string{
+			"get unfinished", "set k 0 0 1 noreply\r\nv\r\n", "delete pin:k noreply\r\n", "md pin:k\r\n",
+			"ms held 1 ME W600000\r\nw\r\n", setTxn("a", lockTxn),
+		}
+		var completions []func()
+		for _, request := range lastRequests {
+			// The server reads nothing while this batch is pending, as a command follows it.
+			c := f.dial()
+			c.Send("delete pin:k noreply\r\nverbosity 0 noreply\r\n")
+			_, complete := disk.next(t)
+			completions = append(completions, complete)
+			c.Send(request)
+			if err := c.Conn.(*net.TCPConn).SetLinger(0); err != nil {
+				t.Fatal(err)
+			}
+			c.Close()
+		}
+		disk.run()
+		for _, complete := range completions {
+			complete()
+		}
+		f.await("curr_connections", 0)
+	})
+}
+
 func TestPendingBatchIsNotIdleAndOutlastsAShutdown(t *testing.T) {
 	onSlowDisk(t, server.Config{IdleTimeout: 500 * time.Millisecond}, func(t *testing.T, f fixture, disk *slowDisk) {
 		c := f.dial()

@@ -20,10 +20,12 @@ type plainConn struct {
 
 	// A bare TCP or unix socket is read and written by its descriptor. For any other
 	// connection raw is nil.
-	raw          syscall.RawConn
-	fd           int
-	reportsQueue bool // see reportQueuedInput
-	drained      bool // nothing can be read until the poller says so
+	raw           syscall.RawConn
+	fd            int
+	reportsQueue  bool   // see reportQueuedInput
+	drained       bool   // a read has given EAGAIN since the poller's last report
+	emptied       bool   // the last read has left no input queued; see mayPark
+	writtenAtRead uint64 // written, at the time of that read
 
 	pending pendingBatch
 	piece   [][]byte    // scratch for send
@@ -104,7 +106,7 @@ func (p *plainConn) findDescriptor() {
 // That read would nearly always fail, and cost a system call for each request.
 func (p *plainConn) serveRaw() {
 	readable := func(uintptr) (ended bool) {
-		p.drained = false
+		p.drained, p.emptied = false, false
 		return p.serve()
 	}
 	for {
@@ -195,14 +197,24 @@ func (p *plainConn) fill() bool {
 	case p.raw == nil:
 		p.read(room)
 		return true
-	case p.drained || !p.readRaw(room):
+	case p.mayPark() || !p.readRaw(room):
 		return false
 	}
 	// A deep pipeline should be one batch, and so one write to the disk.
-	if p.filled && !p.drained && p.session.Need() == 0 && !p.session.Locked() && p.in.size() <= allowance {
+	if p.filled && !p.emptied && p.session.Need() == 0 && !p.session.Locked() && p.in.size() <= allowance {
 		p.readRaw(p.in.room(&p.srv.buffers, largeTransfer-len(p.in.bytes()), 0))
 	}
 	return true
+}
+
+// mayPark reports whether the poller will report anything that a read could find.
+//
+// A read that has emptied the queue does not show a reset that came with its data,
+// and the poller has reported both as one event. A write does show it. So a write must
+// have succeeded since that read, or a pending batch must be about to make one.
+func (p *plainConn) mayPark() bool {
+	willWrite := p.next == needResults && !p.pending.mayWait
+	return p.drained || p.emptied && (willWrite || p.written.Load() > p.writtenAtRead)
 }
 
 // read blocks until it has input or an error.
@@ -229,11 +241,13 @@ func (p *plainConn) readRaw(room []byte) bool {
 	var n int
 	var errno syscall.Errno
 	uploading := p.uploading()
+	p.emptied = false
 	switch {
 	case uploading:
 		n, errno = p.readUpload(p.fd)
 	case p.reportsQueue:
-		n, p.drained, errno = readQueued(p.fd, room)
+		n, p.emptied, errno = readQueued(p.fd, room)
+		p.writtenAtRead = p.written.Load()
 	default:
 		n, errno = readSocket(p.fd, [][]byte{room})
 	}

@@ -19,7 +19,7 @@ func unsentBytes(fd int) int {
 // reportQueuedInput reports that no read can tell whether more input is queued.
 func reportQueuedInput(int) bool { return false }
 
-func readQueued(fd int, b []byte) (n int, drained bool, errno syscall.Errno) {
+func readQueued(fd int, b []byte) (n int, emptied bool, errno syscall.Errno) {
 	n, errno = readSocket(fd, [][]byte{b})
 	return n, false, errno
 }

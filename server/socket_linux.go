@@ -26,9 +26,9 @@ func reportQueuedInput(fd int) bool {
 }
 
 // readQueued reads from a socket on which reportQueuedInput has succeeded. If
-// drained is true, the next read would give EAGAIN. A short read alone does not
-// prove that, since the end of the input may be queued behind the data.
-func readQueued(fd int, b []byte) (n int, drained bool, errno syscall.Errno) {
+// emptied is true, neither more input nor its end is queued. A short read alone does
+// not prove that.
+func readQueued(fd int, b []byte) (n int, emptied bool, errno syscall.Errno) {
 	var queued struct {
 		header unix.Cmsghdr
 		bytes  int32 // at least 1 if the end of the input is queued
