@@ -30,6 +30,9 @@ type Status struct {
 	Leader string `json:"leader"` // the leader's ID, if one is known
 	Nodes  int    `json:"nodes"`  // the number of members; zero if this is not one
 
+	// Learner says that the node is a member that has no vote yet.
+	Learner bool `json:"learner,omitempty"`
+
 	// Quorum says that pinned keys can be served: the node has just confirmed a
 	// read with a majority, applied all that was committed, and written to its disk.
 	Quorum bool `json:"quorum"`
@@ -134,9 +137,9 @@ func (g *group) status() Status {
 
 func (s *Status) describeRaft(r raftnode.Status, self uint64) {
 	s.Leader, s.Term, s.Applied = formatID(r.Leader), r.Term, r.Applied
-	_, isMember := r.Members.Find(self)
+	member, isMember := r.Members.Find(self)
 	if isMember {
-		s.Nodes = len(r.Members)
+		s.Nodes, s.Learner = len(r.Members), !member.Voter
 		s.Role = roleName(r.Role)
 	}
 	slowest := r.Applied

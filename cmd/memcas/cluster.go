@@ -90,8 +90,11 @@ func (s *service) openPinned() error {
 	}
 	s.metrics.Collectors = append(s.metrics.Collectors, clusterMetrics(node))
 	s.metrics.Health = func() error {
-		if status := node.Status(); !status.Quorum {
+		switch status := node.Status(); {
+		case !status.Quorum:
 			return errors.New("pinned keys: " + status.Problem)
+		case status.Learner: // A rolling restart must not go on to the next node yet.
+			return errors.New("pinned keys: this node has no vote until it has caught up")
 		}
 		return nil
 	}
