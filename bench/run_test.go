@@ -113,6 +113,7 @@ func TestQueueWithABacklog(t *testing.T) {
 }
 
 func TestCancelledRunCleansUp(t *testing.T) {
+	t.Parallel()
 	for _, w := range []Workload{Cache, CAS, Client, Purchase, Queue, Lock, Waiters} {
 		addr := startServer(t)
 		guard(t, addr)

@@ -99,6 +99,7 @@ func TestAnEvictedCounterIsWrongOnlyIfPinned(t *testing.T) {
 // A closed loop would have one slow sample here. At a fixed rate, all that were
 // due during the stall are slow, whether or not they were sent in the end.
 func TestFixedRateCountsTheQueue(t *testing.T) {
+	t.Parallel()
 	const stall = 600 * time.Millisecond
 	for _, w := range []Workload{Cache, Connect} {
 		for _, duration := range []time.Duration{stall / 2, stall * 5 / 4} {
@@ -118,6 +119,7 @@ func TestFixedRateCountsTheQueue(t *testing.T) {
 }
 
 func TestSilentServerIsNamed(t *testing.T) {
+	t.Parallel()
 	target := faulty(t, rewrite(`(?s)VALUE.*`, ""))
 	target.Timeout = time.Second
 	_, err := runUntil(t, target, shortLoad(func(*Load) {}), func(_ *Report, err error) bool { return err != nil })

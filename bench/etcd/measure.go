@@ -137,7 +137,11 @@ func (c *config) timedTurn(ctx context.Context, r row, p *participant) ([]figure
 	if err != nil && hasStats {
 		return nil, err
 	}
-	round := driver.Round{Warmup: c.duration / 5, Duration: c.duration, Timeout: timeout, ServerCPU: p.group.cpuTime}
+	duration := c.duration
+	if r.fresh {
+		duration /= 2
+	}
+	round := driver.Round{Warmup: duration / 5, Duration: duration, Timeout: timeout, ServerCPU: p.group.cpuTime}
 	result, err := round.RunPipes(ctx, pipes)
 	switch {
 	case err != nil:

@@ -29,7 +29,7 @@ type row struct {
 	// turn measures one server. It is nil for a timed run of the workload's scripts.
 	turn func(context.Context, *participant) ([]figure, error)
 
-	fresh bool // each turn gets new servers, because the work fills their memory
+	fresh bool // each turn gets new servers and half the time, because the work fills their memory
 	slow  bool // it has one turn, and runs only if -rows names it
 }
 
