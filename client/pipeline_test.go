@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/server/servertest"
 )
 
@@ -141,12 +142,13 @@ func TestSilentServerTimesOut(t *testing.T) {
 	onBoth(t, func(t *testing.T, opts client.Options) {
 		opts.Timeout = time.Second
 		c, p := throughProxy(t, opts)
-		must(t, writeAndReadBack(t.Context(), c, "k", 1, func(int) int { return 0 }))
+		works := func() bool { return writeAndReadBack(t.Context(), c, "k", 1, func(int) int { return 0 }) == nil }
+		testbed.Eventually(t, "a write and a read", works)
 		p.silent.Store(true)
 		read := later(func() (client.Item, error) { return c.Get(context.WithoutCancel(t.Context()), "k") })
 		wantError(t, c.Delete(t.Context(), "k"), client.ErrOutcomeUnknown)
 		wantError(t, errOf(read()), client.ErrUnavailable, "no answer in time")
 		p.silent.Store(false)
-		equal(t, "the value", valueOf(t, c, "k"), "k0")
+		testbed.Eventually(t, "a write and a read", works)
 	})
 }

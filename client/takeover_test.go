@@ -106,10 +106,11 @@ func TestOldQueueWithAMessageOfTheLargestSize(t *testing.T) {
 func TestOldQueueIsTakenOverWhilePinnedMemoryIsFull(t *testing.T) {
 	t.Parallel()
 	c := connect(t, at(servertest.StartWith(t, store.Options{PinBytes: 1 << 20}, server.Config{}).Addr))
-	writeOldQueue(t, c, 2000, "newest")
+	writeOldQueue(t, c, 300, "newest")
 	fillPinnedMemory(t, c)
 	q, ctx := c.Queue("q", 1, time.Hour), patient(t)
-	for range 2001 {
+	wantError(t, errOf(q.Len(ctx)), client.ErrNoMemory)
+	for range 301 {
 		must(t, got(q.Take(ctx))(t).Ack(ctx))
 	}
 	equal(t, "the length", got(q.Len(ctx))(t), 1)

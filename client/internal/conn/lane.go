@@ -46,7 +46,7 @@ func (s *Server) doShared(ctx context.Context, calls []Call, opts Options) (fini
 		return !errors.Is(err, errChanged)
 	}
 	done := t.await(ctx, write)
-	p.resumed.Add(1)
+	p.resume()
 	if !done {
 		s.interrupt(ctx, calls, true, nil) // the pipeline keeps the ticket, and drops the replies
 		return true
@@ -56,8 +56,9 @@ func (s *Server) doShared(ctx context.Context, calls []Call, opts Options) (fini
 	if len(unanswered) == 0 {
 		return true
 	}
+	finished = write && t.sent || errors.Is(t.err, errSlow) || s.config.Life.Ended(ctx) != nil
 	s.interrupt(ctx, unanswered, t.sent, t.err)
-	return write && t.sent || errors.Is(t.err, errSlow) || s.config.Life.Ended(ctx) != nil
+	return finished
 }
 
 // await reports false if the caller gave up before the ticket was done.

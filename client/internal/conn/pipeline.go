@@ -14,6 +14,10 @@ const (
 	// or has received nothing for stallTime although it expects a reply.
 	fullPipeline = 256
 	stallTime    = 20 * time.Millisecond
+
+	// goodBatch is the number of tickets that is sent without regard to callers who
+	// are about to add more. The server then works while those callers run.
+	goodBatch = 32
 )
 
 var (
@@ -26,8 +30,8 @@ var (
 // A caller appends its request to a buffer and its ticket to a queue. At most one
 // goroutine writes: it sends all that has gathered, in one system call. At most
 // one reads: it hands the replies to the tickets in order. No timer is involved.
-// A batch is whatever arrived while the writer waited for a processor or was in
-// its last write. Both goroutines exist only while they have work.
+// A batch is the calls of the goroutines that were ready to run before the writer.
+// The writer and the reader exist only while they have work.
 //
 // A caller that is alone does the writing and the reading itself, because each
 // switch to another goroutine would cost it more than the server's work does.
@@ -44,6 +48,7 @@ type pipeline struct {
 	answered atomic.Int64 // tickets that are done
 	resumed  atomic.Int64 // tickets whose callers have stopped waiting
 	progress atomic.Int64 // the monotonic time of the last read, or of the end of idleness
+	heldBack atomic.Bool  // there are unsent tickets, and no writer
 	inLarge  atomic.Bool  // the reader is in the middle of a large value
 
 	// These belong to the reader.
@@ -73,7 +78,7 @@ func (p *pipeline) connect(place *atomic.Pointer[pipeline]) {
 func (p *pipeline) submit(ctx context.Context, t *ticket, calls []Call, opts Options, force bool) error {
 	now := monotonic()
 	p.mu.Lock()
-	idle := !p.writing && !p.reading
+	idle := !p.writing && !p.reading && len(p.unsent) == 0
 	err := p.admit(calls, opts, now, idle, force)
 	if err == nil {
 		p.requests, err = appendCalls(p.requests, calls, 0)
@@ -93,13 +98,33 @@ func (p *pipeline) submit(ctx context.Context, t *ticket, calls []Call, opts Opt
 		return nil
 	}
 	p.unsent = append(p.unsent, t)
-	startWriter := !p.writing
-	p.writing = true
+	p.startWriter()
 	p.mu.Unlock()
-	if startWriter {
-		go p.writeLoop()
-	}
 	return nil
+}
+
+// startWriter starts the writer if there is work for it. While callers that have
+// their replies are still waiting for a processor, a small batch is held back: they
+// tend to call again, and the last of them starts the writer. The caller holds p.mu.
+func (p *pipeline) startWriter() {
+	if p.writing || len(p.unsent) == 0 {
+		return
+	}
+	p.heldBack.Store(true) // before the counters are read, so that resume cannot miss it
+	if len(p.unsent) >= goodBatch || p.resumed.Load() >= p.answered.Load() {
+		p.heldBack.Store(false)
+		p.writing = true
+		go p.writeBatch()
+	}
+}
+
+// resume notes that a ticket's caller has stopped waiting.
+func (p *pipeline) resume() {
+	if p.resumed.Add(1) >= p.answered.Load() && p.heldBack.Load() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.startWriter()
+	}
 }
 
 // admit decides whether the pipeline takes the calls. The caller holds p.mu.
@@ -131,10 +156,8 @@ func (p *pipeline) runAlone(ctx context.Context, t *ticket) {
 	p.writing, p.reading = true, true
 	sent, err := p.flush()
 	t.sent = sent
-	p.writing = len(p.unsent) > 0
-	if p.writing {
-		go p.writeLoop()
-	}
+	p.writing = false
+	p.startWriter()
 	p.mu.Unlock()
 
 	p.batch, p.next = append(p.batch[:0], t), 0
@@ -185,20 +208,15 @@ func (p *pipeline) armDeadlines() {
 	}
 }
 
-func (p *pipeline) writeLoop() {
-	for {
-		runtime.Gosched() // goroutines that are ready to run add their calls first
-		p.mu.Lock()
-		if len(p.unsent) > 0 {
-			p.sendBatch()
-		}
-		more := len(p.unsent) > 0
-		p.writing = more
-		p.mu.Unlock()
-		if !more {
-			return
-		}
+func (p *pipeline) writeBatch() {
+	runtime.Gosched() // goroutines that are ready to run add their calls first
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.unsent) > 0 {
+		p.sendBatch()
 	}
+	p.writing = false
+	p.startWriter()
 }
 
 // sendBatch sends the unsent tickets' requests. The caller holds p.mu.

@@ -220,7 +220,11 @@ func (d *delivery) withdraw(ctx context.Context) {
 	if d.req.Withdrawal == nil || len(d.unknown) == 0 || ctx.Err() == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), conn.Grace)
+	limit := conn.Grace
+	if d.req.Wait > 0 { // it is normal to give up a wait, and that may have won a lock or a message
+		limit = Patience
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
 	call := &d.calls[0]
 	call.Op.Value, d.pending = d.req.Withdrawal, []*conn.Call{call}
