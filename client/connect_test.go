@@ -206,3 +206,14 @@ func TestBadOptions(t *testing.T) {
 		wantError(t, errOf(client.New(opts)), client.ErrInvalid, names)
 	}
 }
+
+func TestListingByPrefixIsFilteredOnTheServer(t *testing.T) {
+	t.Parallel()
+	c, p := throughProxy(t, at(servertest.Start(t)))
+	put(t, c, "a+b:1", "")
+	put(t, c, "a", "")
+	request := p.arm(holdRequest, []string{"lru_crawler metadump prefix a+b"})
+	close(request.letGo)
+	equal(t, "the listing", fmt.Sprint(listKeys(patient(t), c, "a+b")), "[a+b:1] <nil>")
+	waitFor(t, "the request with the prefix", request.sprung)
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/client/internal/conn"
+	"github.com/memcas/memcas/client/internal/errs"
 	"github.com/memcas/memcas/protocol"
 	"github.com/memcas/memcas/store"
 )
@@ -48,7 +49,7 @@ func (r *Router) probe(n *node, quorum bool) error {
 	if err == nil {
 		calls := []conn.Call{{Op: store.Op{Kind: store.Get, Key: []byte(key)}}}
 		n.Do(ctx, calls, conn.Options{Urgent: true})
-		if !calls[0].Answered() {
+		if errs.Interrupted(calls[0].Err) || !calls[0].Answered() && ctx.Err() != nil { // a refusal of the key is a sign of life too
 			err = calls[0].Err
 		}
 	}
