@@ -25,7 +25,7 @@ import (
 
 var commands = []command{
 	getCommand, setCommand, addCommand, casCommand, incrCommand, decrCommand, deleteCommand,
-	listCommand, inspectCommand, watchCommand, statsCommand, topCommand, lockCommand,
+	listCommand, inspectCommand, watchCommand, statsCommand, topCommand, lockCommand, locksCommand,
 	txnCommand, queueCommand, clusterCommand, backupCommand, restoreCommand,
 }
 

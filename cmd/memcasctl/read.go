@@ -102,32 +102,6 @@ func inspect(ctx context.Context, s *session, args []string) error {
 	return s.print(r, text)
 }
 
-var listCommand = command{
-	name: "list", args: "[PREFIX]", max: 1, keys: 1,
-	summary:  "List the keys that start with a prefix, on all servers and in no order",
-	examples: "list pin:\n--json list session:",
-	setup:    func(*pflag.FlagSet) action { return list },
-}
-
-func list(ctx context.Context, s *session, args []string) error {
-	for k, err := range s.client.Keys(ctx, strings.Join(args, "")) {
-		if err != nil {
-			return err
-		}
-		r := struct {
-			keyField
-			Pinned  bool      `json:"pinned"`
-			Token   uint64    `json:"token"`
-			Expires time.Time `json:"expires,omitzero"`
-			Server  string    `json:"server"`
-		}{newKeyField(k.Key), k.Pinned, k.Token, k.Expires.UTC(), k.Server}
-		if err := s.print(r, cli.Display(k.Key)+"\n"); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 var watchCommand = command{
 	name: "watch", args: "KEY", min: 1, max: 1, keys: 1,
 	summary:  "Print a key's token and value, now and whenever it changes",

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ import (
 var statsCommand = command{
 	name: "stats", args: "[GROUP]", max: 1,
 	summary:  "Print each server's statistics, or a group of them",
-	examples: "stats\nstats settings\n--json stats",
+	examples: "stats\nstats settings\nstats slowlog\n--json stats",
 	setup:    func(*pflag.FlagSet) action { return stats },
 }
 
@@ -30,6 +31,9 @@ func stats(ctx context.Context, s *session, args []string) (failures error) {
 	if group == "reset" {
 		return usageError("reset is not a group of statistics, and stats changes nothing")
 	}
+	if strings.HasPrefix(group, "detail") {
+		return usageError("detail is not a group of statistics; send \"stats detail on|off|dump\" to the server itself")
+	}
 	samples := takeSamples(ctx, s, group)
 	for _, sample := range samples {
 		if sample.err != nil {
@@ -37,7 +41,7 @@ func stats(ctx context.Context, s *session, args []string) (failures error) {
 			continue
 		}
 		var text strings.Builder
-		for _, name := range slices.Sorted(maps.Keys(sample.stats)) {
+		for _, name := range slices.SortedFunc(maps.Keys(sample.stats), compareStatNames) {
 			if len(samples) > 1 {
 				fmt.Fprint(&text, sample.server, " ")
 			}
@@ -51,6 +55,16 @@ func stats(ctx context.Context, s *session, args []string) (failures error) {
 		}
 	}
 	return failures
+}
+
+// compareStatNames orders names such as "2:key" and "10:key" by their number.
+func compareStatNames(a, b string) int {
+	number := func(name string) int {
+		digits, _, _ := strings.Cut(name, ":")
+		n, _ := strconv.Atoi(digits)
+		return n
+	}
+	return cmp.Or(cmp.Compare(number(a), number(b)), cmp.Compare(a, b))
 }
 
 // A sample is one server's statistics at one time.
@@ -151,16 +165,17 @@ func (r topRow) cells() string {
 
 var topCommand = command{
 	name:     "top",
-	summary:  "Show each server's rates, live",
+	summary:  "Show each server's rates, and the keys with the most requests and bytes, live",
 	examples: "top --server a:11211,b:11211\n--json top --interval 10s --count 1",
 	setup: func(f *pflag.FlagSet) action {
 		interval := f.DurationP("interval", "i", time.Second, "time between updates")
 		count := f.UintP("count", "c", 0, "stop after this `number` of updates (default never)")
-		return func(ctx context.Context, s *session, _ []string) error { return top(ctx, s, *interval, *count) }
+		keys := f.UintP("keys", "k", 10, "the `number` of hot keys and of big keys to show")
+		return func(ctx context.Context, s *session, _ []string) error { return top(ctx, s, *interval, *count, *keys) }
 	},
 }
 
-func top(ctx context.Context, s *session, interval time.Duration, count uint) error {
+func top(ctx context.Context, s *session, interval time.Duration, count, keys uint) error {
 	if interval <= 0 {
 		return usageError("--interval must be above zero")
 	}
@@ -181,7 +196,9 @@ func top(ctx context.Context, s *session, interval time.Duration, count uint) er
 		for i := range now {
 			rows[i] = newTopRow(before[i], now[i])
 		}
-		if err := printTop(s, rows); err != nil {
+		hot := busiestKeys(ctx, s, "hotkeys", "requests_per_second", keys)
+		big := busiestKeys(ctx, s, "bigkeys", "bytes_per_second", keys)
+		if err := printTop(s, rows, hot, big); err != nil {
 			return err
 		}
 		before = now
@@ -189,7 +206,7 @@ func top(ctx context.Context, s *session, interval time.Duration, count uint) er
 	return nil
 }
 
-func printTop(s *session, rows []topRow) error {
+func printTop(s *session, rows []topRow, hot, big []*busyKey) error {
 	const clearScreen = "\x1b[H\x1b[2J"
 	var text strings.Builder
 	if s.isTerminal() {
@@ -201,8 +218,12 @@ func printTop(s *session, rows []topRow) error {
 		fmt.Fprint(table, row.cells())
 	}
 	table.Flush()
+	writeBusyKeys(&text, "HOT KEY\tREQUESTS/s\tSERVERS", hot)
+	writeBusyKeys(&text, "BIG KEY\tBYTES/s\tSERVERS", big)
 	return s.print(struct {
-		Time    time.Time `json:"time"`
-		Servers []topRow  `json:"servers"`
-	}{time.Now().UTC(), rows}, text.String())
+		Time    time.Time  `json:"time"`
+		Servers []topRow   `json:"servers"`
+		HotKeys []*busyKey `json:"hot_keys,omitempty"`
+		BigKeys []*busyKey `json:"big_keys,omitempty"`
+	}{time.Now().UTC(), rows, hot, big}, text.String())
 }

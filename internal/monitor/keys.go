@@ -33,7 +33,7 @@ func (k *Keys) Record(now time.Duration, b *store.Batch, maxBytes int) {
 	stride = k.Bytes.Stride(now)
 	offset := bits.RotateLeft64(random, 32) & (stride - 1)
 	if offset < uint64(maxBytes) {
-		k.sampleBytes(now, b, offset, stride)
+		k.sampleBytes(now, b, offset, stride, uint64(maxBytes))
 	}
 }
 
@@ -48,14 +48,20 @@ func (k *Keys) addRequest(now time.Duration, op *store.Op, stride uint64) {
 }
 
 // sampleBytes samples the operations that hold the byte at offset, and each stride after it.
-func (k *Keys) sampleBytes(now time.Duration, b *store.Batch, offset, stride uint64) {
+func (k *Keys) sampleBytes(now time.Duration, b *store.Batch, offset, stride, maxBytes uint64) {
+	var end uint64 // of the operations so far
 	for i := range b.Ops {
 		op := &b.Ops[i]
 		size := uint64(Size(op, &b.Results[i]))
-		if offset < size {
-			k.addBytes(now, op, size, max(size, stride))
+		end += size
+		if end <= offset {
+			continue
 		}
-		offset = (offset - size) & (stride - 1)
+		k.addBytes(now, op, size, max(size, stride))
+		offset = end + (offset-end)&(stride-1)
+		if offset >= maxBytes {
+			return
+		}
 	}
 }
 
