@@ -30,8 +30,9 @@ type Status struct {
 	Leader string `json:"leader"` // the leader's ID, if one is known
 	Nodes  int    `json:"nodes"`  // the number of members; zero if this is not one
 
-	// Learner says that the node is a member that has no vote yet.
-	Learner bool `json:"learner,omitempty"`
+	// Joining says that the node has no vote yet, or that the lost member whose
+	// address it has is still counted. The cluster cannot spare another node then.
+	Joining bool `json:"joining,omitempty"`
 
 	// Quorum says that pinned keys can be served: the node has just confirmed a
 	// read with a majority, applied all that was committed, and written to its disk.
@@ -139,7 +140,8 @@ func (s *Status) describeRaft(r raftnode.Status, self uint64) {
 	s.Leader, s.Term, s.Applied = formatID(r.Leader), r.Term, r.Applied
 	member, isMember := r.Members.Find(self)
 	if isMember {
-		s.Nodes, s.Learner = len(r.Members), !member.Voter
+		replaced := func(m raftnode.Member) bool { return m.Addr == member.Addr && m.ID != self }
+		s.Nodes, s.Joining = len(r.Members), !member.Voter || slices.ContainsFunc(r.Members, replaced)
 		s.Role = roleName(r.Role)
 	}
 	slowest := r.Applied

@@ -93,8 +93,8 @@ func (s *service) openPinned() error {
 		switch status := node.Status(); {
 		case !status.Quorum:
 			return errors.New("pinned keys: " + status.Problem)
-		case status.Learner: // A rolling restart must not go on to the next node yet.
-			return errors.New("pinned keys: this node has no vote until it has caught up")
+		case status.Joining: // A rolling restart must not go on to the next node yet.
+			return errors.New("pinned keys: this node is still joining the cluster")
 		}
 		return nil
 	}
