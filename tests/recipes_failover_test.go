@@ -145,9 +145,12 @@ func TestEveryGoRecipeWithEachNodeKilled(t *testing.T) {
 		})
 	}
 	awaitProgress := func() {
+		goals := make(map[string]int64)
 		for name, done := range calls {
-			goal := done.Load() + 2
-			testbed.Eventually(t, name+" to go on", func() bool { return done.Load() >= goal || t.Failed() })
+			goals[name] = done.Load() + 2
+		}
+		for name, done := range calls {
+			testbed.Eventually(t, name+" to go on", func() bool { return done.Load() >= goals[name] || t.Failed() })
 		}
 	}
 	for _, node := range r.nodes {
