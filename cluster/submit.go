@@ -36,12 +36,18 @@ func (n *Node) answerAtOnce(b *store.Batch) {
 	g := n.group.Load()
 	if g != nil {
 		d := g.serving.Load()
-		if d != nil {
+		if d != nil && startsWithGet(b) {
 			d.raft.ReadAlone(b, d.now())
 		}
 	} else if !slices.ContainsFunc(b.Ops[len(b.Results):], leavesState) {
 		n.whileEmpty(func() { n.machine.Replica().Apply(b, 0, 0) })
 	}
+}
+
+// startsWithGet spares a batch of writes the attempt to answer it by a read.
+func startsWithGet(b *store.Batch) bool {
+	ops := b.Ops[len(b.Results):]
+	return len(ops) > 0 && ops[0].Kind == store.Get
 }
 
 // leavesState reports whether op can leave something to save when there are no items.

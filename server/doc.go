@@ -16,7 +16,8 @@
 // plain driver gives it a goroutine. The event loop, which [Config.Loops] turns
 // on, is faster for clients that send one request at a time. It never blocks:
 // once a connection has to wait, for a lock, a disk or a slow reader, the loop
-// hands it to the plain driver for good.
+// hands it to the plain driver for good. The reply to a write of a pinned key is
+// usually sent by the goroutine that completes the write.
 //
 // Package servertest starts a server for a test in one line.
 package server
