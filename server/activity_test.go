@@ -156,3 +156,19 @@ func TestStatisticsNameOnlyKeysThatTheUserMayRead(t *testing.T) {
 	says(shop, "stats detail dump", "PREFIX shop get 0 hit 0 set 1 del 0\r\nEND")
 	says(admin, "stats detail dump", "PREFIX bank get 0 hit 0 set 1 del 0")
 }
+
+func TestSlowLogBlamesAClientThatReadsSlowly(t *testing.T) {
+	onBothDrivers(t, server.Config{SlowTime: time.Nanosecond}, func(t *testing.T, f fixture) {
+		const gets = 100 // far more than the socket's buffers hold
+		reply := f.setLarge(512 << 10)
+		c, operator := f.dial(), f.dial()
+		c.Send(strings.Repeat("get k\r\n", gets))
+		testbed.Eventually(t, "a blocked write", func() bool { return strings.Contains(fmt.Sprint(operator.Stats("conns")), "conn_mwrite") })
+		for range gets {
+			c.Expect(reply)
+		}
+		if log := fmt.Sprint(operator.Stats("slowlog")); !strings.Contains(log, "cause:slow_client") {
+			t.Errorf("slow log: %s", log)
+		}
+	})
+}
