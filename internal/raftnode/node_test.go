@@ -89,6 +89,29 @@ func TestImpossibleMessageHaltsTheNodeWithoutAPanic(t *testing.T) {
 	}
 }
 
+// The simulation rarely delays an answer until the next run has a round with the same number.
+func TestAnswerToAnEarlierRunConfirmsNoRead(t *testing.T) {
+	earlier, n := mustStart(t, 1, founded(voters(1, 2))), mustStart(t, 1, founded(voters(1, 2)))
+	n.cfg.Nonce++
+	n.Submit(0, new(Request))
+	answersRead := func(to *Node) bool {
+		var out Output
+		n.Poll(&out)
+		n.Receive(0, Message{From: 2, To: 1, raft: &raftpb.Message{
+			Type: raftpb.MsgReadIndexResp.Enum(), From: new(uint64(2)), To: new(uint64(1)), Term: new(uint64(1)),
+			Index: new(uint64(1)), Entries: []*raftpb.Entry{{Data: to.roundID(1)}},
+		}})
+		n.Poll(&out)
+		return len(out.Done) == 1
+	}
+	if answersRead(earlier) {
+		t.Error("an answer to the earlier run completed the read")
+	}
+	if !answersRead(n) {
+		t.Error("the answer to this run did not complete the read")
+	}
+}
+
 // FuzzMessage gives a node whatever parses as a message. It may halt, but never panic.
 func FuzzMessage(f *testing.F) {
 	from := Message{From: 2, To: 1, nonce: 7}
