@@ -19,7 +19,7 @@ func TestTutorialCommands(t *testing.T) {
 func TestPythonSaleWithTheLeaderKilled(t *testing.T) {
 	t.Parallel()
 	python := scriptNeeds(t, scriptPython, "-c", "import pymemcache")
-	for _, page := range []string{"../docs/tutorial.md"} {
+	for _, page := range []string{"../README.md", "../docs/tutorial.md"} {
 		r := clusterStart(t)
 		c := newCtl(t, strings.Join([]string{r.nodes[0].addr, r.nodes[1].addr, r.nodes[2].addr}, ","))
 		c.prints("", "set", "pin:tickets", "500")

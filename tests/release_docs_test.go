@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"errors"
 	"fmt"
 	"go/parser"
 	"go/token"
@@ -83,16 +82,13 @@ var (
 // Each Go block must compile, but for names that it leaves unused. One that is a
 // whole program must also run, against a server that stands in for the default address.
 func TestReleaseDocsCodeWorks(t *testing.T) {
-	root, dir := testbed.Root(t), releaseUserModule(t)
-	top, topErr := filepath.Glob(filepath.Join(root, "*.md"))
-	docs, docsErr := filepath.Glob(filepath.Join(root, "docs", "*.md"))
-	commandMust(t, errors.Join(topErr, docsErr))
+	dir := releaseUserModule(t)
 	block := regexp.MustCompile("(?ms)^ *```go *\n(.*?)^ *```")
 	defaultAddr := regexp.MustCompile(`"(127\.0\.0\.1|localhost)?:11211"`)
 
 	var programs []string
 	fragments := 0
-	for _, page := range append(top, docs...) {
+	for _, page := range docsPages(t) {
 		text := commandRead(t, page)
 		for _, at := range block.FindAllStringSubmatchIndex(text, -1) {
 			code, line := text[at[2]:at[3]], 1+strings.Count(text[:at[2]], "\n")
