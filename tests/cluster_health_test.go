@@ -146,6 +146,18 @@ func TestLoneNodeNoticesARemovedLog(t *testing.T) {
 	clusterSays(t, n.ask(t, "ms pin:b 0\r\n"), "SERVER_ERROR")
 }
 
+func TestSignalEndsAStartThatHangs(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	commandMust(t, syscall.Mkfifo(filepath.Join(dir, "identity"), 0o600)) // To open it waits for ever.
+	p := testbed.Start(t, testbed.MemcasCmd(t, "-p", testbed.FreePort(t), "--data-dir", dir))
+	p.WaitLog("waiting for the data folder")
+	code := p.Stop(syscall.SIGTERM)
+	if code != 1 {
+		t.Errorf("exit code %d, want 1:\n%s", code, p.Log())
+	}
+}
+
 func TestLoneNodeServesCacheKeysWhileItLoads(t *testing.T) {
 	t.Parallel()
 	n := &clusterNode{addr: testbed.FreeAddr(t), web: testbed.FreeAddr(t), dir: t.TempDir()}

@@ -58,6 +58,9 @@ func (p *pinnedOptions) readSecrets() (err error) {
 // the server starts, and serves cache keys while the load goes on.
 const loadWait = 500 * time.Millisecond
 
+// slowStart is how long the data folder may take to open before the log says so.
+const slowStart = 2 * time.Second
+
 // openPinned sets up the pinned side of s.store, s.server and s.metrics, before any of them is made.
 func (s *service) openPinned() error {
 	if s.advertise != "" {
@@ -72,7 +75,7 @@ func (s *service) openPinned() error {
 	if s.metricsAddr != "" {
 		config.OnCommit = s.metrics.TimeCommits()
 	}
-	node, err := cluster.Start(*config)
+	node, err := s.startNode()
 	if err != nil {
 		return explainPinned(err)
 	}
@@ -108,6 +111,30 @@ func (s *service) openPinned() error {
 		}})
 	}
 	return nil
+}
+
+// startNode waits for [cluster.Start], which waits for the disk. If the disk hangs, a
+// signal ends the wait. Nothing that could be lost has been loaded by then.
+func (s *service) startNode() (*cluster.Node, error) {
+	var node *cluster.Node
+	started := make(chan error, 1)
+	go func() {
+		var err error
+		node, err = cluster.Start(s.pinned.node)
+		started <- err
+	}()
+	select {
+	case err := <-started:
+		return node, err
+	case <-time.After(slowStart):
+	}
+	s.log.Warn("waiting for the data folder, which does not answer", "dir", s.pinned.node.Dir)
+	select {
+	case err := <-started:
+		return node, err
+	case sig := <-s.stops:
+		return nil, fmt.Errorf("stopped by a signal (%v) while the data folder %s did not answer", sig, s.pinned.node.Dir)
+	}
 }
 
 // awaitLoad returns the error of a load that fails within loadWait. One that fails later stops the server.

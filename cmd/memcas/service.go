@@ -40,6 +40,7 @@ type service struct {
 	noDataDir error // why pinned keys have no folder, if they need one
 
 	stop      context.CancelCauseFunc // with context.Canceled if somebody asked for the stop
+	stops     chan os.Signal          // the signals that stop the server
 	reloaders []reloader              // run on SIGHUP
 	closers   []func() error          // run last to first
 }
@@ -58,15 +59,16 @@ func serve(o *options) error {
 	s.setVerbosity(o.verbosity)
 
 	// A signal that comes during the start is acted on after it, and one during
-	// the stop is dropped, so that neither can lose a saved cache.
-	stops, hangups := make(chan os.Signal, 1), make(chan os.Signal, 1)
-	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1)
+	// the stop is dropped, so that neither can lose a saved cache. See also startNode.
+	s.stops = make(chan os.Signal, 1)
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(s.stops, syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE) // a log reader that goes away is no reason to stop
 
 	err := s.start()
 	if err == nil {
-		err = s.run(ctx, stops, hangups)
+		err = s.run(ctx, hangups)
 	}
 	for _, closer := range slices.Backward(s.closers) {
 		err = errors.Join(err, closer())
@@ -100,12 +102,12 @@ func (s *service) start() error {
 	return nil
 }
 
-func (s *service) run(ctx context.Context, stops, hangups <-chan os.Signal) error {
+func (s *service) run(ctx context.Context, hangups <-chan os.Signal) error {
 	for {
 		select {
 		case <-hangups:
 			s.reload()
-		case sig := <-stops:
+		case sig := <-s.stops:
 			s.log.Info("stopping", "signal", sig.String())
 			return nil
 		case <-ctx.Done():
