@@ -11,7 +11,8 @@ import (
 // goneAfter is how long a member must have been silent before it is replaced.
 const goneAfter = 2 * time.Second
 
-// reconcile has the leader bring the log in line with what its survey has found.
+// reconcile runs on the leader. It changes the members, the feature level and the
+// settings to match what the survey has found.
 // What fails is tried again after the next survey.
 func (g *group) reconcile(d *driver, status raftnode.Status, s survey) {
 	change, why := g.neededChange(status, s)
@@ -59,8 +60,11 @@ func (g *group) configure(d *driver) error {
 // neededChange returns the next change of members, and a line for the log.
 //
 // A member that has lost its folder comes back as an empty node with a new ID.
-// That node is added without a vote. When it has caught up and votes, the old ID
-// is removed. Neither happens while the old ID answers at any known address.
+// That node is added without a vote, and then the old ID is removed. Neither happens
+// while the old ID answers at any known address.
+//
+// The removal does not wait for the new node's vote. If both voted and the new node
+// lost its folder too, two of four voters would be gone, and with them the quorum.
 func (g *group) neededChange(status raftnode.Status, s survey) (*raftnode.Change, string) {
 	for _, m := range status.Members {
 		addr := g.addrOf(m.ID)
@@ -83,11 +87,27 @@ func (g *group) neededChange(status raftnode.Status, s survey) (*raftnode.Change
 		switch {
 		case !isMember && successor.Standing == empty && g.isMeantToJoin(successor, status.Members):
 			return &raftnode.Change{ID: parseID(successor.ID), Addr: addr}, "added an empty node at the address of a lost member"
-		case member.Voter && successor.Standing == active && member.Addr == addr:
+		case isMember && member.Addr == addr && g.replaces(member, successor, s):
 			return &raftnode.Change{ID: peer.ID, Addr: addr, Remove: true}, "removed a member that has been replaced"
 		}
 	}
 	return nil, ""
+}
+
+// replaces reports whether a member has taken the place of a silent one whose address it has.
+//
+// A voter may only have moved there, while the silent one has moved too and has yet
+// to start. So a voter counts only when every listed peer is accounted for.
+func (g *group) replaces(successor raftnode.Member, r *report, s survey) bool {
+	if !successor.Voter {
+		return r.Standing == empty || r.Standing == active
+	}
+	members := g.members()
+	isUnknown := func(p probe) bool {
+		hasMember := slices.ContainsFunc(members, func(m raftnode.Member) bool { return g.addrOf(m.ID) == p.addr })
+		return p.Report == nil && g.cfg.listsPeer(p.addr) && !hasMember
+	}
+	return r.Standing == active && !slices.ContainsFunc(s, isUnknown)
 }
 
 // isMeantToJoin keeps out a node of another cluster that only happens to have the address.
