@@ -88,8 +88,8 @@ func TestStreamLeavesASilentPeerAndDialsAgain(t *testing.T) {
 			t.Errorf("%d failures were reported, or a message was queued without a connection", failures.Load())
 		}
 		time.Sleep(redialPause)
-		if dials.Load() != 2 || s.Busy() {
-			t.Errorf("%d dials, busy %v", dials.Load(), s.Busy())
+		if dials.Load() != 2 {
+			t.Errorf("%d dials", dials.Load())
 		}
 	})
 }

@@ -30,10 +30,9 @@ type Stream struct {
 	queued chan struct{} // holds a value when the queue may have grown
 	redial chan struct{}
 
-	mu      sync.Mutex
-	queue   []byte // messages, each after its length
-	writing bool   // an earlier queue is still being written
-	down    bool   // the last connection failed, and the next has not been tried
+	mu    sync.Mutex
+	queue []byte // messages, each after its length
+	down  bool   // the last connection failed, and the next has not been tried
 }
 
 // NewStream returns a stream that gets its connections from dial. Call [Stream.Run].
@@ -54,13 +53,6 @@ func (s *Stream) Send(encode func([]byte) []byte) bool {
 	binary.BigEndian.PutUint32(s.queue[start:], uint32(len(s.queue)-start-lengthBytes))
 	signal(s.queued)
 	return true
-}
-
-// Busy reports whether earlier messages have yet to be handed to the system.
-func (s *Stream) Busy() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.writing || len(s.queue) > 0
 }
 
 // Redial ends the pause after a failed connection, when the peer is known to be back.
@@ -100,7 +92,6 @@ func (s *Stream) setDown(down bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.down = down
-	s.writing = false
 	s.queue = nil
 }
 
@@ -143,7 +134,6 @@ func (s *Stream) swapQueue(used []byte) []byte {
 	defer s.mu.Unlock()
 	batch := s.queue
 	s.queue = used[:0]
-	s.writing = len(batch) > 0
 	return batch
 }
 
