@@ -58,12 +58,13 @@ type group struct {
 	restoring  chan struct{} // full during a restore
 
 	surveyWanted chan struct{}
-	lastSurvey   atomic.Pointer[survey]
+	lastSurvey   atomic.Pointer[pastSurvey]
 	listenErr    atomic.Pointer[error] // why the peer port is not bound yet, or nil
 
 	liveBytes        atomic.Int64 // the size of the data, a moment ago
-	disksToSpare     atomic.Int32 // see countDisks
-	nextCompactCheck atomic.Int64 // a size of the log
+	spareForData     atomic.Int32 // see spareDisks
+	spareForLog      atomic.Int32
+	nextCompactCheck atomic.Int64 // the size of the log at which to see if a snapshot is due
 	logGrown         chan struct{}
 }
 
@@ -82,7 +83,7 @@ func startGroup(n *Node) (*group, error) {
 	g.ctx, g.stop = context.WithCancel(context.Background())
 	g.links.group = g
 	g.state.Store(&state{loading, errLoading})
-	g.lastSurvey.Store(new(survey))
+	g.lastSurvey.Store(new(pastSurvey))
 	err = g.prepare()
 	if err != nil {
 		return nil, errors.Join(err, g.close())

@@ -67,6 +67,9 @@ func (g *group) load() error {
 	if err != nil {
 		return err
 	}
+	g.work.Go(func() {
+		_ = format1.MarkAsNewer(g.folder) // The mark only improves a message, and the next start tries again.
+	})
 	return g.begin(d, stored, members)
 }
 

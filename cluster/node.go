@@ -33,6 +33,7 @@ type Node struct {
 	// A lone node starts its group at the first write.
 	starts      singleflight.Group
 	startMu     sync.RWMutex // held through a start, and read-held to use the machine before that
+	starting    atomic.Bool  // A start is under way. It lasts if the disk hangs.
 	lastFailure atomic.Pointer[failedStart]
 }
 
@@ -122,6 +123,8 @@ func (n *Node) awaitGroup() (*group, error) {
 func (n *Node) startLate() error {
 	n.startMu.Lock()
 	defer n.startMu.Unlock()
+	n.starting.Store(true)
+	defer n.starting.Store(false)
 	switch {
 	case n.closed.Load():
 		return raftnode.ErrClosed

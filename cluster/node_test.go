@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/memcas/memcas/internal/format1"
 	"github.com/memcas/memcas/internal/raftnode"
 	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/store"
@@ -47,6 +48,17 @@ func TestNoFolderUntilSomethingIsStored(t *testing.T) {
 		}
 		return err
 	}))
+}
+
+func TestNewFolderIsMarkedForTheOldRelease(t *testing.T) {
+	t.Parallel()
+	n := open(t, Config{Dir: t.TempDir()})
+	want(t, n, set("pin:a", "1"), store.OK)
+	must(t, n.Close())
+	if files(t, n.cfg.Dir)["raft.db"] == "" || format1.Present(n.cfg.Dir) {
+		t.Error("the mark is missing, or is taken for data of format 1")
+	}
+	wantValue(t, open(t, n.cfg), "pin:a", "1")
 }
 
 func TestWritesAreRefusedWithoutAFolder(t *testing.T) {

@@ -27,41 +27,56 @@ func (g *group) ownSpace(more int64) error {
 	return g.folder.Usage().CheckRoom(g.liveBytes.Load(), more)
 }
 
-// checkSpace returns an error if the data must not grow by more bytes. The data
-// may grow as long as a majority of the nodes has room for it.
+// ownLogSpace returns an error if this node's disk has room only for deletes and releases.
+func (g *group) ownLogSpace() error {
+	return g.folder.Usage().CheckLogRoom(g.liveBytes.Load())
+}
+
+// checkSpace returns an error if the data must not grow by more bytes.
 func (g *group) checkSpace(more int64) error {
-	spare := g.disksToSpare.Load()
-	if spare > 0 {
+	return checkMajority(g.spareForData.Load(), g.ownSpace(more))
+}
+
+// checkMajority returns an error unless a majority of the nodes has room. own says
+// whether this node has, and spare is as [spareDisks] gives it.
+func checkMajority(spare int32, own error) error {
+	switch {
+	case spare > 0:
 		return nil
-	}
-	err := g.ownSpace(more)
-	if err == nil && spare < 0 {
+	case spare < 0 && own == nil:
 		return errPeersLowOnSpace
 	}
-	return err
+	return own
 }
 
-// countDisks works out how many more voters could run out of space before the
-// rest would be no majority.
+// countDisks notes how many of the other nodes have room.
 func (g *group) countDisks(s survey) {
-	voters, usable := 0, 0
-	for _, m := range g.members() {
-		if !m.Voter {
-			continue
-		}
-		voters++
+	var others []*report
+	members := g.members()
+	for _, m := range members {
 		r := s.reportOf(m.ID)
-		if m.ID == g.id() || r == nil || !r.LowOnSpace {
-			usable++
+		if m.Voter && m.ID != g.id() && r != nil && r.Standing == active {
+			others = append(others, r)
 		}
 	}
-	if voters > 0 {
-		g.disksToSpare.Store(int32(usable - (voters/2 + 1)))
-	}
+	needed := voters(members) / 2
+	g.spareForData.Store(spareDisks(others, needed, func(r *report) bool { return r.LowOnSpace }))
+	g.spareForLog.Store(spareDisks(others, needed, func(r *report) bool { return r.LowOnLogSpace }))
 }
 
-// fitToDisk keeps the data from growing on a nearly full disk. It refuses the
-// leading operations of b that would add data, or else cuts b before the first
+// spareDisks returns how many more of the other voters have room than this node needs
+// for a majority. Only those that answer count, since the rest store nothing. If too few
+// answer, it returns zero: space is then not the reason why writes fail.
+func spareDisks(others []*report, needed int, lacksRoom func(*report) bool) int32 {
+	if len(others) < needed {
+		return 0
+	}
+	withRoom := slices.DeleteFunc(slices.Clone(others), lacksRoom)
+	return int32(len(withRoom) - needed)
+}
+
+// fitToDisk keeps a nearly full disk from filling up. It refuses the leading
+// operations of b for which there is no room, or else cuts b before the first
 // of those. It reports whether the batch is to be submitted.
 func (g *group) fitToDisk(b *store.Batch) bool {
 	start := len(b.Results)
@@ -73,19 +88,34 @@ func (g *group) fitToDisk(b *store.Batch) bool {
 	if err == nil {
 		return true
 	}
+	isRefused := addsData
+	if checkMajority(g.spareForLog.Load(), g.ownLogSpace()) != nil {
+		isRefused = func(op store.Op) bool { return addsData(op) || counts(op) }
+	}
 	end := start
-	for end < len(b.Ops) && addsData(b.Ops[end]) {
+	for end < len(b.Ops) && isRefused(b.Ops[end]) {
 		end++
 	}
 	if end > start {
 		refuse(b, end, err)
 		return false
 	}
-	allowed := slices.IndexFunc(b.Ops[start:], addsData)
+	allowed := slices.IndexFunc(b.Ops[start:], isRefused)
 	if allowed > 0 {
 		b.Ops = b.Ops[:start+allowed]
 	}
 	return true
+}
+
+// counts reports whether op does nothing but count. Busy counters would use up
+// the last of the log within seconds, and then nothing could be deleted.
+func counts(op store.Op) bool {
+	if op.Kind != store.Txn {
+		return op.Kind == store.Incr || op.Kind == store.Decr
+	}
+	var t txn.Txn
+	isOther := func(s txn.Step) bool { return s.Op != txn.Incr && s.Op != txn.Decr }
+	return t.Decode(op.Value) == nil && !slices.ContainsFunc(t.Steps, isOther)
 }
 
 // addsData is false for reads, deletes, counting, and the renewal or release of a lease.
@@ -130,7 +160,7 @@ func checkWritable(dir string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
-	return nil
+	return storage.Usage{Free: storage.FreeSpace(dir)}.CheckRoom(0, 0)
 }
 
 // stateBytes returns about the size of a snapshot. Receipts and sessions are in it

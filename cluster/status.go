@@ -85,7 +85,7 @@ func (n *Node) idleProblem() error {
 		return fmt.Errorf("the data folder %s cannot be written: %w", n.cfg.Dir, err)
 	}
 	failure := n.lastFailure.Load()
-	if failure != nil && time.Since(failure.at) < problemRepeat {
+	if failure != nil && (time.Since(failure.at) < problemRepeat || n.starting.Load()) {
 		return failure.err
 	}
 	return nil
@@ -168,7 +168,7 @@ var errRemoved = errors.New("this node is not a member of the cluster any more; 
 // wasRemoved reports whether a peer with a later state does not list this node.
 // A node may never get the entry that removes it.
 func (g *group) wasRemoved(own raftnode.Status) bool {
-	return slices.ContainsFunc(*g.lastSurvey.Load(), func(p probe) bool {
+	return slices.ContainsFunc(g.lastSurvey.Load().survey, func(p probe) bool {
 		r := p.Report
 		if r == nil || !r.Quorum || r.Cluster != formatID(g.folder.Identity().Cluster) || r.Applied < own.Applied {
 			return false
@@ -177,6 +177,10 @@ func (g *group) wasRemoved(own raftnode.Status) bool {
 		return !listed && own.Applied > 0
 	})
 }
+
+// lossNoticedAfter is the time in which every node notices that the quorum is lost.
+// Until then, a peer that reports a quorum may only be slower to notice.
+const lossNoticedAfter = 3 * time.Second
 
 // explain adds to the Raft node's problem what the last survey has found.
 func (g *group) explain(problem error) error {
@@ -188,10 +192,12 @@ func (g *group) explain(problem error) error {
 		return problem
 	}
 	var causes []string
-	for _, p := range *g.lastSurvey.Load() {
+	last := g.lastSurvey.Load()
+	for _, p := range last.survey {
 		switch {
 		case p.err != nil:
 			causes = append(causes, p.err.Error())
+		case last.unhealthyFor < lossNoticedAfter:
 		case p.Report.Quorum && p.Report.Cluster == formatID(g.folder.Identity().Cluster):
 			causes = append(causes, p.addr+" has a quorum without this node")
 		}
@@ -216,6 +222,7 @@ func (g *group) report() *report {
 	r.Prefixes, r.PrefixesKnown = g.node.prefixes.get()
 	r.Members = g.members()
 	r.LowOnSpace = g.ownSpace(0) != nil
+	r.LowOnLogSpace = g.ownLogSpace() != nil
 	return r
 }
 

@@ -3,13 +3,34 @@ package cluster
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/memcas/memcas/internal/raftnode"
 	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/store"
 )
+
+func TestLostQuorumIsNotBlamedOnAPeerThatHasStopped(t *testing.T) {
+	t.Parallel()
+	nodes := openAll(t, clusterConfigs(t, 3))
+	leaderFirst(t, nodes)
+	must(t, nodes[1].Close())
+	g := nodes[2].group.Load()
+	testbed.Eventually(t, "a survey that finds a quorum", func() bool {
+		signal(g.surveyWanted)
+		last := g.lastSurvey.Load()
+		r := last.reportAt(nodes[0].cfg.Addr)
+		return r != nil && r.Quorum && last.unhealthyFor < surveyInterval
+	})
+	must(t, nodes[0].Close())
+	problem := g.explain(raftnode.ErrNoQuorum).Error()
+	if strings.Contains(problem, "has a quorum") {
+		t.Error(problem)
+	}
+}
 
 func TestCertificateExpiry(t *testing.T) {
 	t.Parallel()

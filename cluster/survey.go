@@ -21,6 +21,12 @@ var errNoReport = errors.New("the node sent no status")
 // A survey is the answers of the peers, all asked at the same time.
 type survey []probe
 
+// A pastSurvey is a survey that is kept to explain the node's status.
+type pastSurvey struct {
+	survey
+	unhealthyFor time.Duration // how long this node had been unable to serve when it asked
+}
+
 // A probe is what one address has answered. Its Report is nil if err is not.
 type probe struct {
 	addr string
@@ -85,27 +91,33 @@ func (g *group) probe(ctx context.Context, addrs []string, self *report) survey 
 // otherAddrs returns every address at which there may be another node: those of
 // the listed peers, and those at which the members are listed or were last seen.
 func (g *group) otherAddrs() []string {
+	if g.cfg.Addr == "" {
+		return nil
+	}
 	members := g.members()
 	addrs := slices.Concat(g.cfg.Peers, g.links.addrs(members))
 	for _, m := range members {
 		addrs = append(addrs, m.Addr)
 	}
-	if g.cfg.Addr == "" {
-		return nil
-	}
 	return slices.DeleteFunc(distinct(addrs), func(addr string) bool { return addr == g.cfg.Addr })
 }
 
-// surveyForever looks after all that shows only by asking the peers. It uses new
+// surveyForever asks the peers how they are, and acts on the answers. It uses new
 // connections, so it also notices a certificate or a name that has stopped working.
 func (g *group) surveyForever() {
 	began := time.Now()
+	healthyAt := began
 	for g.standing() != refused {
-		s := g.probe(g.ctx, g.otherAddrs(), g.report())
+		self := g.report()
+		if self.Quorum {
+			healthyAt = time.Now()
+		}
+		unhealthyFor := time.Since(healthyAt)
+		s := g.probe(g.ctx, g.otherAddrs(), self)
 		if g.ctx.Err() != nil {
 			return
 		}
-		g.lastSurvey.Store(&s)
+		g.lastSurvey.Store(&pastSurvey{s, unhealthyFor})
 		g.actOn(s)
 		pause := surveyInterval
 		if g.serving.Load() == nil && time.Since(began) < startingPeriod {

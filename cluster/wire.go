@@ -65,8 +65,10 @@ type report struct {
 	Prefixes      []string `json:"prefixes"`
 	PrefixesKnown bool     `json:"prefixes_known"`
 
-	Members    raftnode.Members `json:"members,omitempty"`
-	LowOnSpace bool             `json:"low_on_space,omitempty"`
+	Members raftnode.Members `json:"members,omitempty"`
+
+	LowOnSpace    bool `json:"low_on_space,omitempty"`     // Its disk has no room for more data.
+	LowOnLogSpace bool `json:"low_on_log_space,omitempty"` // It has room only for deletes and releases.
 }
 
 func formatID(id uint64) string {

@@ -88,34 +88,70 @@ func TestVolumeWithNoRoomForTheLog(t *testing.T) {
 	key := "pin:" + strings.Repeat("k", 200)
 	volumeWant(t, c, "set "+key+" 0 0 1\r\n0", "STORED")
 	release := testbed.FillVolume(t, volume, 0)
+	testbed.Eventually(t, "counting to be refused", func() bool { return strings.Contains(c.Ask("incr pin:none 1"), "disk is nearly full") })
+
+	// A short compare-and-swap may be the renewal of a lease, so it may use all of the log.
 	count := 0
-	reply := c.Ask("incr " + key + " 1")
-	for reply == fmt.Sprint(count+1) {
+	reply := c.Ask("mg " + key + " c")
+	for strings.HasPrefix(reply, "HD c") {
 		count++
-		reply = c.Ask("incr " + key + " 1")
+		reply = c.Ask(fmt.Sprintf("ms %s 0 c F%d C%s\r\n", key, count, strings.TrimPrefix(reply, "HD c")))
 	}
-	if !strings.Contains(reply, "no space left") {
-		t.Fatalf("after %d writes: %s", count, reply)
+	if !strings.Contains(reply, "no space left") || count < 100 {
+		t.Fatalf("write %d gave %s", count, reply)
 	}
 	volumeWant(t, c, "mg "+key+" s", "HD")
 
 	release()
 	testbed.Eventually(t, "writes to resume", func() bool { return c.Ask("set pin:more 0 0 1\r\nx") == "STORED" })
-	got := upgradeDial(t, s.Restart()).Ask("incr " + key + " 0")
-	mayHaveCounted := strings.Contains(reply, "outcome unknown") && got == fmt.Sprint(count+1)
-	if got != fmt.Sprint(count) && !mayHaveCounted {
-		t.Errorf("%d writes were acknowledged, the next gave %q, and the count is %s", count, reply, got)
+	got := upgradeDial(t, s.Restart()).Ask("mg " + key + " f")
+	mayHaveApplied := strings.Contains(reply, "outcome unknown") && got == fmt.Sprint("HD f", count)
+	if got != fmt.Sprint("HD f", count-1) && !mayHaveApplied {
+		t.Errorf("write %d gave %q, and the item has the flags %s", count, reply, got)
 	}
 }
 
-func TestVolumeOfOneNodeFills(t *testing.T) {
+func TestVolumeTooFullForANewFolderIsUnhealthy(t *testing.T) {
 	t.Parallel()
 	volume := testbed.SmallVolume(t, 32)
+	c := testbed.Dial(t, testbed.Memcas(t, "--data-dir", filepath.Join(volume, "data")).Addr)
+	release := testbed.FillVolume(t, volume, 0)
+	clusterSays(t, c.Stats()["cluster_problem"], "nearly_full")
+	release()
+	clusterSays(t, c.Stats()["cluster_quorum"], "1")
+}
+
+// A node that is down has no room to offer, so the disk of the first node decides.
+func TestVolumeOfANodeThatTheQuorumNeeds(t *testing.T) {
+	t.Parallel()
+	volume := testbed.SmallVolume(t, 32)
+	nodes := volumeCluster(t, volume)
+	c := upgradeDial(t, nodes[0])
+	testbed.FillVolume(t, volume, 10<<20)
+	nodes[0].WaitLog("nearly full")
+	testbed.Eventually(t, "a write", func() bool { return c.Ask("set pin:a 0 0 1\r\n1") == "STORED" })
+	nodes[2].Kill()
+	for _, n := range nodes[:2] {
+		c = testbed.Dial(t, n.Addr)
+		testbed.Eventually(t, "a refusal", func() bool { return strings.Contains(c.Ask("set pin:b 0 0 1\r\nx"), "nearly full") })
+	}
+	testbed.Eventually(t, "counting", func() bool { return c.Ask("incr pin:a 0") == "1" })
+}
+
+// volumeCluster starts three nodes, of which the first has its folder on the volume.
+func volumeCluster(t *testing.T, volume string) []*testbed.Server {
 	peers := []string{testbed.FreeAddr(t), testbed.FreeAddr(t), testbed.FreeAddr(t)}
 	var nodes []*testbed.Server
 	for i, dir := range []string{filepath.Join(volume, "data"), t.TempDir(), t.TempDir()} {
 		nodes = append(nodes, testbed.Memcas(t, "--data-dir", dir, "--peer-addr", peers[i], "--peers", strings.Join(peers, ",")))
 	}
+	return nodes
+}
+
+func TestVolumeOfOneNodeFills(t *testing.T) {
+	t.Parallel()
+	volume := testbed.SmallVolume(t, 32)
+	nodes := volumeCluster(t, volume)
 	upgradeDial(t, nodes[0])
 	c := upgradeDial(t, nodes[1])
 	release := testbed.FillVolume(t, volume, 0)

@@ -34,7 +34,7 @@ const (
 	// endIndex is the key of a record that holds the log's last index.
 	endIndex = math.MaxUint64
 
-	// migratedBucket exists only in the file that a migration leaves.
+	// migratedBucket exists only in the file that marks a folder of format 2.
 	migratedBucket = "migrated"
 )
 

@@ -129,6 +129,15 @@ func (c *contents) write(f *storage.Folder) error {
 	return f.Save(&raftpb.HardState{Term: &c.term, Vote: &c.vote, Commit: &c.committed.Index}, c.entries)
 }
 
+// MarkAsNewer makes release 0.1.0 refuse a folder that was made in format 2 as that of
+// a newer release. Without the mark, it would call the folder damaged.
+func MarkAsNewer(f *storage.Folder) error {
+	if hasDatabase(f.Dir()) {
+		return nil
+	}
+	return replaceDatabase(f.Dir())
+}
+
 // replaceDatabase is the step after which the folder is one of format 2.
 func replaceDatabase(dir string) error {
 	path := filepath.Join(dir, databaseFile)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // openDurable opens a file for writeDurable.
@@ -20,4 +22,12 @@ func openDurable(path string, flags int) (*os.File, error) {
 func writeDurable(file *os.File, pages []byte, offset int64) error {
 	_, err := file.WriteAt(pages, offset)
 	return err
+}
+
+// isDeleted reports whether an open file has lost its last name. It does not ask
+// for the file's times, because the next write would then have to update them on disk.
+func isDeleted(file *os.File) bool {
+	var stat unix.Statx_t
+	err := unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_NLINK, &stat)
+	return err == nil && stat.Mask&unix.STATX_NLINK != 0 && stat.Nlink == 0
 }

@@ -2,7 +2,10 @@
 
 package storage
 
-import "os"
+import (
+	"os"
+	"syscall"
+)
 
 // openDurable opens a file for writeDurable. It does not use O_DSYNC, which on
 // macOS leaves the data in the drive's cache.
@@ -16,4 +19,11 @@ func writeDurable(file *os.File, pages []byte, offset int64) error {
 		return err
 	}
 	return file.Sync()
+}
+
+// isDeleted reports whether an open file has lost its last name.
+func isDeleted(file *os.File) bool {
+	var stat syscall.Stat_t
+	err := syscall.Fstat(int(file.Fd()), &stat)
+	return err == nil && stat.Nlink == 0
 }

@@ -247,6 +247,20 @@ func TestRemovalIsNoticed(t *testing.T) {
 	}
 }
 
+func TestNothingIsSavedToADeletedLog(t *testing.T) {
+	t.Parallel()
+	f, _ := start(t, t.TempDir())
+	save(t, f, entry(1, 1, 10))
+	waitForSpare(t, f)
+	must(t, os.Remove(f.path(f.log.segment.name())))
+	for _, size := range []int{10, minSegmentSize} { // The second would go to the next segment.
+		err := f.Save(nil, []*raftpb.Entry{entry(2, 1, size)})
+		if !errors.Is(err, ErrRemoved) {
+			t.Fatalf("an entry of %d bytes gave %v", size, err)
+		}
+	}
+}
+
 func TestPolicy(t *testing.T) {
 	const mib = 1 << 20
 	for name, c := range map[string]struct {

@@ -1,6 +1,8 @@
 package storage
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -20,6 +22,7 @@ type logWriter struct {
 	dirty    bool       // an unfinished write may have left bytes after offset
 	appender *appender  // nil after an error
 	state    hardState  // as in the last record
+	deleted  error      // set for good once the segment has been deleted
 	buf      []byte     // for the appender; nil unless the log is open
 	encoded  []byte
 
@@ -107,10 +110,11 @@ func (f *Folder) save(state *raftpb.HardState, entries []*raftpb.Entry) error {
 	if l.buf == nil {
 		return errNotStarted
 	}
-	if err := f.Err(); err != nil {
-		return err
+	err := cmp.Or(l.deleted, f.Err())
+	if err == nil {
+		err = f.openAppender()
 	}
-	if err := f.openAppender(); err != nil {
+	if err != nil {
 		return err
 	}
 	next := hardState{state.GetTerm(), state.GetVote(), state.GetCommit()}
@@ -118,7 +122,6 @@ func (f *Folder) save(state *raftpb.HardState, entries []*raftpb.Entry) error {
 		next = l.state
 	}
 	start := time.Now()
-	var err error
 	if next == l.state && len(entries) == 0 {
 		err = l.appender.pages.sync()
 	} else {
@@ -128,6 +131,10 @@ func (f *Folder) save(state *raftpb.HardState, entries []*raftpb.Entry) error {
 		l.dirty = true
 		_ = l.closeAppender() // the write's error says more
 		return err
+	}
+	if isDeleted(l.appender.file) {
+		l.deleted = fmt.Errorf("%s: %w", l.appender.file.Name(), ErrRemoved)
+		return l.deleted
 	}
 	l.syncs.Add(1)
 	l.syncNanos.Add(int64(time.Since(start)))

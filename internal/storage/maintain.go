@@ -11,7 +11,7 @@ import (
 )
 
 // checkInterval is how often the folder looks at its files and at the free space.
-// To look at the log's file with each commit would make commits half as slow again.
+// A commit checks only that the segment it wrote has not been deleted.
 const checkInterval = 250 * time.Millisecond
 
 // maintain does, until ctx ends, all that a commit must not wait for.

@@ -46,12 +46,18 @@ func (f *Folder) Usage() Usage {
 func (f *Folder) measureFreeSpace() {
 	f.freeMu.Lock()
 	defer f.freeMu.Unlock()
+	f.free.Store(FreeSpace(f.dir))
+}
+
+// FreeSpace returns the bytes that are left on the disk of dir. If that is not
+// known, it returns a very large number, so that the writes find out.
+func FreeSpace(dir string) int64 {
 	var stat syscall.Statfs_t
-	if syscall.Statfs(f.dir, &stat) != nil || stat.Blocks == 0 {
-		f.free.Store(math.MaxInt64 / 2) // it is not known, so let the writes find out
-		return
+	err := syscall.Statfs(dir, &stat)
+	if err != nil || stat.Blocks == 0 {
+		return math.MaxInt64 / 2
 	}
-	f.free.Store(int64(stat.Bavail * uint64(stat.Bsize)))
+	return int64(stat.Bavail * uint64(stat.Bsize))
 }
 
 // SnapshotDue reports whether to replace the log by a snapshot now. That is so when
@@ -87,7 +93,21 @@ func (u Usage) pause(n int64) time.Duration {
 func (u Usage) CheckRoom(live, n int64) error {
 	needed := max(live-u.Pending, 0) + n + reserveBytes
 	if u.Free < needed {
-		return fmt.Errorf("%w: %d MiB are free and %d are needed", ErrNearlyFull, u.Free>>20, needed>>20+1)
+		return nearlyFull(u.Free, needed)
 	}
 	return nil
+}
+
+// CheckLogRoom returns an [ErrNearlyFull] if the rest of the log must be kept for deletes
+// and releases. That is so when little is left, and no snapshot can make more room.
+func (u Usage) CheckLogRoom(live int64) error {
+	needed := min(live+minSegmentSize, reserveBytes/2)
+	if u.Free+u.Pending < needed {
+		return nearlyFull(u.Free, needed)
+	}
+	return nil
+}
+
+func nearlyFull(free, needed int64) error {
+	return fmt.Errorf("%w: %d MiB are free and %d are needed", ErrNearlyFull, free>>20, needed>>20+1)
 }
