@@ -26,7 +26,9 @@ func (c *Client) MultiMutex(names []string, lease time.Duration) *MultiMutex {
 	return m
 }
 
-// Lock waits until all the mutexes are free or ctx ends. It holds none meanwhile.
+// Lock waits until all the mutexes are free or ctx ends. Those who ask later cannot
+// keep it waiting for ever: it stays first in line for each mutex that it has waited for,
+// in the order of the names. So code that locks them one by one must use that order too.
 // If ctx derives from the context of a lease on one of them, it gives [ErrDeadlock].
 func (m *MultiMutex) Lock(ctx context.Context) (*Lease, error) { return m.lock(ctx, true) }
 

@@ -50,7 +50,8 @@ func (q *Queue) PutStep(body []byte) Step {
 }
 
 // TakeStep takes up to n messages as a step of a transaction, or fails with
-// [ErrEmpty]. Its result has the Messages.
+// [ErrEmpty]. Its result has the Messages. If they have more than 1 MiB together, it
+// fails with [ErrTooLarge].
 func (q *Queue) TakeStep(n int) Step {
 	step := q.step(txn.Step{Op: txn.Take, TTL: q.ackTime, Count: uint64(n)})
 	if n <= 0 {
@@ -95,11 +96,16 @@ func (q *Queue) Take(ctx context.Context) (*Message, error) {
 	return firstOf(messages), err
 }
 
-// TakeBatch is like Take, but returns up to n messages. It waits only for the first.
+// TakeBatch is like Take, but returns up to n messages, and at most 1,000 or 1 MiB
+// of them. It waits only for the first.
 func (q *Queue) TakeBatch(ctx context.Context, n int) (_ []*Message, err error) {
 	defer q.c.trace(&ctx, "take from queue", q.key).end(&err)
-	results, err := q.c.transactWaiting(ctx, []Step{q.TakeStep(n)}, waitPolicy{line: "take " + q.key})
-	return firstOf(results).Messages, withoutStep(err)
+	for ; ; n = min(n, txn.MaxTaken) / 2 {
+		results, err := q.c.transactWaiting(ctx, []Step{q.TakeStep(n)}, waitPolicy{line: "take " + q.key})
+		if n <= 1 || !errors.Is(err, ErrTooLarge) {
+			return firstOf(results).Messages, withoutStep(err)
+		}
+	}
 }
 
 // TryTake is like Take, but gives [ErrEmpty] instead of waiting.

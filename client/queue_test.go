@@ -125,3 +125,17 @@ func TestAckInATxnHappensOnce(t *testing.T) {
 		equal(t, "the count", valueOf(t, c, "pin:done"), "1")
 	})
 }
+
+func TestTakeBatchOfLargeMessages(t *testing.T) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
+		c, ctx := connect(t, opts), patient(t)
+		q := c.Queue("q", 5, time.Minute)
+		for range 3 {
+			must(t, q.Put(ctx, make([]byte, 400<<10)))
+		}
+		wantError(t, errOf(c.Txn(ctx, q.TakeStep(3))), client.ErrTooLarge)
+		batch := got(q.TakeBatch(ctx, 8))(t)
+		equal(t, "the messages that fit", len(batch), 2)
+		equal(t, "their deliveries", batch[0].Deliveries, 1)
+	})
+}

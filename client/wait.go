@@ -10,7 +10,8 @@ import (
 )
 
 // persist repeats a step that is safe to repeat while its outcome is unknown,
-// a few times. That is for servers that do not take request ids. Once an outcome has been unknown, no later failure hides that.
+// a few times. That is for servers that do not take request ids. Once an outcome
+// has been unknown, no later failure hides that.
 func (c *core) persist(ctx context.Context, step func() error) error {
 	const attempts = 3
 	err := step()

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
 
@@ -81,6 +82,9 @@ func failureLine(op *store.Op, r *store.Result) string {
 		}
 		return lineNoMemory
 	case store.Forbidden:
+		if prefix.Has(op.Key, store.TxnPrefix) {
+			return wordClientError + " the key of a transaction takes only set, get and delete"
+		}
 		return wordClientError + " cannot set the token of a pinned key"
 	case store.WrongType:
 		return lineWrongType

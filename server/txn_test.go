@@ -58,6 +58,8 @@ func TestTransactionRunsOnceInEachProtocol(t *testing.T) {
 		c := f.dial()
 		c.Send(setTxn("0", lockTxn))
 		c.Expect("CLIENT_ERROR transaction id is known with another body\r\n")
+		c.Send("touch memcas:txn:0 600\r\n")
+		c.Expect("CLIENT_ERROR the key of a transaction takes only set, get and delete\r\n")
 	})
 }
 

@@ -157,7 +157,8 @@ const (
 	NoMemory
 	// BadKey means that the key is empty or longer than [MaxKeyLen].
 	BadKey
-	// Forbidden means that the operation tried to choose a pinned key's token.
+	// Forbidden means that the operation tried to choose a pinned key's token, or to
+	// change a receipt.
 	Forbidden
 	// Closed means that the store is closed.
 	Closed

@@ -71,8 +71,8 @@ func (r *Replica) Load(from io.Reader) error { return r.replace(from, false, 0) 
 
 // Restore replaces the replica's state with a snapshot that was kept as a backup.
 // The replica keeps its own time and limits. Every key gets the TTL that it had
-// left, and a new token, above floor and above all tokens of both states. Waiting
-// transactions of both are dropped.
+// left, and a new token, above floor and above all tokens of both states. The
+// waiting transactions of both are dropped.
 //
 // A backup that does not fit gives [ErrNoMemory]. After an error the state is unchanged.
 func (r *Replica) Restore(from io.Reader, floor uint64) error { return r.replace(from, true, floor) }
@@ -218,7 +218,7 @@ func (st *staging) fillRecords(from io.Reader) error {
 	return l.loadInOrder(header)
 }
 
-// loadInOrder is like load, but calls admit from one goroutine, in the snapshot's order.
+// loadInOrder is like load, but calls the filter from one goroutine, in the snapshot's order.
 func (l *loader) loadInOrder(header snapformat.Header) error {
 	l.table.presize(header)
 	defer l.table.fitIndex()

@@ -200,6 +200,7 @@ func (sub *submission) fillRound() bool {
 // after them. It reports whether another round is needed.
 func (sub *submission) endRound() (more bool) {
 	s, b, round := sub.store, sub.batch, &sub.round
+	sub.detachIfUnknown()
 	for i := range round.Results {
 		if sub.readEnd > 0 && !sub.readCacheBefore(&round.Ops[i]) {
 			break

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"sync"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 // probePeriod is how often a store with waiting transactions checks that its backend
 // still works. Without a quorum no wait is ever decided, not even by its timeout.
 const probePeriod = 2 * time.Second
+
+// detachPeriod is the pause before a Detach that has failed is sent again.
+const detachPeriod = 250 * time.Millisecond
 
 // compile turns the Set of a transaction into a Txn, and reports whether that may wait.
 func (sub *submission) compile(op *Op) (compiled Op, waits bool) {
@@ -98,6 +102,39 @@ func (sub *submission) detach(op *Op, reason string) Result {
 		return Result{Status: Unknown, Value: []byte(reason)}
 	}
 	return Result{Status: Unavailable, Value: []byte(reason)}
+}
+
+// detachIfUnknown is for the end of a round. If that has lost track of a transaction
+// that may wait, nobody here waits for it any more.
+func (sub *submission) detachIfUnknown() {
+	round := &sub.round
+	if len(round.Results) == 0 || round.Results[0].Status != Unknown {
+		return
+	}
+	op := &round.Ops[0]
+	if op.Kind == Txn && txn.Waits(op.Value) {
+		go sub.store.detachLater(Op{Kind: Detach, Key: bytes.Clone(op.Key), Request: op.Request}, round.User)
+	}
+}
+
+// detachLater sends a Detach once the backend works again. Without that, a waiter
+// whose client has gone during an outage could still be granted a lock or a message.
+// If the client has come back, its batch attaches the waiter again.
+func (s *Store) detachLater(detach Op, user string) {
+	for s.life.Err() == nil {
+		b := Batch{Ops: []Op{detach}, User: user}
+		s.pinned.Do(&b)
+		result := b.Results[0]
+		// An Unavailable without a reason is the replica's own answer to a Detach.
+		failed := result.Status == Unknown || result.Status == Unavailable && len(result.Value) > 0
+		if !failed {
+			return
+		}
+		select {
+		case <-s.life.Done():
+		case <-time.After(detachPeriod):
+		}
+	}
 }
 
 // doAlone runs one operation on the backend, and waits for it.

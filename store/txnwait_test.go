@@ -103,7 +103,26 @@ func TestHowAWaitEnds(t *testing.T) {
 					c.event(scenario{s, backend, request})
 				}
 				request.want(t, c.status, c.text)
+
+				backend.failed.Store(false)
+				time.Sleep(detachPeriod)
+				synctest.Wait()
+				if len(backend.Origins()) > 0 && s.life.Err() == nil {
+					t.Error("the transaction can still be granted")
+				}
 			})
 		})
 	}
+}
+
+func TestWaitEndsUnderAClockThatLags(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lag atomic.Int64
+		s := open(t, Options{Clock: func() time.Time { return time.Now().Add(-time.Duration(lag.Load())) }})
+		set(t, s, "pin:lock", []byte("theirs"), 10*time.Second)
+		request := requestLock(t, s, nil)
+		lag.Store(int64(time.Second))
+		time.Sleep(12 * time.Second)
+		request.want(t, OK, `"token"`)
+	})
 }

@@ -113,3 +113,25 @@ func TestEveryDamagedByteOfABackupShows(t *testing.T) {
 		}
 	}
 }
+
+// Sessions have a budget that does not shrink with that for items.
+func TestRestoreOfManySessionsUnderASmallBudget(t *testing.T) {
+	small := testSettings
+	small.PinBytes = 4 << 10
+	r, key := newRig(t, small), []byte("pin:a")
+	r.do(store.Op{Kind: store.Set, Key: key, Value: make([]byte, small.MaxValue)})
+	for session := range uint64(2000) {
+		r.do(store.Op{Key: key, Request: store.RequestID{Session: session + 1, Seq: 1}})
+	}
+	backup := r.Backup()
+	defer backup.Close()
+	var file bytes.Buffer
+	if err := backup.Write(&file); err != nil {
+		t.Fatal(err)
+	}
+	restored := newRig(t, small)
+	err := restored.restoreFile(file.Bytes(), false)
+	if sessions := restored.Replica().Stats().Txn.Sessions; err != nil || sessions != 2000 {
+		t.Errorf("the restore gave %d sessions, and the error %v", sessions, err)
+	}
+}

@@ -18,14 +18,18 @@ type stagedBackup struct {
 	data []byte // only appended to, so a snapshot can share it
 }
 
+// stageAllowance is for what does not shrink with the budget: sessions may always
+// take 32 MiB, and receipts and sessions may each pass their budget by 1 MiB.
+const stageAllowance = 36 << 20
+
 func (m *Machine) stage(offset uint64, part []byte) error {
 	if offset == 0 {
 		m.staged.data = nil
 	}
-	// Items, receipts and sessions each have this budget, and take fewer bytes in
-	// a backup than in the budget, or not many more.
+	// Items and receipts each have this budget, and sessions up to twice as much. They
+	// take fewer bytes in a backup than in the budget, or not many more.
 	limit := m.replica.Stats().Limit
-	if m.Settings().PinBytes != 0 && int64(len(m.staged.data)) > 4*limit+4*CommandBytes {
+	if m.Settings().PinBytes != 0 && int64(len(m.staged.data)) > 4*limit+stageAllowance {
 		return errTooBig(limit)
 	}
 	if offset != uint64(len(m.staged.data)) {

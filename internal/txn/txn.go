@@ -19,6 +19,10 @@ const (
 	MaxResults = 1 << 20 // the bytes of all values and messages that it returns
 	MaxKeyLen  = 250
 
+	// MaxTaken bounds the messages that a transaction takes. Beyond it, each further
+	// take gives one message.
+	MaxTaken = 1000
+
 	// MaxDuration bounds every time in a transaction, so that no deadline overflows.
 	MaxDuration = 100 * 365 * 24 * time.Hour
 
@@ -127,6 +131,10 @@ func (s *Step) Amount() uint64 {
 	}
 	return 1
 }
+
+// IsLock reports whether the step takes its key for itself alone: it is an add, or
+// a hold of all that "of" allows.
+func (s *Step) IsLock() bool { return s.Op == Add || s.Op == Hold && s.Amount() == s.Of }
 
 // validate checks a step whose Has is complete.
 func (s *Step) validate() error {

@@ -123,6 +123,7 @@ func BenchmarkLongestApply(b *testing.B) {
 		"keys expire":   {steps("set k%d ttl=1"), ""},
 		"queue deleted": {steps("put q value=%d"), "delete q"},
 		"messages due":  {steps("put q value=%d delay=1"), "take q ttl=9 count=1000"},
+		"most lines":    {steps("set k%d"), steps("add k%d")(0) + "; wait=60"},
 		"most steps":    {steps("put q value=%d"), steps("hold s as=h%d of=1000000 ttl=9")(0)},
 	} {
 		b.Run(name, func(b *testing.B) {

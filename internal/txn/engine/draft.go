@@ -254,6 +254,7 @@ func (d *draft) commit() {
 func (d *draft) commitObject(s *slot) {
 	old, o := s.wasObject, s.object
 	d.census.add(old, -1)
+	d.subtractRefund(old)
 	if old != nil && old != o {
 		d.expiries.remove(&old.expiry)
 		d.records.Delete(d.objectKey(old))
@@ -262,9 +263,11 @@ func (d *draft) commitObject(s *slot) {
 		}
 	}
 	if o != nil {
+		// Of a stock's state, only countedAt is in its record.
+		mustSave := o != old || o.visible() || o.countedAt != s.state.countedAt
 		o.state = s.state
 		d.index(o)
-		if o != old || o.visible() {
+		if mustSave {
 			d.saveObject(o)
 		}
 	}

@@ -93,7 +93,8 @@ type Engine struct {
 
 	objects  map[string]*object
 	expiries heapOf[*object] // by deadline, then serial
-	deleted  []*queue        // queues whose messages still have records
+	refunds  map[refundID]*refund
+	deleted  []*queue // queues whose messages still have records
 	census   census
 
 	waiters map[recordID]*waiter
@@ -114,7 +115,8 @@ type Engine struct {
 func New(host Host, data, records Table, now time.Duration) *Engine {
 	e := &Engine{
 		host: host, data: data, records: records, now: now,
-		objects: map[string]*object{}, waiters: map[recordID]*waiter{}, lines: map[string]map[condition]*line{},
+		objects: map[string]*object{}, refunds: map[refundID]*refund{},
+		waiters: map[recordID]*waiter{}, lines: map[string]map[condition]*line{},
 	}
 	e.draft.Engine = e
 	return e

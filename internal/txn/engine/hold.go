@@ -1,10 +1,6 @@
 package engine
 
-import (
-	"math"
-
-	"github.com/memcas/memcas/internal/txn"
-)
+import "github.com/memcas/memcas/internal/txn"
 
 func (d *draft) hold(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 	left, reason := d.available(s, step)
@@ -80,25 +76,29 @@ func (d *draft) confirm(s *slot, step *txn.Step) txn.Reason {
 	return txn.OK
 }
 
-// release takes a hold off its stock or semaphore. With refund, a counter gets the
-// amount back. A semaphore always does, because it only counts the present holds.
-func (d *draft) release(hold *slot, refund bool) {
-	source, amount := hold.object.source, hold.state.amount
+// release takes a hold off its stock or semaphore, unless that has been done.
+func (d *draft) release(hold *slot, giveBack bool) {
+	source := hold.object.source
 	if source == nil {
 		return
 	}
 	s := d.slotOf(source)
-	if s.object != source {
-		return
+	if s.object == source && hold.state.deadline > s.state.countedAt {
+		d.endHolds(s, 1, hold.state.amount, giveBack)
 	}
-	s.state.members--
+}
+
+// endHolds takes holds off the stock or semaphore in s. With giveBack, a counter gets
+// their amount back. A semaphore always does, because it only counts the present holds.
+func (d *draft) endHolds(s *slot, holds, amount uint64, giveBack bool) {
+	s.state.members -= holds
 	s.dirty = true
-	if source.kind == Semaphore {
+	if s.object.kind == Semaphore {
 		s.state.total -= amount
 		d.edit(s)
-	} else if refund && s.found {
-		n, _ := d.number(s) // any write but a count would have ended the stock
-		d.setNumber(s, n+min(amount, math.MaxUint64-n))
+	} else if giveBack && s.found {
+		n, _ := d.number(s) // it is a number, since any other write would have ended the stock
+		d.setNumber(s, saturatingAdd(n, amount))
 	}
 	if s.state.members == 0 {
 		d.setObject(s, nil)

@@ -65,25 +65,55 @@ func (d *draft) lack(s *slot, op txn.Op, reason txn.Reason) txn.Reason {
 	return reason
 }
 
-// noteFit notes a hold that fits for now. If another step makes the transaction wait,
-// the hold's key may run short meanwhile, and later holds must then go behind it.
-// So the waiter joins a line of those for which this amount still fits.
+// noteFit notes an add or a hold that fits for now. If another step makes the
+// transaction wait, somebody may take the key meanwhile, and later ones must then go
+// behind the waiter. So it joins a line of those for which this step still fits.
 func (d *draft) noteFit(s *slot, step *txn.Step) {
 	if d.mayWait {
-		c := condition{op: txn.Hold, fields: txn.By, numbers: [3]uint64{step.Amount(), step.Of}}
+		c := condition{op: step.Op, fields: txn.By, numbers: [3]uint64{step.Amount(), step.Of}}
 		d.fits = append(d.fits, blocker{s.key, c, s.dirty, never})
 	}
 }
 
-func (c *condition) fits() bool { return c.op == txn.Hold && c.fields == txn.By }
+// fits reports whether the condition is from noteFit.
+func (c *condition) fits() bool { return c.fields == txn.By }
 
 // behind reports whether an earlier waiter lacks the key for an add, or for a hold.
 func (d *draft) behind(s *slot, op txn.Op) bool {
+	first := d.firstToLack(s.key, op)
+	return first != nil && first.arrival < d.arrival
+}
+
+// firstToLack returns the earliest waiter that lacks a key for an add or for a hold, or nil.
+func (d *draft) firstToLack(key []byte, op txn.Op) *waiter {
 	if len(d.lines) == 0 {
-		return false
+		return nil
 	}
-	l := d.lines[string(s.key)][condition{op: op}]
-	return l != nil && l.waiters.first().arrival < d.arrival
+	l := d.lines[string(key)][condition{op: op}]
+	if l == nil {
+		return nil
+	}
+	return l.waiters.first()
+}
+
+// keepPlaces is for a waiter that takes several locks, and is blocked at the last
+// of steps. It stays first in line for the locks before that which it has had to
+// wait for. Otherwise it would never run while others use those locks in turn.
+//
+// That is like taking the locks one by one, in the order of the steps. But waiters
+// cannot deadlock, because the earliest one goes behind nobody.
+func (d *draft) keepPlaces(w *waiter, steps []txn.Step) {
+	for i := range steps {
+		if !steps[i].IsLock() {
+			return
+		}
+	}
+	for i := range len(steps) - 1 {
+		step := &steps[i]
+		if d.firstToLack(step.Key, step.Op) == w {
+			d.addBlock(blocker{key: step.Key, condition: condition{op: step.Op}, until: never})
+		}
+	}
 }
 
 // findBlocks lists the lines that a transaction must wait in, after a step has been

@@ -113,6 +113,9 @@ func (l *Loader) Finish(saved []byte) error {
 	for _, serial := range serials {
 		l.link(l.objects[serial])
 	}
+	if l.replaced != nil {
+		serials = slices.DeleteFunc(serials, l.dropIfGivenBack)
+	}
 	for serial := range l.messages {
 		q, _, _ := l.buildQueue(serial)
 		e.deleted = append(e.deleted, q)
@@ -137,13 +140,25 @@ func (l *Loader) link(o *object) {
 		o.queue, o.members, o.total = l.buildQueue(o.serial)
 	case Hold:
 		o.source = l.objects[l.sources[o.serial]]
-		if o.source != nil {
-			o.source.members++
+		if !o.isHeld() {
+			return
 		}
+		o.source.members++
 		if o.source.is(Semaphore) {
 			o.source.total += o.amount
 		}
 	}
+}
+
+// dropIfGivenBack removes a hold that has expired and has nothing left to give back.
+// A restore would otherwise give it a moment to live, in which it could be confirmed.
+func (l *Loader) dropIfGivenBack(serial uint64) bool {
+	o := l.objects[serial]
+	if o.kind != Hold || o.deadline > l.savedAt || o.isHeld() {
+		return false
+	}
+	l.engine.records.Delete(l.engine.objectKey(o))
+	return true
 }
 
 // buildQueue takes a queue's messages out of the loader.
@@ -179,7 +194,9 @@ func (l *Loader) renew(o *object) error {
 		e.host.SetLastToken(o.token)
 	}
 	if o.kind == Limit {
-		o.usedAt = l.pastTime(o.usedAt)
+		o.countedAt = l.pastTime(o.countedAt)
+	} else {
+		o.countedAt = 0
 	}
 	o.deadline = l.Deadline(o.deadline)
 	e.saveObject(o)
@@ -193,7 +210,7 @@ func (e *Engine) Check() error {
 	holds := map[*object]state{}
 	for _, o := range e.objects {
 		sums.add(o, 1)
-		if o.source != nil {
+		if o.isHeld() {
 			sum := holds[o.source]
 			holds[o.source] = state{members: sum.members + 1, total: sum.total + o.amount}
 		}

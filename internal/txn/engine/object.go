@@ -35,6 +35,8 @@ type object struct {
 	source *object // of a hold: its stock or semaphore. That may be gone.
 	queue  *queue
 	expiry place[*object]
+
+	refunds heapOf[*refund] // of a stock or a semaphore, by deadline
 }
 
 // state is the part of an object that changes. A transaction works on a copy.
@@ -42,8 +44,11 @@ type state struct {
 	token    uint64
 	deadline time.Duration // zero for none
 	amount   uint64        // a hold's "by", a semaphore's "of", or a queue's last id
-	used     float64       // what a limit's bucket lacked at usedAt
-	usedAt   time.Duration
+	used     float64       // what a limit's bucket lacked at countedAt
+
+	// countedAt is the time up to which used includes a limit's refill. For a stock or
+	// a semaphore, all holds with a deadline up to this time have given their amounts back.
+	countedAt time.Duration
 
 	// These are sums over other records, so they are not saved.
 	members uint64 // the holds of a stock or a semaphore, or the messages of a queue
@@ -104,6 +109,7 @@ func (c *census) add(o *object, sign int64) {
 func (e *Engine) index(o *object) {
 	e.objects[o.key] = o
 	e.census.add(o, 1)
+	e.addRefund(o)
 	if o.deadline != 0 {
 		e.expiries.set(&o.expiry, o, o.deadline, o.serial)
 	} else {
@@ -120,15 +126,19 @@ func (e *Engine) expire(o *object) {
 	d.commit()
 }
 
-// Expire ends the object at key if its deadline has passed. Advance may have left
-// it, when too many were due at once.
+// Expire does what is due for one key: it ends the key's object, or gives it back the
+// amounts of its expired holds. Advance may have left that, when too much was due at once.
 func (e *Engine) Expire(key []byte) {
 	if e.expiries.firstTime() > e.now {
 		return
 	}
 	o := e.objects[string(key)]
-	if o != nil && o.deadline != 0 && o.deadline <= e.now {
+	switch {
+	case o == nil:
+	case o.deadline != 0 && o.deadline <= e.now:
 		e.expire(o)
+	case o.refunds.firstTime() <= e.now:
+		e.refundDue(o)
 	}
 }
 

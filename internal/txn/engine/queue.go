@@ -15,14 +15,8 @@ type queue struct {
 	schedule
 }
 
-const (
-	// messageCharge is about the memory of a message besides its value.
-	messageCharge = 80
-
-	// maxTaken bounds the messages that a transaction takes. Beyond it, each further
-	// take gives one message.
-	maxTaken = 1000
-)
+// messageCharge is about the memory of a message besides its value.
+const messageCharge = 80
 
 func (m message) charge() uint64 { return messageCharge + uint64(m.size) }
 
@@ -76,33 +70,30 @@ func (d *draft) take(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 		return d.block(s, step, txn.Empty)
 	}
 	q := s.object.queue
-	count := min(max(step.Count, 1), uint64(max(maxTaken-d.taken, 1)))
-	reason := txn.Empty
+	count := min(max(step.Count, 1), uint64(max(txn.MaxTaken-d.taken, 1)))
 	for range count {
 		m, found := q.firstDue(d.now)
 		if !found {
 			break
 		}
-		reason = d.addResult(int(m.size))
+		reason := d.addResult(int(m.size))
 		if reason != txn.OK {
-			break
+			return reason
 		}
 		taken := m
 		taken.due = d.deadline(step.TTL)
 		taken.deliveries += min(math.MaxUint32-m.deliveries, 1)
 		res.Messages = append(res.Messages, txn.Message{ID: m.id, Value: d.messageValue(q, m.id), Deliveries: uint64(taken.deliveries)})
 		d.change(q, m, taken)
+		d.taken++
 	}
-	switch {
-	case len(res.Messages) > 0:
-		d.taken += len(res.Messages)
-		d.edit(s)
-		return txn.OK
-	case reason == txn.Empty:
-		d.block(s, step, reason)
+	if len(res.Messages) == 0 {
+		d.block(s, step, txn.Empty)
 		d.blocked.until = q.earliest()
+		return txn.Empty
 	}
-	return reason
+	d.edit(s)
+	return txn.OK
 }
 
 func (d *draft) messageValue(q *queue, id uint64) []byte {

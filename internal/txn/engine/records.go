@@ -12,7 +12,7 @@ import (
 // size is given.
 //
 //	         key                    value
-//	object   'o', serial            kind, key, token, deadline, amount, used, usedAt, source's serial
+//	object   'o', serial            kind, key, token, deadline, amount, used, countedAt, source's serial
 //	message  'm', queue serial, id  due (8), time of the put (8), value
 //	delivery 'd', queue serial, id  due (8), deliveries (4)
 //	receipt  'r', hash (15)         fingerprint of the form (4), receipt unless deleted
@@ -73,7 +73,7 @@ func (e *Engine) saveObject(o *object) {
 	enc.Duration(o.deadline)
 	enc.Uint(o.amount)
 	enc.Uint(math.Float64bits(o.used))
-	enc.Duration(o.usedAt)
+	enc.Duration(o.countedAt)
 	enc.Uint(source)
 	e.putRecord(e.objectKey(o), enc, 0)
 }
@@ -83,7 +83,7 @@ func decodeObject(d *codec.Decoder) (*object, uint64) {
 	o := &object{kind: Kind(d.UpTo(uint64(kinds - 1))), key: d.Text()}
 	o.state = state{
 		token: d.Uint(), deadline: d.Duration(), amount: d.Uint(),
-		used: math.Float64frombits(d.Uint()), usedAt: d.Duration(),
+		used: math.Float64frombits(d.Uint()), countedAt: d.Duration(),
 	}
 	if o.kind == 0 || o.key == "" {
 		d.Fail()

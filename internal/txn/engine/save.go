@@ -76,7 +76,7 @@ func (e *Engine) loadWaiters(d *codec.Decoder) {
 		if e.decoded.Decode(w.form) != nil || e.waiters[w.id] != nil {
 			d.Fail()
 		}
-		e.addWaiter(w)
+		e.addWaiter(w, &e.decoded)
 		e.setAlarm(w)
 	}
 }

@@ -35,6 +35,9 @@ func (e *Engine) attempt(t *txn.Txn, w *waiter, resultRoom int) *draft {
 			r.Step = i
 			if d.mayWait && d.blocked.key != nil {
 				d.findBlocks(t.Steps[i+1:])
+				if w != nil {
+					d.keepPlaces(w, t.Steps[:i+1])
+				}
 			}
 			break
 		}
@@ -42,7 +45,7 @@ func (e *Engine) attempt(t *txn.Txn, w *waiter, resultRoom int) *draft {
 	return d
 }
 
-// step runs one step. If that fails, it has changed nothing.
+// step runs one step. If that fails, the draft must be discarded.
 func (d *draft) step(step *txn.Step, res *txn.Result) txn.Reason {
 	d.blocked.key = nil
 	s := d.slot(step.Key)
@@ -145,6 +148,9 @@ func (d *draft) store(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 			return reason
 		}
 	}
+	if step.Op == txn.Add {
+		d.noteFit(s, step)
+	}
 	d.setObject(s, nil)
 	d.write(s, step.Value, uint32(step.Flags), d.deadline(step.TTL))
 	res.Token = s.head.Token
@@ -227,7 +233,7 @@ func (d *draft) limit(s *slot, step *txn.Step) txn.Reason {
 	timeFor := func(tokens float64) time.Duration {
 		return time.Duration(min(math.Ceil((tokens-limitSlack/2)*1e9/step.Rate), float64(txn.MaxDuration)))
 	}
-	refilled := float64(d.now-s.state.usedAt) * step.Rate / 1e9
+	refilled := float64(d.now-s.state.countedAt) * step.Rate / 1e9
 	used := max(s.state.used-refilled, 0) + float64(step.Amount())
 	if excess := used - float64(step.Burst); excess > limitSlack {
 		wait := timeFor(excess)
@@ -245,6 +251,6 @@ func (d *draft) limit(s *slot, step *txn.Step) txn.Reason {
 		d.create(s, Limit)
 	}
 	d.edit(s)
-	s.state.used, s.state.usedAt, s.state.deadline = used, d.now, d.deadline(timeFor(used))
+	s.state.used, s.state.countedAt, s.state.deadline = used, d.now, d.deadline(timeFor(used))
 	return txn.OK
 }

@@ -228,7 +228,9 @@ func TestSizesAndBudget(t *testing.T) {
 	r.run("set a value="+big+"; put q value="+big+"; put q value="+big+"; put q value="+big, "ok")
 	r.run("get a; get a", "1 too_large")
 	r.run("get a; take q ttl=1", "1 too_large")
-	r.run("take q ttl=1 count=3; ack q id=2 deliveries=0", "ok") // the take gave only what fits
+	r.run("take q ttl=1 count=3", "0 too_large")
+	r.run("take q ttl=1; ack q id=1 deliveries=1; take q ttl=1 count=3", "2 too_large")
+	r.run("take q ttl=1; ack q id=2 deliveries=0", "ok")
 	r.run("set b value="+big+"; set c value="+big+"; set d value="+big, "2 no_memory")
 	r.run("set b value="+big+"; set c value="+big+"; delete q; set d value="+big, "ok")
 

@@ -80,6 +80,38 @@ func TestOneOrderAcrossKeys(t *testing.T) {
 	r.wantOutcomes("both", "ok", "later", "")
 }
 
+// Others use each of two locks in turn, so the two are never free together.
+func TestWaiterForSeveralLocksDoesNotStarve(t *testing.T) {
+	for name, c := range map[string]struct{ theirs, mine string }{
+		"mutexes":          {"add %s", "add a; add b"},
+		"read-write locks": {"hold %[1]s-rw as=%[1]s of=9 ttl=99", "hold a-rw as=wa of=9 by=9 ttl=9; hold b-rw as=wb of=9 by=9 ttl=9"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1<<20)
+			lockA, lockB := fmt.Sprintf(c.theirs, "a"), fmt.Sprintf(c.theirs, "b")
+			r.run(lockA+";"+lockB, "ok")
+			r.wait("both", c.mine+"; wait=60")
+			r.run("delete a", "ok")
+			r.wait("later", lockA+"; wait=60")
+			r.reload()
+			r.run("delete b", "ok")
+			r.wantOutcomes("both", "ok", "later", "")
+		})
+	}
+}
+
+func TestWaiterForSeveralLocksLetsThemBeTakenInItsOrder(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.run("add a; add b", "ok")
+	r.wait("both", "add a; add b; wait=60")
+	r.run("delete b", "ok")
+	r.run("add b", "ok") // by the holder of a, which would otherwise deadlock
+	r.run("delete a", "ok")
+	r.run("add a", "0 exists")
+	r.pass(time.Minute)
+	r.run("add a", "ok")
+}
+
 func TestWaiterBlocksOnlyWhatItLacks(t *testing.T) {
 	r := newRig(t, 1<<20)
 	r.wait("buy", "add buyer; hold stock as=h1 ttl=60; wait=60")
@@ -233,4 +265,17 @@ func TestLargeWorkIsDoneInParts(t *testing.T) {
 	if size := len(r.save()); size > 500 {
 		t.Errorf("a snapshot still has %d bytes", size)
 	}
+}
+
+func TestWaiterCountsForEachOfItsLines(t *testing.T) {
+	r := newRig(t, 64<<10)
+	var steps []string
+	for i := range 100 {
+		steps = append(steps, fmt.Sprint("add k", i))
+	}
+	r.wait("many", strings.Join(steps, ";")+"; check go; wait=60")
+	r.reload()
+	r.equal(r.receipt("next"), "{retry:true,reason:busy}")
+	r.wantStatus(store.Op{Kind: store.Set, Key: []byte("pin:go")}, store.OK)
+	r.wantOutcomes("many", "ok", "next", "")
 }

@@ -14,8 +14,8 @@ const (
 	// detachedTTL is how long a waiter keeps its place after its client has gone.
 	detachedTTL = 5 * time.Second
 
-	// waiterCharge is about the memory of a waiter besides its key and its form.
-	waiterCharge = 768
+	// lineCharge is about the memory of a waiter's place in a line, if it is alone there.
+	lineCharge = 768
 )
 
 // A waiter is a transaction that waits until it can succeed.
@@ -24,6 +24,7 @@ type waiter struct {
 	key, form []byte // never changed
 	arrival   uint64
 	origin    uint64
+	charge    int64 // toward the budget for receipts or sessions
 
 	deadline time.Duration
 	retryAt  time.Duration // when time alone could let it succeed, or never
@@ -38,7 +39,6 @@ type waiter struct {
 }
 
 func (w *waiter) attached() bool { return w.forgetAt == never }
-func (w *waiter) charge() int64  { return int64(waiterCharge + len(w.key) + len(w.form)) }
 
 // startWaiting makes a waiter of the transaction that the draft has found blocked.
 func (e *Engine) startWaiting(r *Request, form []byte, p *pending, deadline time.Duration) {
@@ -48,14 +48,21 @@ func (e *Engine) startWaiting(r *Request, form []byte, p *pending, deadline time
 		pending: *p, key: bytes.Clone(r.Key), form: bytes.Clone(form),
 		arrival: e.lastArrival, origin: r.Origin, deadline: deadline, forgetAt: never,
 	}
-	e.addWaiter(w)
+	e.addWaiter(w, &e.arrived)
 	e.park(w, &e.draft)
 	e.catchUp()
 }
 
-func (e *Engine) addWaiter(w *waiter) {
+func (e *Engine) addWaiter(w *waiter, t *txn.Txn) {
+	lines := 0
+	for i := range t.Steps {
+		if claims(&t.Steps[i]) {
+			lines++
+		}
+	}
+	w.charge = int64(max(lines, 1)*lineCharge + len(w.key) + len(w.form))
 	e.waiters[w.id] = w
-	e.ledgerOf(&w.id).bytes += w.charge()
+	e.ledgerOf(&w.id).bytes += w.charge
 }
 
 func (e *Engine) park(w *waiter, d *draft) {
@@ -68,7 +75,11 @@ func (e *Engine) setAlarm(w *waiter) {
 	e.alarms.set(&w.alarm, w, min(w.deadline, w.retryAt, w.forgetAt), w.arrival)
 }
 
-func (e *Engine) makeReady(w *waiter) { e.ready.set(&w.ready, w, 0, w.arrival) }
+func (e *Engine) makeReady(w *waiter) {
+	if w.ready.index == 0 {
+		e.ready.set(&w.ready, w, 0, w.arrival)
+	}
+}
 
 // ring handles a waiter whose alarm is due.
 func (e *Engine) ring(w *waiter) {
@@ -126,7 +137,7 @@ func (e *Engine) forget(w *waiter) {
 	e.passOver(w)
 	e.alarms.remove(&w.alarm)
 	delete(e.waiters, w.id)
-	e.ledgerOf(&w.id).bytes -= w.charge()
+	e.ledgerOf(&w.id).bytes -= w.charge
 }
 
 // passOver takes a waiter out of its lines, and tells whoever waits for its decision.

@@ -49,6 +49,7 @@ type waiter struct {
 	deadline time.Duration
 	forgetAt time.Duration // zero while attached
 	failure  txn.Receipt
+	lacks    []claim // at its last attempt
 }
 
 // New returns an empty model.
@@ -88,9 +89,10 @@ func (m *Model) grant() {
 	clear(m.state.lacked)
 	for _, w := range m.waiters {
 		if w.forgetAt != 0 {
+			w.lacks = nil
 			continue
 		}
-		receipt, waits := m.attempt(&w.txn)
+		receipt, waits := m.attempt(w)
 		if !waits {
 			m.decide(w, &receipt)
 			m.grant()
@@ -101,8 +103,8 @@ func (m *Model) grant() {
 }
 
 // attempt commits a transaction if it succeeds, and reports whether it must wait.
-func (m *Model) attempt(t *txn.Txn) (r txn.Receipt, waits bool) {
-	s := m.state.clone()
+func (m *Model) attempt(w *waiter) (r txn.Receipt, waits bool) {
+	s, t := m.state.clone(), &w.txn
 	for i := range t.Steps {
 		step := &t.Steps[i]
 		res, reason := s.step(step)
@@ -116,11 +118,26 @@ func (m *Model) attempt(t *txn.Txn) (r txn.Receipt, waits bool) {
 		m.state = s
 	}
 	if waits {
-		for _, c := range s.lacks {
+		w.lacks = append(s.lacks, w.keptPlaces(r.Step)...)
+		for _, c := range w.lacks {
 			m.state.lacked[c] = true
 		}
 	}
 	return r, waits
+}
+
+// keptPlaces returns the locks before a blocked one that the waiter has lacked.
+func (w *waiter) keptPlaces(blocked int) (kept []claim) {
+	for i, step := range w.txn.Steps[:blocked+1] {
+		if !step.IsLock() {
+			return nil
+		}
+		c := claim{step.Op, string(step.Key)}
+		if i < blocked && slices.Contains(w.lacks, c) {
+			kept = append(kept, c)
+		}
+	}
+	return kept
 }
 
 func isFinal(step *txn.Step, reason txn.Reason) bool {
@@ -209,7 +226,7 @@ func (m *Model) start(n name, b *store.Batch, op *store.Op) {
 		m.decide(w, &txn.Receipt{Reason: txn.Invalid, Error: err.Error()})
 		return
 	}
-	receipt, waits := m.attempt(&w.txn)
+	receipt, waits := m.attempt(w)
 	if !waits {
 		m.decide(w, &receipt)
 		return

@@ -130,20 +130,26 @@ func (w *Workload) transaction() store.Op {
 		if count > 1 {
 			prefix = severalWaitsPrefix
 		}
+		if w.oneIn(4) {
+			next = w.lockStep
+		}
 	}
 	for range count {
 		t.Steps = append(t.Steps, next())
-	}
-	// A replica does not notice when a free key that a waiter would add is taken.
-	// That shows only if one transaction deletes the key and adds it again.
-	if first := slices.IndexFunc(t.Steps, func(s txn.Step) bool { return s.Op == txn.Delete }); first >= 0 {
-		later := slices.DeleteFunc(t.Steps[first:], func(s txn.Step) bool { return s.Op == txn.Add })
-		t.Steps = t.Steps[:first+len(later)]
 	}
 	w.count++
 	op := store.Op{Kind: store.Txn, Key: fmt.Appendf(nil, "%s%d", prefix, w.count)}
 	op.Value, _ = txn.Compile(nil, t.AppendJSON(nil), 0)
 	return op
+}
+
+func (w *Workload) lockStep() txn.Step {
+	for {
+		step := w.waitingStep()
+		if step.IsLock() {
+			return step
+		}
+	}
 }
 
 // waitingStep returns a step that never meets a wrong type.
