@@ -58,6 +58,7 @@ func (l *Lease) Fences() []uint64 { return slices.Clone(l.fences) }
 
 // HeldStep fails with [ErrLeaseLost] unless the lease is still held. With it, a
 // holder that was paused for too long can change nothing in a [Client.Txn].
+// For a [MultiMutex] it checks the first mutex: they all run out together.
 func (l *Lease) HeldStep() Step { return l.record.guard() }
 
 // Context returns a context that is cancelled before anyone else can get the

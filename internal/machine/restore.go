@@ -19,7 +19,7 @@ type stagedBackup struct {
 }
 
 // stageAllowance is for what does not shrink with the budget: sessions may always
-// take 32 MiB, and receipts and sessions may each pass their budget by 1 MiB.
+// take 32 MiB, and receipts and sessions may each pass their budget a little.
 const stageAllowance = 36 << 20
 
 func (m *Machine) stage(offset uint64, part []byte) error {

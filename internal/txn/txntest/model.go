@@ -118,7 +118,7 @@ func (m *Model) attempt(w *waiter) (r txn.Receipt, waits bool) {
 		m.state = s
 	}
 	if waits {
-		w.lacks = append(s.lacks, w.keptPlaces(r.Step)...)
+		w.lacks = slices.Concat(s.lacks, w.keptPlaces(r.Step))
 		for _, c := range w.lacks {
 			m.state.lacked[c] = true
 		}
