@@ -44,9 +44,9 @@ func (n *Node) applyEntries(m *raftpb.Message) {
 func (n *Node) gatherAgain(answeredHere int) {
 	q := &n.proposals
 	if n.leading {
-		q.gather.start(q.entrySize+q.waiting(), n.now)
+		n.startGather(&q.gather, q.entrySize+q.waiting())
 	} else if answeredHere > 0 {
-		q.gather.start(answeredHere+q.waiting(), n.now)
+		n.startGather(&q.gather, answeredHere+q.waiting())
 	}
 }
 

@@ -22,10 +22,16 @@ type gather struct {
 	held        bool // it has held something back since it started
 }
 
-// start expects most of so many requests.
-func (g *gather) start(requests int, now time.Duration) {
-	g.expected, g.until, g.held = 0, now+maxGather, false
-	if requests > fewRequests && now >= g.pausedUntil {
+// startGather expects most of so many requests. A lone node expects half: its rounds
+// are cheap, and it serves one half of its clients while the other waits for the disk.
+func (n *Node) startGather(g *gather, requests int) {
+	g.until, g.held = n.now+maxGather, false
+	switch {
+	case requests <= fewRequests || n.now < g.pausedUntil:
+		g.expected = 0
+	case len(n.members) == 1:
+		g.expected = requests / 2
+	default:
 		g.expected = requests * 7 / 8
 	}
 }

@@ -246,7 +246,7 @@ func (n *Node) cutEntry() {
 		q.gather.end(len(list), n.now)
 	}
 	q.entrySize = len(list)
-	q.gather.start(q.entrySize, n.now)
+	n.startGather(&q.gather, q.entrySize)
 	q.markSent(end)
 	q.accepted = slices.Delete(q.accepted, 0, taken)
 	q.acceptedBytes -= bytes

@@ -118,7 +118,7 @@ func (n *Node) answerReads() {
 			q.completed = true
 			n.disconnectEarlierRun()
 		}
-		q.gather.start(len(round.requests)+len(q.waiting), n.now)
+		n.startGather(&q.gather, len(round.requests)+len(q.waiting))
 		now := n.clock.at(n.now)
 		for _, r := range round.requests {
 			n.answerRead(r, now)
