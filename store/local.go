@@ -64,7 +64,7 @@ func (m *localBackend) apply(b *Batch) {
 	if last := m.LastToken(); last > allowed {
 		m.clock.waitForToken(last)
 	}
-	if b == nil || m.due <= now { // with a clock of the caller's, the timer can fire before due
+	if m.due <= now {
 		m.due = 0
 	}
 	if next, ok := m.NextDeadline(); ok && (m.due == 0 || next < m.due) {

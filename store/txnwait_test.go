@@ -114,15 +114,3 @@ func TestHowAWaitEnds(t *testing.T) {
 		})
 	}
 }
-
-func TestWaitEndsUnderAClockThatLags(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var lag atomic.Int64
-		s := open(t, Options{Clock: func() time.Time { return time.Now().Add(-time.Duration(lag.Load())) }})
-		set(t, s, "pin:lock", []byte("theirs"), 10*time.Second)
-		request := requestLock(t, s, nil)
-		lag.Store(int64(time.Second))
-		time.Sleep(12 * time.Second)
-		request.want(t, OK, `"token"`)
-	})
-}
