@@ -60,7 +60,8 @@ func TestKeysAndPinPrefixes(t *testing.T) {
 		listed = append(listed, info.Key)
 	}
 	slices.Sort(want)
-	if slices.Sort(listed); !slices.Equal(listed, want) {
+	slices.Sort(listed)
+	if !slices.Equal(listed, want) {
 		t.Errorf("listed %q", listed)
 	}
 	for _, err := range c.Keys(ctx, "") {
@@ -147,7 +148,8 @@ func TestConnectionsThatDiedInThePoolCostNothing(t *testing.T) {
 	s.Kill()
 	rest()
 	err := c.Delete(patient(t), "k")
-	if wantError(t, err, client.ErrUnavailable, s.Addr); errors.Is(err, client.ErrOutcomeUnknown) {
+	wantError(t, err, client.ErrUnavailable, s.Addr)
+	if errors.Is(err, client.ErrOutcomeUnknown) {
 		t.Errorf("nothing was sent, but the error is %v", err)
 	}
 }

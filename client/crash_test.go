@@ -68,7 +68,8 @@ func playRole(role, addr string) {
 			check(queue.Put(ctx, []byte(strconv.Itoa(i))))
 			m, err := queue.Take(ctx)
 			check(err)
-			if check(m.Ack(ctx)); i == 3 {
+			check(m.Ack(ctx))
+			if i == 3 {
 				fmt.Println("ready")
 			}
 		}

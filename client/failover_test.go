@@ -266,7 +266,8 @@ func TestClusterErrorsKeepTheirMeaning(t *testing.T) {
 		m.status.Store(uint32(store.Unavailable))
 	}
 	for _, err := range []error{errOf(stock.Take(ctx, 1)), errOf(stock.Left(ctx))} {
-		if wantError(t, err, client.ErrUnavailable); errors.Is(err, client.ErrOutcomeUnknown) || ctx.Err() != nil {
+		wantError(t, err, client.ErrUnavailable)
+		if errors.Is(err, client.ErrOutcomeUnknown) || ctx.Err() != nil {
 			t.Errorf("got %v", err)
 		}
 	}

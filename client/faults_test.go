@@ -174,7 +174,8 @@ func TestLostReplyIsNeverCountedTwice(t *testing.T) {
 		} {
 			p.arm(x.mishap, writes)
 			err := x.call()
-			if wantError(t, err, client.ErrOutcomeUnknown); errors.Is(err, client.ErrUnavailable) {
+			wantError(t, err, client.ErrOutcomeUnknown)
+			if errors.Is(err, client.ErrUnavailable) {
 				t.Errorf("%v also claims not to be applied", err)
 			}
 		}

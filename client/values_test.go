@@ -354,7 +354,8 @@ func TestCauseOfACancellationIsNotTakenForAnAnswer(t *testing.T) {
 		ctx, cancel := context.WithCancelCause(t.Context())
 		cancel(cause)
 		for _, err := range []error{errOf(c.Counter("n", time.Hour).Value(ctx)), c.Unclaim(ctx, "n", "7"), errOf(c.Stock("n").Take(ctx, 1))} {
-			if wantError(t, err, context.Canceled, cause.Error()); errors.Is(err, cause) {
+			wantError(t, err, context.Canceled, cause.Error())
+			if errors.Is(err, cause) {
 				t.Errorf("%v passes for %v", err, cause)
 			}
 		}

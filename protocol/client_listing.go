@@ -26,7 +26,8 @@ func ParseStat(buf []byte) (name, value []byte, n int, err error) {
 		return nil, nil, n, err
 	}
 	word, rest := cutReplyField(line)
-	if name, value = cutReplyField(rest); string(word) != wordStat || len(name) == 0 {
+	name, value = cutReplyField(rest)
+	if string(word) != wordStat || len(name) == 0 {
 		return nil, nil, n, unexpectedLine(line)
 	}
 	return name, value, n, nil

@@ -142,7 +142,8 @@ func parseMetaReply(buf []byte, op *store.Op, r *store.Result) (int, error) {
 		r.Status = store.OutOfRange
 	case store.OK:
 		var ok bool
-		if r.Number, ok = replyNumber(r.Value); !ok {
+		r.Number, ok = replyNumber(r.Value)
+		if !ok {
 			return 0, badReply(buf)
 		}
 		r.Value = nil
@@ -174,7 +175,8 @@ func parseMetaItem(buf []byte, r *store.Result) (key []byte, n int, err error) {
 		if !ok {
 			return nil, 0, badReply(line)
 		}
-		if n, err = cutReplyValue(buf, n, size, r); n == 0 {
+		n, err = cutReplyValue(buf, n, size, r)
+		if n == 0 {
 			return nil, 0, err
 		}
 		flags = rest
@@ -199,7 +201,8 @@ func parseReturnedFlags(flags []byte, r *store.Result) (key []byte, ok bool) {
 	encoded := false
 	for len(flags) > 0 {
 		var flag []byte
-		if flag, flags = cutReplyField(flags); len(flag) == 0 {
+		flag, flags = cutReplyField(flags)
+		if len(flag) == 0 {
 			continue
 		}
 		switch flag[0] {

@@ -136,7 +136,8 @@ func TestPlainKeyChecksEveryByte(t *testing.T) {
 		for i := range 19 {
 			for b := range 256 {
 				key := []byte(strings.Repeat(filler, 19))
-				if key[i] = byte(b); isPlainKey(key) != (b > ' ') {
+				key[i] = byte(b)
+				if isPlainKey(key) != (b > ' ') {
 					t.Errorf("isPlainKey(%q) is %v", key, b <= ' ')
 				}
 			}

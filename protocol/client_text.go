@@ -164,7 +164,8 @@ func parseTextHit(buf []byte, r *store.Result) (key []byte, n int, err error) {
 		return nil, 0, badReply(line)
 	}
 	r.Flags = uint32(flags)
-	if n, err = cutReplyValue(buf, n, size, r); n == 0 {
+	n, err = cutReplyValue(buf, n, size, r)
+	if n == 0 {
 		return nil, 0, err
 	}
 	return key, n, nil

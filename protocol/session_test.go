@@ -125,7 +125,8 @@ func FuzzBinary(f *testing.F) {
 			op.Value = bytes.Repeat([]byte("v"), 5*int(kind))
 		}
 		var err error
-		if seed, err = codec.AppendRequest(seed, &op); err != nil {
+		seed, err = codec.AppendRequest(seed, &op)
+		if err != nil {
 			f.Fatal(err)
 		}
 		seeds = append(seeds, bytes.Clone(seed))

@@ -140,7 +140,8 @@ func TestScanMeetsLastingKeysOnce(t *testing.T) {
 	for item, err := range s.Keys() {
 		noError(t, err)
 		seen[item.Key]++
-		switch n++; n { // split the index under the scan, and later merge it
+		n++
+		switch n { // split the index under the scan, and later merge it
 		case 1:
 			fill(t, s, lasting, passing, 10, 0)
 		case 20_000:

@@ -94,7 +94,8 @@ func TestReplicaTimeAndTokens(t *testing.T) {
 	r.Apply(nil, 4*time.Second-1, 0)
 	wantDeadline(4 * time.Second)
 	r.Apply(nil, 4*time.Second, 0)
-	if wantDeadline(0); len(changed) != 3 || r.Stats().Bytes != 0 {
+	wantDeadline(0)
+	if len(changed) != 3 || r.Stats().Bytes != 0 {
 		t.Fatalf("changes %q, %+v", changed, r.Stats())
 	}
 }

@@ -126,7 +126,8 @@ func New(o Options) (*Store, error) {
 			ErrBadOption, o.MaxValue, most)
 	}
 	var err error
-	if s.cache, err = newTable(c); err != nil {
+	s.cache, err = newTable(c)
+	if err != nil {
 		return nil, fmt.Errorf("store: MaxBytes: %w", err)
 	}
 	if s.pinned == nil {

@@ -123,7 +123,8 @@ func TestKeysWithPrefix(t *testing.T) {
 			noError(t, err)
 			keys = append(keys, item.Key)
 		}
-		if slices.Sort(keys); strings.Join(keys, " ") != want {
+		slices.Sort(keys)
+		if strings.Join(keys, " ") != want {
 			t.Errorf("prefix %q gave %q", prefix, keys)
 		}
 	}

@@ -194,7 +194,8 @@ func (s *clusterSale) sell(ctx context.Context, t *testing.T, c *client.Client) 
 		case !errors.Is(err, client.ErrUnavailable):
 			t.Errorf("take: %v", err)
 		}
-		if time.Sleep(10 * time.Millisecond); i%10 == 0 {
+		time.Sleep(10 * time.Millisecond)
+		if i%10 == 0 {
 			s.buy(t, pool)
 		}
 	}

@@ -99,7 +99,8 @@ func (h *clusterHistory) run(ctx context.Context, id int, addr string) {
 				call.value = fmt.Sprintf("%d.%d", id, serial)
 			}
 			var got clusterAnswer
-			if got, err = h.perform(conn, r, call); got.code == "VA" {
+			got, err = h.perform(conn, r, call)
+			if got.code == "VA" {
 				last = got.item
 			}
 		}
@@ -111,7 +112,8 @@ func (h *clusterHistory) perform(conn net.Conn, r *bufio.Reader, call clusterCal
 	op := porcupine.Operation{Input: call, Call: int64(time.Since(h.began))}
 	conn.SetDeadline(time.Now().Add(6 * time.Second))
 	var line string
-	if _, err = fmt.Fprint(conn, call.wire()); err == nil {
+	_, err = fmt.Fprint(conn, call.wire())
+	if err == nil {
 		line, err = r.ReadString('\n')
 	}
 	if err == nil && strings.HasPrefix(line, "VA") {

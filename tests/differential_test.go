@@ -56,7 +56,8 @@ var (
 // step runs a command, and if inspect is set, compares the item that it leaves.
 func (r *diffRun) step(command, key string, inspect bool) {
 	if !diffArithmetic.MatchString(command) {
-		if r.both(command, key); inspect {
+		r.both(command, key)
+		if inspect {
 			r.both("mg "+key+" u c f t v", key)
 		}
 	} else if !r.misleadsMemcached(command, key) {

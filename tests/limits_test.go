@@ -165,7 +165,8 @@ func TestTenTimesTheDataTakesAtMostTenTimesTheMemory(t *testing.T) {
 		var sets []byte
 		for i := range items {
 			sets = append(strconv.AppendInt(append(sets, "ms "...), int64(1e9+i), 10), " 100 q\r\n"...)
-			if sets = append(append(sets, value...), "\r\n"...); i%chunk == chunk-1 {
+			sets = append(append(sets, value...), "\r\n"...)
+			if i%chunk == chunk-1 {
 				c.Send(string(sets))
 				sets = sets[:0]
 			}

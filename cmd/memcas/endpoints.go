@@ -33,7 +33,8 @@ func (o *options) parseEndpoints() ([]endpoint, error) {
 	list := cmp.Or(strings.Join(o.listen, ","), os.Getenv("MEMCAS_LISTEN"), "127.0.0.1")
 	var endpoints []endpoint
 	for text := range strings.SplitSeq(strings.ReplaceAll(list, ";", ","), ",") {
-		if text = strings.TrimSpace(text); text == "" {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			continue
 		}
 		e, err := o.parseEndpoint(text)

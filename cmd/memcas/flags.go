@@ -185,7 +185,8 @@ func (o *options) resolve() (err error) {
 		o.usersFile = cmp.Or(o.usersFile, os.Getenv("MEMCACHED_SASL_PWDB"))
 	}
 	if o.usersFile == "" {
-		if o.login, err = credentialsFromEnvironment(); err != nil {
+		o.login, err = credentialsFromEnvironment()
+		if err != nil {
 			return err
 		}
 	}
@@ -202,7 +203,8 @@ func (o *options) resolve() (err error) {
 	case o.pprof && o.metricsAddr == "":
 		return errors.New("--pprof needs --metrics-addr")
 	}
-	if o.endpoints, err = o.parseEndpoints(); err != nil {
+	o.endpoints, err = o.parseEndpoints()
+	if err != nil {
 		return err
 	}
 	return cmp.Or(o.tls.check(o.endpoints), o.pinned.check(), o.resolveAdvertise())

@@ -162,7 +162,8 @@ func (s *service) readSecrets() (err error) {
 		s.reloaders = append(s.reloaders, reloader{"access rules", rules.Reload})
 	}
 	if s.tls.enabled {
-		if s.certs, err = certs.Open(s.tls.files); err != nil {
+		s.certs, err = certs.Open(s.tls.files)
+		if err != nil {
 			return blame("-Z", err)
 		}
 		s.server.OnRefreshCerts = s.certs.Reload
@@ -191,7 +192,8 @@ var flagOfOption = strings.NewReplacer("store: ", "",
 
 func (s *service) openStore() (err error) {
 	s.store.Logger, s.store.OnFailure = s.log, s.stop
-	if s.st, err = store.New(s.store); err != nil {
+	s.st, err = store.New(s.store)
+	if err != nil {
 		return errors.New(flagOfOption.Replace(err.Error()))
 	}
 	s.onClose(s.st.Close)

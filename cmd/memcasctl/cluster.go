@@ -100,7 +100,8 @@ func adminAction(f *pflag.FlagSet, run func(context.Context, *session, cluster.A
 		case *cert == "" || *ca == "":
 			return usageError("TLS needs both --peer-cert and --peer-ca")
 		default:
-			if admin.TLS, err = cluster.LoadTLS(*cert, *key, *ca); err != nil {
+			admin.TLS, err = cluster.LoadTLS(*cert, *key, *ca)
+			if err != nil {
 				return usageError("%v", err)
 			}
 		}

@@ -74,7 +74,8 @@ func (l *lock) run(ctx context.Context, s *session, args []string) error {
 		cli.Complain("memcasctl", "keeping the lock for a process that the command left running (see --close)")
 	}
 	var outcome job.Outcome
-	if err = context.Cause(ctx); err == nil {
+	err = context.Cause(ctx)
+	if err == nil {
 		outcome, err = job.Run(lease.Context(), cmd, l.job)
 	}
 	if errors.Is(err, client.ErrLeaseLost) {
@@ -115,7 +116,8 @@ func (l *lock) acquire(ctx context.Context, c *client.Client, name string) (*cli
 		ctx, cancel = context.WithTimeout(ctx, l.wait)
 		defer cancel()
 	}
-	if lease, err = mutex.Lock(ctx); errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+	lease, err = mutex.Lock(ctx)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 		return nil, held
 	}
 	return lease, err

@@ -128,11 +128,13 @@ func run(ctx context.Context, args []string) (err error) {
 		return usageError("usage: memcasctl %s [flags] %s", c.name, c.args)
 	}
 
-	if s.options, err = connection.Options(); err != nil {
+	s.options, err = connection.Options()
+	if err != nil {
 		return usageError("%v", err)
 	}
 	s.options.AnyKey = true
-	if s.client, err = client.New(s.options); err != nil {
+	s.client, err = client.New(s.options)
+	if err != nil {
 		return err
 	}
 	defer s.client.Close()

@@ -136,7 +136,8 @@ func watch(ctx context.Context, s *session, key string, count uint) error {
 		if err := s.print(newItemRecord(item), text); err != nil {
 			return err
 		}
-		if printed++; printed == count {
+		printed++
+		if printed == count {
 			break
 		}
 	}

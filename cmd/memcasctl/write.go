@@ -63,7 +63,8 @@ func (w *write) add(ctx context.Context, s *session, args []string) error {
 }
 
 func (w *write) cas(ctx context.Context, s *session, args []string) (err error) {
-	if w.item.Token, err = parseNumber("TOKEN", args[1]); err != nil {
+	w.item.Token, err = parseNumber("TOKEN", args[1])
+	if err != nil {
 		return err
 	}
 	return w.store(ctx, s, args[0], args[2], func(ctx context.Context, item client.Item, ttl time.Duration) error {
@@ -85,7 +86,8 @@ func (w *write) store(ctx context.Context, s *session, key, value string,
 	send func(context.Context, client.Item, time.Duration) error,
 ) (err error) {
 	w.item.Key = key
-	if w.item.Value, err = readValue(ctx, value); err != nil {
+	w.item.Value, err = readValue(ctx, value)
+	if err != nil {
 		return err
 	}
 	ctx, cancel := limitWrite(ctx)

@@ -105,7 +105,8 @@ func (f *File) Save(st *store.Store) error {
 	stop := f.logProgress("saving the cache", out)
 	err = st.Save(out)
 	stop()
-	if err = errors.Join(err, out.Close()); err == nil {
+	err = errors.Join(err, out.Close())
+	if err == nil {
 		err = os.Rename(temp, f.path)
 	}
 	if err != nil {

@@ -48,7 +48,8 @@ func (s *Set) Reload() error {
 	}
 	authorities := x509.NewCertPool()
 	if s.files.CA != "" {
-		if authorities, err = LoadAuthorities(s.files.CA); err != nil {
+		authorities, err = LoadAuthorities(s.files.CA)
+		if err != nil {
 			return err
 		}
 	}

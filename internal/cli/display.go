@@ -32,7 +32,8 @@ func Undisplay(shown string) string {
 // Complain writes each line of message to standard error, after the program's name.
 func Complain(program, message string) {
 	for line := range strings.Lines(message) {
-		if line = strings.TrimSuffix(line, "\n"); !Printable(line) {
+		line = strings.TrimSuffix(line, "\n")
+		if !Printable(line) {
 			line = strconv.Quote(line)
 		}
 		fmt.Fprintf(os.Stderr, "%s: %s\n", program, line)

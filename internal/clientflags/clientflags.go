@@ -52,7 +52,8 @@ func (f *Flags) Options() (opts client.Options, err error) {
 		opts.Servers = append(opts.Servers, strings.TrimSpace(server))
 	}
 	opts.User, opts.Classic = f.user, f.classic
-	if opts.Password, err = f.password(); err != nil {
+	opts.Password, err = f.password()
+	if err != nil {
 		return opts, err
 	}
 	opts.TLS, err = f.tlsConfig()
@@ -88,7 +89,8 @@ func (f *Flags) tlsConfig() (_ *tls.Config, err error) {
 	}
 	config := &tls.Config{ServerName: f.serverName, MinVersion: tls.VersionTLS12}
 	if f.ca != "" {
-		if config.RootCAs, err = certs.LoadAuthorities(f.ca); err != nil {
+		config.RootCAs, err = certs.LoadAuthorities(f.ca)
+		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
 	}

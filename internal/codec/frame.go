@@ -47,7 +47,8 @@ func WriteFrame(w io.Writer, payload []byte) error {
 func ReadFrame(r io.Reader) (version byte, payload []byte, err error) {
 	var head [frameHead]byte
 	var body bytes.Buffer
-	if _, err = io.ReadFull(r, head[:]); err == nil {
+	_, err = io.ReadFull(r, head[:])
+	if err == nil {
 		_, err = io.CopyN(&body, r, int64(binary.BigEndian.Uint32(head[1:]))+frameTail)
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {

@@ -40,7 +40,8 @@ func newGroup() (*group, error) {
 
 // signal also wakes the group, since a stopped process would not act on sig.
 func (g *group) signal(sig syscall.Signal) {
-	if _ = syscall.Kill(-g.id, sig); sig != syscall.SIGCONT {
+	_ = syscall.Kill(-g.id, sig)
+	if sig != syscall.SIGCONT {
 		_ = syscall.Kill(-g.id, syscall.SIGCONT)
 	}
 }

@@ -94,7 +94,8 @@ func Run(ctx context.Context, cmd *exec.Cmd, options Options) (_ Outcome, err er
 	}
 	defer signal.Stop(j.signals)
 
-	if j.group, err = newGroup(); err != nil {
+	j.group, err = newGroup()
+	if err != nil {
 		return Outcome{}, fmt.Errorf("start the watchdog: %w", err)
 	}
 	defer j.group.dismiss()
