@@ -129,7 +129,7 @@ func TestDisableDumpHidesAllKeys(t *testing.T) {
 func TestStatisticsNameOnlyKeysThatTheUserMayRead(t *testing.T) {
 	f := start(t, server.Config{
 		SlowTime:     time.Nanosecond,
-		Authenticate: func(_, _ []byte) bool { return true },
+		Authenticate: acceptAnyLogin,
 		Authorize: func(user string, _ server.Right, key []byte) bool {
 			return user == "admin" || strings.HasPrefix(strings.TrimPrefix(string(key), "pin:"), user+":")
 		},

@@ -59,7 +59,12 @@ func (c *conn) beginUpload(w *worker, in []byte) (kept int) {
 		return len(in)
 	}
 	op, start, length := c.session.PeekValue(in, &w.Pipeline)
-	if op == nil || len(in) >= start+length || !w.Batch.Allows(op) {
+	if op == nil || len(in) >= start+length {
+		return len(in)
+	}
+	// A client that may not write must not evict either. The worker may have been reset since it ran.
+	c.guardBatch(w)
+	if !w.Batch.Allows(op) {
 		return len(in)
 	}
 	u, ok := c.srv.uploads.Get().(*upload)
@@ -100,16 +105,11 @@ func (c *conn) readUpload(fd int) (int, syscall.Errno) {
 	return n, errno
 }
 
-var reasonPinnedMeanwhile = []byte("the key's prefix was pinned while its value arrived")
-
 // commitUpload runs the batch's first operation with the upload as its value. The
 // batch is empty if the request turned out to be malformed.
 func (c *conn) commitUpload(b *store.Batch) {
-	if len(b.Ops) > 0 { // the guard allowed it when the upload began
+	if len(b.Ops) > 0 {
 		c.srv.store.Commit(b, &c.upload.Upload)
-		if len(b.Results) == 0 {
-			b.Results = append(b.Results, store.Result{Status: store.Unavailable, Value: reasonPinnedMeanwhile})
-		}
 	}
 	c.endUpload()
 }

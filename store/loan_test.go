@@ -91,9 +91,6 @@ func TestUploadsLeaveRoomForOtherWrites(t *testing.T) {
 	}
 	for _, u := range uploads {
 		wantError(t, errOf(u.Write([]byte("more"))), io.ErrShortWrite)
-		if !bytes.Equal(u.AppendFilled(nil), op.Value) {
-			t.Error("the upload does not hold what was written")
-		}
 		u.Release()
 	}
 	wantWithinLimit(t, s)

@@ -1,9 +1,6 @@
 package store
 
-import (
-	"io"
-	"slices"
-)
+import "io"
 
 // An Upload is room in the store's memory for a large value that a server is
 // still receiving. It counts toward the memory limit. Fill it through Parts and
@@ -101,40 +98,33 @@ func (u *Upload) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
+var pinnedMeanwhile = []byte("the key's prefix was pinned while its value arrived")
+
 // Commit runs the next operation of b, for which upload was reserved, with the
 // upload as its value. It appends the result to b, and releases the upload. It
 // panics if the upload has not been filled.
 //
-// If the key has become pinned since Reserve, Commit only copies the upload to the
-// operation's Value and releases it. The caller then runs the batch as usual.
+// The result is [Denied] if b's guard does not allow the operation, and
+// [Unavailable] if the key has become pinned since Reserve.
 func (s *Store) Commit(b *Batch, upload *Upload) {
 	if upload.table == nil || upload.Len() > 0 {
 		panic("store: Commit of an upload that has not been filled")
 	}
 	defer upload.Release()
+	b.Unread = 0
 	op := &b.Ops[len(b.Results)]
 	op.Value = nil
-	if !s.goesToCache(op) {
-		op.Value = upload.AppendFilled(nil)
-		return
+	switch {
+	case !b.Allows(op):
+		b.deny()
+	case !s.goesToCache(op):
+		b.Results = append(b.Results, Result{Status: Unavailable, Value: pinnedMeanwhile})
+	default:
+		var res Result
+		r := run{table: upload.table, upload: upload}
+		r.doLocked(op, &res, func() {})
+		b.Results = append(b.Results, res)
 	}
-	var res Result
-	r := run{table: upload.table, upload: upload}
-	r.doLocked(op, &res, func() {})
-	b.Results, b.Unread = append(b.Results, res), 0
-}
-
-// AppendFilled appends the bytes that the upload has been given so far to dst.
-func (u *Upload) AppendFilled(dst []byte) []byte {
-	left := u.size - u.Len()
-	dst = slices.Grow(dst, left)
-	for i := 0; left > 0; i++ {
-		part := u.part(i)
-		part = part[:min(len(part), left)]
-		dst = append(dst, part...)
-		left -= len(part)
-	}
-	return dst
 }
 
 // part returns the bytes of the value that lie in the upload's page i.
