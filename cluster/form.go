@@ -4,15 +4,42 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/memcas/memcas/internal/raftnode"
 )
 
+const (
+	// claimWait is how long an empty node that lists no other peer listens for a cluster
+	// that has a member at its address. Such a cluster calls several times a second.
+	claimWait = time.Second
+
+	// claimLifetime is how long such a call keeps a node from founding a cluster.
+	claimLifetime = 5 * time.Second
+)
+
 var (
-	errWaitingForPeers = errors.New("a new cluster waits for all of its peers")
-	errNotMember       = fmt.Errorf("%w; in place of a lost member it joins by itself once there is a quorum, "+
+	errWaitingForClaims = errors.New("this node is making sure that no cluster has a member at its address")
+	errWaitingForPeers  = errors.New("a new cluster waits for all of its peers")
+	errNotMember        = fmt.Errorf("%w; in place of a lost member it joins by itself once there is a quorum, "+
 		"and at a new address it needs memcasctl cluster add", raftnode.ErrNotMember)
 )
+
+// A claim is a call from a cluster that has a member at this node's address. The cluster
+// may have grown beyond the peers that this node lists. If the node has lost its folder
+// and founded a new cluster, its clients would see other locks than everybody else.
+type claim struct {
+	from string
+	at   time.Time
+}
+
+// noteClaim remembers a caller that makes a claim.
+func (g *group) noteClaim(caller *report) {
+	isHere := func(m raftnode.Member) bool { return m.Addr == g.cfg.Addr }
+	if caller != nil && slices.ContainsFunc(caller.Members, isHere) {
+		g.lastClaim.Store(&claim{caller.Addr, time.Now()})
+	}
+}
 
 // form founds the cluster if every peer says that it is empty. Only the first
 // peer does, so there is one founder. A node that has lost its disk finds the
@@ -37,6 +64,13 @@ func (g *group) form(s survey) {
 func (g *group) foundingMembers(s survey) (raftnode.Members, error) {
 	if slices.ContainsFunc(s, func(p probe) bool { return p.Report != nil && p.Report.Cluster != "" }) {
 		return nil, errNotMember
+	}
+	claim := g.lastClaim.Load()
+	if claim != nil && time.Since(claim.at) < claimLifetime {
+		return nil, fmt.Errorf("%w, but the cluster of %s has a member at its address; give it that cluster's nodes as peers", raftnode.ErrNotMember, claim.from)
+	}
+	if len(s) == 0 && time.Since(g.started) < claimWait {
+		return nil, errWaitingForClaims
 	}
 	members := raftnode.Members{{ID: g.id(), Addr: g.cfg.Addr, Voter: true}}
 	for _, p := range s {

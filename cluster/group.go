@@ -59,6 +59,7 @@ type group struct {
 
 	surveyWanted chan struct{}
 	lastSurvey   atomic.Pointer[pastSurvey]
+	lastClaim    atomic.Pointer[claim]
 	listenErr    atomic.Pointer[error] // why the peer port is not bound yet, or nil
 
 	liveBytes        atomic.Int64 // the size of the data, a moment ago

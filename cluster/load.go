@@ -162,8 +162,8 @@ func (g *group) begin(d *driver, stored raftnode.Stored, members raftnode.Member
 		}
 	case hasJoined:
 		err = fmt.Errorf("%w: the folder belongs to a node of a cluster, but holds no data yet; give its peer address and peers", ErrConfig)
-	case len(g.cfg.Peers) <= 1:
-		err = g.found(raftnode.Members{{ID: g.id(), Addr: g.cfg.Addr, Voter: true}})
+	case g.cfg.Addr == "":
+		err = g.found(raftnode.Members{{ID: g.id(), Voter: true}})
 	default:
 		g.setState(empty, errWaitingForPeers)
 	}

@@ -52,3 +52,21 @@ func TestLateNodeKeepsItsPlaceWhenItsAddressIsReused(t *testing.T) {
 	}
 	wantValue(t, open(t, moved[4]), "pin:a", "1")
 }
+
+func TestWipedFounderThatListsOnlyItselfFoundsNothing(t *testing.T) {
+	t.Parallel()
+	configs := clusterConfigs(t, 3)
+	alone := configs[0]
+	alone.Peers = []string{alone.Addr}
+	founder := open(t, alone)
+	want(t, founder, set("pin:a", "1"), store.OK)
+	for _, cfg := range configs[1:] {
+		open(t, cfg)
+		must(t, adminOf(founder).Add(patient(t), cfg.Addr))
+	}
+	must(t, errors.Join(founder.Close(), os.RemoveAll(alone.Dir)))
+	founder = open(t, alone)
+	wantRefusal(t, founder, get("pin:a"), "has a member at its address")
+	must(t, founder.Close())
+	wantValue(t, open(t, configs[0]), "pin:a", "1")
+}

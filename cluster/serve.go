@@ -97,6 +97,7 @@ func (n *Node) connectLocally() (net.Conn, error) {
 }
 
 func (g *group) serve(conn net.Conn, h hello) {
+	g.noteClaim(h.Caller)
 	var err error
 	switch h.Purpose {
 	case forStatus:
