@@ -140,7 +140,7 @@ func (g *group) recognize(ctx context.Context, caller *report) answer {
 
 // checkStanding decides from a survey whether this node may take part and serve.
 func (g *group) checkStanding(d *driver, s survey) {
-	status, now := d.status(), g.standing()
+	status, current := d.status(), g.standing()
 	if errors.Is(status.Problem, raftnode.ErrOldCopy) {
 		g.refuseCopy(copyError(status.Problem.Error()))
 	}
@@ -150,7 +150,7 @@ func (g *group) checkStanding(d *driver, s survey) {
 	for _, p := range s {
 		r := p.Report
 		switch {
-		case p.Duplicate != "":
+		case p.Duplicate != "" && (current != active || !g.isTwinOfPeer(p)):
 			g.refuseCopy(duplicateError(p.Duplicate))
 		case r == nil || r.Standing == refused || r.Standing == empty:
 		case r.ID == formatID(g.id()):
@@ -162,18 +162,29 @@ func (g *group) checkStanding(d *driver, s survey) {
 			if g.isRival(r, onlyVoter) {
 				problem = fmt.Errorf("the peer %s belongs to another cluster; stop one of the two and empty its folder", p.addr)
 			}
-		case onlyVoter && now != active && r.Applied > g.loadedIndex:
+		case onlyVoter && current != active && r.Applied > g.loadedIndex:
 			g.refuseCopy(copyError(fmt.Sprintf("%v: the node at %s has a later state of this cluster; "+
 				"start this node with an empty folder", raftnode.ErrOldCopy, p.addr)))
 		}
 	}
-	if problem == nil && now == moved {
+	if problem == nil && current == moved {
 		problem = g.confirm(s, status.Members)
 	}
 	if problem == nil {
-		now = active
+		current = active
 	}
-	g.setState(now, problem)
+	g.setState(current, problem)
+}
+
+// isTwinOfPeer reports whether an answer comes from a second process with the ID of a
+// member that is known at another address. That happens when a whole cluster has moved,
+// and its old folders are started again. Their word must not stop the nodes that serve.
+func (g *group) isTwinOfPeer(p probe) bool {
+	if p.Report == nil {
+		return false
+	}
+	known := g.links.contact(parseID(p.Report.ID))
+	return known.addr != "" && known.addr != p.Report.Addr
 }
 
 // yieldsTo reports whether this process must not serve while another has its ID.

@@ -68,8 +68,8 @@ func (g *group) configure(d *driver) error {
 func (g *group) neededChange(status raftnode.Status, s survey) (*raftnode.Change, string) {
 	for _, m := range status.Members {
 		addr := g.addrOf(m.ID)
-		r := s.reportOf(m.ID)
-		isActive := m.ID == g.id() || r != nil && r.Standing == active && r.Addr == addr
+		r := s.reportAt(addr)
+		isActive := m.ID == g.id() || r != nil && r.ID == formatID(m.ID) && r.Standing == active && r.Addr == addr
 		if isActive && addr != m.Addr && addr != "" {
 			return &raftnode.Change{ID: m.ID, Addr: addr}, "a member has a new address"
 		}

@@ -70,3 +70,26 @@ func TestWipedFounderThatListsOnlyItselfFoundsNothing(t *testing.T) {
 	must(t, founder.Close())
 	wantValue(t, open(t, configs[0]), "pin:a", "1")
 }
+
+// The survey of a cluster that has just moved still calls its old addresses.
+func TestOldFoldersDoNotStopAClusterThatHasMoved(t *testing.T) {
+	t.Parallel()
+	old, moved := clusterConfigs(t, 3), clusterConfigs(t, 3)
+	for i, n := range openAll(t, old) {
+		must(t, n.Close())
+		must(t, os.CopyFS(moved[i].Dir, os.DirFS(old[i].Dir)))
+	}
+	nodes := openAll(t, moved)
+	want(t, nodes[0], set("pin:a", "1"), store.OK)
+	g := nodes[0].group.Load()
+	testbed.Eventually(t, "the new addresses", func() bool {
+		return !slices.ContainsFunc(nodes, func(n *Node) bool { return len(n.group.Load().otherAddrs()) > 2 })
+	})
+	openAll(t, old)
+	s := g.probe(t.Context(), []string{old[1].Addr}, g.report())
+	if s[0].Duplicate == "" {
+		t.Fatalf("the old node answered %+v", s[0])
+	}
+	g.checkStanding(g.driver.Load(), s)
+	wantValue(t, nodes[0], "pin:a", "1")
+}
