@@ -30,7 +30,7 @@ func (g *group) sendBackup(conn net.Conn) error {
 	var backup *machine.Backup
 	d := g.driver.Load()
 	d.update(func(time.Duration) {
-		// Without a snapshot to give, the node is not free to use the machine.
+		// Snapshot returns nil while the machine loads a leader's snapshot, and must not be read.
 		s := d.raft.Snapshot()
 		if s != nil {
 			s.State.Close()

@@ -19,8 +19,8 @@ import (
 // request, a peer's connection with a message, the log writer after a sync, or the
 // timer. The mutex is never held during I/O.
 //
-// So a write on a lone node meets at most three goroutines. Its connection's
-// submits it. The log writer proposes, saves and applies it. The log writer also
+// So a write on a lone node meets at most three goroutines. The one that reads its
+// connection submits it. The log writer proposes, saves and applies it. The log writer also
 // completes it, unless more writes are waiting; then the replier does that while
 // the next sync runs.
 type driver struct {
@@ -194,7 +194,7 @@ func (d *driver) keepTime(ctx context.Context) {
 // busyLimit is how long the node may be locked before that counts as a problem.
 const busyLimit = 2 * time.Second
 
-// status never waits. If the node is locked, it returns that of the last tick.
+// status never waits. If the node is locked, it returns the status at the last tick.
 func (d *driver) status() raftnode.Status {
 	if d.mu.TryLock() {
 		defer d.mu.Unlock()

@@ -114,7 +114,7 @@ func (g *group) join(caller *report) error {
 	return g.enter(cluster, func() (raftnode.Stored, error) { return raftnode.Stored{}, nil })
 }
 
-// enter puts the node in a cluster, unless it is in one. The function saves and
+// enter puts the node in a cluster, unless it is in one. firstState saves and
 // returns the state that Raft starts with.
 func (g *group) enter(cluster uint64, firstState func() (raftnode.Stored, error)) error {
 	g.identityMu.Lock()

@@ -20,7 +20,7 @@ const (
 	loading  standing = "loading"
 	empty    standing = "empty"    // It is in no cluster yet.
 	moved    standing = "moved"    // Its address is new, so its folder may be a copy. See confirm.
-	checking standing = "checking" // It has the only vote, and asks its peers once before it serves.
+	checking standing = "checking" // It has the only vote, so it first asks its peers if its folder is a copy.
 	active   standing = "active"
 	refused  standing = "refused" // It does nothing more.
 )

@@ -19,8 +19,8 @@ type links struct {
 	byID map[uint64]*link
 }
 
-// A contact is the process that has been recognized as a node. Its address counts
-// before the one in the list of members, which changes only when there is a quorum.
+// A contact is the process that has been recognized as a node. Its address is used in
+// place of the one in the list of members, because that list needs a quorum to change.
 type contact struct {
 	addr, clientAddr, process string
 }
@@ -38,7 +38,7 @@ type link struct {
 	control, bulk *peers.Stream
 }
 
-// get needs the mutex.
+// get returns the link to a node, and makes it if need be. The caller holds the mutex.
 func (ls *links) get(id uint64) *link {
 	l := ls.byID[id]
 	if l == nil {

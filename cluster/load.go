@@ -28,7 +28,7 @@ func (g *group) prepare() error {
 	return g.folder.Usage().CheckRoom(0, 0)
 }
 
-// adoptIdentity takes what the folder says of this node. It needs none of the data.
+// adoptIdentity takes the node's ID and prefixes from the folder. It needs none of the data.
 func (g *group) adoptIdentity() {
 	id := g.folder.Identity()
 	g.nodeID.Store(id.Node)
@@ -189,7 +189,7 @@ func (g *group) resume(d *driver, members raftnode.Members) error {
 	self, isMember := members.Find(g.id())
 	switch {
 	case len(g.cfg.Peers) <= 1 && isOnlyMember(members, g.id()):
-		g.settleAlone(d)
+		g.prepareLoneNode(d)
 		g.setState(active, nil)
 	case isMember && self.Addr != g.cfg.Addr:
 		g.setState(moved, errCheckingPeers)
@@ -201,9 +201,9 @@ func (g *group) resume(d *driver, members raftnode.Members) error {
 	return nil
 }
 
-// settleAlone lets a lone node elect itself and take new settings before it
+// prepareLoneNode lets a lone node elect itself and take new settings before it
 // serves. If that fails, the status says why, and the survey tries again.
-func (g *group) settleAlone(d *driver) {
+func (g *group) prepareLoneNode(d *driver) {
 	if d.run(new(raftnode.Request)) == nil && g.configure(d) == nil {
 		g.narrowPrefixes(nil)
 	}

@@ -145,7 +145,7 @@ func (g *group) neededPrefixes(ofMembers []string) prefix.Set {
 	return prefix.Union(g.cfg.PinPrefixes, ofMembers, g.machine.Settings().PinPrefixes)
 }
 
-// narrowPrefixes needs a node that has just caught up.
+// narrowPrefixes keeps only the prefixes that are needed. Call it just after catching up.
 func (g *group) narrowPrefixes(ofMembers []string) {
 	g.node.prefixes.replace(g.neededPrefixes(ofMembers))
 	_ = g.savePrefixes() // The longer list that stays in the folder does no harm.

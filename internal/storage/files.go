@@ -152,7 +152,7 @@ func writeSynced(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close() // Sync reports what Close could
+	defer file.Close() // Sync reports any error that Close could report
 	if _, err := file.Write(data); err != nil {
 		return err
 	}

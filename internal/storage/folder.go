@@ -208,7 +208,8 @@ func (f *Folder) stopWriting() error {
 		f.stop()
 		f.background.Wait()
 		f.stop = nil
-		// Without this the next start only sees less damage, as it does after a crash.
+		// This notes the end of the log, so that the next start can tell if it is lost.
+		// If it fails, that start is like one after a crash.
 		if f.checkFiles() == nil {
 			_ = f.updateManifest(func(*manifest) {})
 		}
