@@ -92,6 +92,7 @@ func (b *Batch) add(key string, op store.Op, err error) {
 // Write sends a batch to all its servers at once. On memcas that takes one round
 // trip. A batch is not a transaction: each write succeeds or fails by itself, and
 // if any fails, the error is a [*BatchError]. After [ErrInvalid] none was sent.
+// Writes to the same key take effect in the order in which they were added.
 func (c *Client) Write(ctx context.Context, b *Batch) (err error) {
 	defer c.trace(&ctx, "write batch", firstOf(b.keys)).end(&err)
 	if b.err != nil {

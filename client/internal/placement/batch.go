@@ -47,23 +47,49 @@ func (r *Router) doShare(ctx context.Context, calls []conn.Call, pinned bool, re
 		r.Do(ctx, calls, req)
 		return
 	}
-	for chunk := range slices.Chunk(calls, pinnedChunk) {
-		r.Do(ctx, chunk, req)
+	for len(calls) > 0 {
+		n := chunkLen(calls)
+		r.Do(ctx, calls[:n], req)
+		calls = calls[n:]
 	}
+}
+
+// chunkLen returns how many of the first pinned calls may be under way at once. A
+// write that is repeated can take effect after the writes that follow it. So a
+// chunk ends before a second write to the same key.
+func chunkLen(calls []conn.Call) int {
+	calls = calls[:min(len(calls), pinnedChunk)]
+	written := make(map[string]bool)
+	for i := range calls {
+		if !calls[i].IsWrite() {
+			continue
+		}
+		key := string(calls[i].Op.Key)
+		if written[key] {
+			return i
+		}
+		written[key] = true
+	}
+	return len(calls)
 }
 
 // split sorts calls by the server to ask first. It fails those that have none.
 func (r *Router) split(ctx context.Context, calls []conn.Call) []share {
 	var shares []share
-	failed := make(map[*node]error) // owners, so that one that is down costs one timeout
+	failed := make(map[*node]error)  // owners, so that one that is down costs one timeout
+	chosen := make(map[string]*node) // by key, so that its calls stay together if a node's health changes
 	for i := range calls {
 		key := calls[i].Op.Key
 		first, pinned := r.cacheOwner(key), false
 		if first == nil {
-			first, calls[i].Err = r.firstHolder(ctx, key, failed)
+			first = chosen[string(key)]
+			if first == nil {
+				first, calls[i].Err = r.firstHolder(ctx, key, failed)
+			}
 			if first == nil {
 				continue
 			}
+			chosen[string(key)] = first
 			pinned = r.knownAsPinned(key)
 		}
 		at := slices.IndexFunc(shares, func(s share) bool { return s.first == first && s.pinned == pinned })
