@@ -144,7 +144,7 @@ func New(opts Options) (*Client, error) {
 		return nil, err
 	}
 	c.scope = strings.Join(slices.Sorted(slices.Values(c.router.Addresses())), " ")
-	return &Client{core: c, prefix: conn.PinPrefix}, nil
+	return &Client{core: c, prefix: store.PinPrefix}, nil
 }
 
 // Close ends all calls and connections. Leases that are still held have their

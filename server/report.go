@@ -5,15 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"net/url"
 	"os"
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
+	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/internal/version"
 	"github.com/memcas/memcas/protocol"
 )
@@ -84,10 +83,6 @@ func (s *Server) reportGeneral(add reporter) {
 
 func (s *Server) reportSettings(add reporter) {
 	cfg, tables := &s.cfg, s.store.Stats()
-	prefixes := slices.Clone(s.store.PinPrefixes())
-	for i, prefix := range prefixes {
-		prefixes[i] = url.QueryEscape(prefix)
-	}
 	port := 0
 	for _, addr := range slices.Backward(s.listenAddrs()) {
 		if tcp, ok := addr.(*net.TCPAddr); ok {
@@ -119,7 +114,7 @@ func (s *Server) reportSettings(add reporter) {
 		"max_waiters":        decimal(cfg.MaxWaiters),
 		"buffer_maxbytes":    decimal(cfg.BufferBytes),
 		"pin_maxbytes":       decimal(tables.Pinned.Limit),
-		"pin_prefixes":       strings.Join(prefixes, ","),
+		"pin_prefixes":       prefix.Set(s.store.PinPrefixes()).Encode(),
 	}
 	if cfg.Backlog > 0 {
 		settings["tcp_backlog"] = decimal(cfg.Backlog)

@@ -116,8 +116,12 @@ type Op struct {
 // IsRead reports whether op is a Get that changes no value, token or deadline, so
 // that it is safe to repeat. It may still win a stale item under [Revalidate].
 func (op *Op) IsRead() bool {
-	return op.Kind == Get && op.Mode&(SetTTL|Create) == 0 && op.Recache <= 0
+	return !op.alwaysWrites() && op.Mode&Create == 0 && op.Recache <= 0
 }
+
+// alwaysWrites reports whether op is a write whatever its key holds. A Get with
+// [Create] or Recache writes only if the item is absent or about to expire.
+func (op *Op) alwaysWrites() bool { return op.Kind != Get || op.Mode&SetTTL != 0 }
 
 // A RequestID names one request of a client. The zero value names none.
 //

@@ -59,7 +59,7 @@ func (r *Replica) Read(b *Batch, now time.Duration) {
 	now = max(now, r.Now())
 	r.eachRun(b, func(end int) { t.read(b, end, now) }, func(op *Op) {
 		switch {
-		case op.Kind != Get || op.Mode&SetTTL != 0 || op.Request.Session != 0:
+		case op.alwaysWrites() || op.Request.Session != 0:
 		case txn.IsKey(op.Key):
 			r.getReceipt(b, op, now, true)
 		case r.engine.Due(now):

@@ -13,7 +13,7 @@ func (r *run) apply(op *Op, p *probe, res *Result) Status {
 	if r.table.closed.Load() {
 		return Closed
 	}
-	if r.readOnly && (op.Kind != Get || op.Mode&SetTTL != 0) {
+	if r.readOnly && op.alwaysWrites() {
 		return r.stop()
 	}
 	if op.Mode&SetToken != 0 && r.table.pinned {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/url"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/memcas/memcas/client"
 	"github.com/memcas/memcas/internal/cli"
+	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
 
@@ -53,8 +53,8 @@ func locks(ctx context.Context, s *session, prefixes []string, all bool) error {
 		prefixes = pinnedPrefixes(ctx, s)
 	}
 	candidates := make(map[string]client.KeyInfo)
-	for _, prefix := range prefixes {
-		for k, err := range s.client.Keys(ctx, prefix) {
+	for _, keyPrefix := range prefixes {
+		for k, err := range s.client.Keys(ctx, keyPrefix) {
 			if err != nil {
 				return err
 			}
@@ -97,12 +97,7 @@ func locks(ctx context.Context, s *session, prefixes []string, all bool) error {
 func pinnedPrefixes(ctx context.Context, s *session) []string {
 	prefixes := []string{store.PinPrefix}
 	for _, sample := range takeSamples(ctx, s, "settings") {
-		for escaped := range strings.SplitSeq(sample.stats["pin_prefixes"], ",") {
-			prefix, err := url.QueryUnescape(escaped)
-			if err == nil && prefix != "" && !slices.Contains(prefixes, prefix) {
-				prefixes = append(prefixes, prefix)
-			}
-		}
+		prefixes = prefix.Union(prefixes, prefix.Decode(sample.stats["pin_prefixes"]))
 	}
 	return prefixes
 }

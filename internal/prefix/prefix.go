@@ -1,7 +1,11 @@
 // Package prefix matches keys against a set of prefixes.
 package prefix
 
-import "slices"
+import (
+	"net/url"
+	"slices"
+	"strings"
+)
 
 // A Set is a list of prefixes.
 type Set []string
@@ -41,4 +45,24 @@ func (s Set) Covers(other Set) bool {
 // Overlaps reports whether s matches some key that starts with prefix.
 func (s Set) Overlaps(prefix string) bool {
 	return Match(s, prefix) || slices.ContainsFunc(s, func(own string) bool { return Has(own, prefix) })
+}
+
+// Encode returns the set as one word, as "stats settings" shows it.
+func (s Set) Encode() string {
+	escaped := make([]string, len(s))
+	for i, prefix := range s {
+		escaped[i] = url.QueryEscape(prefix)
+	}
+	return strings.Join(escaped, ",")
+}
+
+// Decode reads what [Set.Encode] wrote. It leaves out prefixes that are empty or malformed.
+func Decode(word string) (s Set) {
+	for escaped := range strings.SplitSeq(word, ",") {
+		prefix, err := url.QueryUnescape(escaped)
+		if err == nil && prefix != "" {
+			s = append(s, prefix)
+		}
+	}
+	return s
 }

@@ -31,3 +31,13 @@ func TestSet(t *testing.T) {
 		}
 	}
 }
+
+func TestEncodeAndDecode(t *testing.T) {
+	set, word := Set{"pin:", "a b", "a+b,c%"}, "pin%3A,a+b,a%2Bb%2Cc%25"
+	if got := set.Encode(); got != word {
+		t.Errorf("Encode gave %q, want %q", got, word)
+	}
+	if got := Decode(word + ",,%zz"); !slices.Equal(got, set) {
+		t.Errorf("Decode gave %q, want %q", got, set)
+	}
+}

@@ -27,7 +27,7 @@ type Call struct {
 }
 
 // IsWrite reports whether the call may change something.
-func (c *Call) IsWrite() bool { return c.Op.Kind != store.Get || c.Op.Mode&store.SetTTL != 0 }
+func (c *Call) IsWrite() bool { return !c.Op.IsRead() }
 
 // Answered reports whether the server has run the call, so that Err is its outcome.
 func (c *Call) Answered() bool { return c.Err == nil || slices.Contains(statusErrors[:], c.Err) }

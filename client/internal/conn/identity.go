@@ -1,20 +1,15 @@
 package conn
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/memcas/memcas/client/internal/errs"
+	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
-
-// PinPrefix starts the keys that every memcas server pins.
-const PinPrefix = "pin:"
 
 // transactionLevel is the value of the statistic memcas_features from which a
 // server has transactions and request ids.
@@ -31,19 +26,12 @@ type Identity struct {
 	// Skew is its clock less ours, if that is too much to come from rounding.
 	Skew time.Duration
 
-	prefixes [][]byte // of pinned keys
+	prefixes prefix.Set // of pinned keys
 	asked    time.Duration
 }
 
 // Pins reports whether the server pins a key.
-func (id *Identity) Pins(key []byte) bool {
-	for _, prefix := range id.prefixes {
-		if bytes.HasPrefix(key, prefix) {
-			return true
-		}
-	}
-	return false
-}
+func (id *Identity) Pins(key []byte) bool { return prefix.Match(id.prefixes, key) }
 
 // Age returns the time since the server was asked.
 func (id *Identity) Age() time.Duration { return monotonic() - id.asked }
@@ -140,11 +128,6 @@ func (cn *conn) identify() error {
 	}
 
 	settings, err := cn.stats("settings")
-	id.prefixes = [][]byte{[]byte(PinPrefix), []byte(store.TxnPrefix)}
-	for escaped := range strings.SplitSeq(settings["pin_prefixes"], ",") {
-		if prefix, err := url.PathUnescape(escaped); err == nil && prefix != "" {
-			id.prefixes = append(id.prefixes, []byte(prefix))
-		}
-	}
+	id.prefixes = prefix.Union([]string{store.PinPrefix, store.TxnPrefix}, prefix.Decode(settings["pin_prefixes"]))
 	return err
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/memcas/memcas/client/internal/conn"
 	"github.com/memcas/memcas/client/internal/errs"
 	"github.com/memcas/memcas/client/internal/wait"
+	"github.com/memcas/memcas/internal/prefix"
+	"github.com/memcas/memcas/store"
 )
 
 // GroupMark ends the part of a key that decides its placement.
@@ -143,7 +145,7 @@ func (r *Router) owner(key []byte) *node {
 	return best
 }
 
-func hasPinPrefix(key []byte) bool { return bytes.HasPrefix(key, []byte(conn.PinPrefix)) }
+func hasPinPrefix(key []byte) bool { return prefix.Has(key, store.PinPrefix) }
 
 // knownAsPinned reports whether any server that has been reached pins the key.
 func (r *Router) knownAsPinned(key []byte) bool {
