@@ -81,17 +81,15 @@ func ExampleStore_GetOrLoad() {
 	defer st.Close()
 
 	ctx := context.Background()
-	render := func(context.Context) ([]byte, error) {
-		fmt.Println("rendering")
-		return []byte("<h1>Home</h1>"), nil
-	}
-	for range 2 {
-		opts := store.LoadOptions{TTL: time.Minute, Stale: time.Hour}
-		page, err := st.GetOrLoad(ctx, "page:home", opts, render)
-		fmt.Println(string(page), err)
-	}
+	render := func(context.Context) ([]byte, error) { return []byte("<h1>Home</h1>"), nil }
+	opts := store.LoadOptions{TTL: time.Minute, Stale: time.Hour}
+	page, err := st.GetOrLoad(ctx, "page:home", opts, render)
+	fmt.Println(string(page), err)
+
+	// The second call finds the page, and does not load it.
+	page, err = st.GetOrLoad(ctx, "page:home", opts, func(context.Context) ([]byte, error) { return []byte("again"), nil })
+	fmt.Println(string(page), err)
 	// Output:
-	// rendering
 	// <h1>Home</h1> <nil>
 	// <h1>Home</h1> <nil>
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/net/idna"
 
+	"github.com/memcas/memcas/internal/authority"
 	"github.com/memcas/memcas/internal/certs"
 	"github.com/memcas/memcas/internal/cli"
 )
@@ -37,19 +38,19 @@ func certsAction(f *pflag.FlagSet) action {
 		if *days < 1 || *days > authorityDays {
 			return usageError("--days must be from 1 to %d", authorityDays)
 		}
-		authority, err := openAuthority(*dir)
+		signer, err := openAuthority(*dir)
 		if err != nil {
 			return err
 		}
 		files := []string{filepath.Join(*dir, "ca.pem")}
 		for _, host := range hosts {
 			base := filepath.Join(*dir, host)
-			request := certs.Request{
+			request := authority.Request{
 				CertFile: base + ".pem", KeyFile: base + ".key", Name: host, Hosts: []string{host},
 				Uses:     []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 				Lifetime: time.Duration(*days) * day,
 			}
-			if _, err := certs.Issue(&authority, request); err != nil {
+			if _, err := authority.Issue(&signer, request); err != nil {
 				return err
 			}
 			files = append(files, request.CertFile, request.KeyFile)
@@ -92,11 +93,11 @@ func openAuthority(dir string) (tls.Certificate, error) {
 	_, certErr := os.Stat(certFile)
 	_, keyErr := os.Stat(keyFile)
 	if !errors.Is(certErr, fs.ErrNotExist) || !errors.Is(keyErr, fs.ErrNotExist) {
-		authority, err := certs.LoadPair(certFile, keyFile)
+		signer, err := certs.LoadPair(certFile, keyFile)
 		if err != nil {
 			err = fmt.Errorf("%w; put the authority's files back, or give an empty --dir to start a new one", err)
 		}
-		return authority, err
+		return signer, err
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return tls.Certificate{}, err
@@ -104,5 +105,5 @@ func openAuthority(dir string) (tls.Certificate, error) {
 	if err := os.MkdirAll(filepath.Dir(keyFile), 0o700); err != nil {
 		return tls.Certificate{}, err
 	}
-	return certs.Issue(nil, certs.Request{CertFile: certFile, KeyFile: keyFile, Name: "memcas peers", Lifetime: authorityDays * day})
+	return authority.Issue(nil, authority.Request{CertFile: certFile, KeyFile: keyFile, Name: "memcas peers", Lifetime: authorityDays * day})
 }

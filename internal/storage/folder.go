@@ -85,7 +85,7 @@ func Open(dir string) (*Folder, error) {
 		err = f.readIdentity()
 	}
 	if err != nil {
-		return nil, errors.Join(err, lock.Close())
+		return nil, errors.Join(err, unlock(lock))
 	}
 	f.measureFreeSpace()
 	return f, nil
@@ -200,7 +200,13 @@ func (f *Folder) HasRun() bool { return f.Identity().Run > firstRun }
 // Close records where the log ends, and unlocks the folder. No other call may be
 // running. If the disk hangs, so does Close.
 func (f *Folder) Close() error {
-	return errors.Join(f.stopWriting(), f.lock.Close())
+	return errors.Join(f.stopWriting(), unlock(f.lock))
+}
+
+// unlock does more than close the file. A child process that is just being started has
+// a copy of the descriptor, and would keep the folder locked for a moment.
+func unlock(lock *os.File) error {
+	return errors.Join(syscall.Flock(int(lock.Fd()), syscall.LOCK_UN), lock.Close())
 }
 
 func (f *Folder) stopWriting() error {

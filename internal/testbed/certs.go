@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/memcas/memcas/internal/certs"
+	"github.com/memcas/memcas/internal/authority"
 )
 
 // Certs names the PEM files of a new certificate authority, and of two
@@ -52,7 +52,7 @@ func (c *Certs) ServerConfig() *tls.Config {
 // issue writes a certificate and its key. With no ca, it makes an authority.
 func issue(t testing.TB, ca *tls.Certificate, certFile, keyFile string, uses ...x509.ExtKeyUsage) tls.Certificate {
 	t.Helper()
-	pair, err := certs.Issue(ca, certs.Request{
+	pair, err := authority.Issue(ca, authority.Request{
 		CertFile: certFile, KeyFile: keyFile, Name: filepath.Base(certFile),
 		Hosts: []string{"localhost", "127.0.0.1", "::1"}, Uses: uses, Lifetime: 30 * 24 * time.Hour,
 	})

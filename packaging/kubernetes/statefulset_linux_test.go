@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -149,7 +150,7 @@ func withStatefulSet(t *testing.T, test func(*statefulSet)) {
 
 func TestRollingRestart(t *testing.T) {
 	withStatefulSet(t, func(s *statefulSet) {
-		for i := len(s.pods) - 1; i >= 0; i-- {
+		for i := range slices.Backward(s.pods) {
 			s.stopPod(i)
 			s.increment((i + 1) % 3)
 			s.startPod(i)

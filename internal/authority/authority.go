@@ -1,4 +1,5 @@
-package certs
+// Package authority makes certificates.
+package authority
 
 import (
 	"crypto/ecdsa"
@@ -22,9 +23,9 @@ type Request struct {
 	Lifetime          time.Duration
 }
 
-// Issue makes a key and a certificate that the authority signs, and writes both as
-// PEM files. With a nil authority, it makes a new authority.
-func Issue(authority *tls.Certificate, r Request) (tls.Certificate, error) {
+// Issue makes a key and a certificate that signer signs, and writes both as
+// PEM files. With a nil signer, it makes a new authority.
+func Issue(signer *tls.Certificate, r Request) (tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return tls.Certificate{}, err
@@ -44,11 +45,11 @@ func Issue(authority *tls.Certificate, r Request) (tls.Certificate, error) {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	if authority == nil {
+	if signer == nil {
 		template.IsCA, template.KeyUsage = true, x509.KeyUsageCertSign
-		authority = &tls.Certificate{Leaf: template, PrivateKey: key}
+		signer = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
-	certDER, err := x509.CreateCertificate(rand.Reader, template, authority.Leaf, key.Public(), authority.PrivateKey)
+	certDER, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, key.Public(), signer.PrivateKey)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
@@ -62,5 +63,5 @@ func Issue(authority *tls.Certificate, r Request) (tls.Certificate, error) {
 	if err := os.WriteFile(r.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}), 0o644); err != nil {
 		return tls.Certificate{}, err
 	}
-	return LoadPair(r.CertFile, r.KeyFile)
+	return tls.LoadX509KeyPair(r.CertFile, r.KeyFile)
 }
