@@ -74,7 +74,7 @@ func (m *Model) Apply(b *store.Batch, now time.Duration, floor uint64) {
 		if w.forgetAt != 0 && w.forgetAt <= s.now && w.forgetAt < w.deadline {
 			m.forget(w)
 		} else if w.deadline <= s.now {
-			m.decide(w, &w.failure)
+			m.timeOut(w)
 		}
 	}
 	m.grant()
@@ -156,6 +156,26 @@ func (m *Model) forget(w *waiter) {
 	m.waiters = slices.DeleteFunc(m.waiters, func(other *waiter) bool { return other == w })
 }
 
+// timeOut ends a wait with the failure that it has now, even if it is detached and
+// has not been tried for long. If it would succeed, its last failure stands.
+func (m *Model) timeOut(w *waiter) {
+	s := m.state.clone()
+	s.lacked = map[claim]bool{}
+	for _, earlier := range m.waiters[:slices.Index(m.waiters, w)] {
+		for _, c := range earlier.lacks {
+			s.lacked[c] = true
+		}
+	}
+	for i := range w.txn.Steps {
+		_, reason := s.step(&w.txn.Steps[i])
+		if reason != txn.OK {
+			w.failure = txn.Receipt{Reason: reason, Step: i, RetryAfter: s.retryAfter}
+			break
+		}
+	}
+	m.decide(w, &w.failure)
+}
+
 func (m *Model) decide(w *waiter, r *txn.Receipt) {
 	m.forget(w)
 	m.keep(w.name, &w.op, store.Result{Value: r.AppendJSON(nil, w.name.session != 0)}).decided = true
@@ -209,7 +229,7 @@ func (m *Model) apply(b *store.Batch, op *store.Op) store.Result {
 func (m *Model) repeat(w *waiter, b *store.Batch, op *store.Op) store.Result {
 	switch {
 	case w.name.session != 0 && !txn.Waits(op.Value):
-		m.decide(w, &w.failure)
+		m.timeOut(w)
 	case w.name.session == 0 && !bytes.Equal(w.op.Value, op.Value):
 		return store.Result{Status: store.Reused}
 	default:
@@ -347,7 +367,7 @@ func (m *Model) plain(op *store.Op, user string) store.Result {
 
 func (m *Model) plainOnReceipt(op *store.Op, n name) store.Result {
 	if w := m.waiter(n); w != nil && op.Kind == store.Delete {
-		m.decide(w, &w.failure)
+		m.timeOut(w)
 	}
 	a := m.answers[n]
 	switch {
