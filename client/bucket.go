@@ -55,7 +55,7 @@ func (b *TokenBucket) Wait(ctx context.Context) error { return b.WaitN(ctx, 1) }
 // WaitN takes n tokens, and waits for them until ctx ends.
 func (b *TokenBucket) WaitN(ctx context.Context, n int) (err error) {
 	defer b.c.trace(&ctx, "wait for tokens", b.key).end(&err)
-	_, err = b.c.transactWaiting(ctx, []Step{b.TakeStep(n)}, waitPolicy{line: "limit " + b.key, rarely: true})
+	_, err = b.c.transactWaiting(ctx, []Step{b.TakeStep(n)}, waitPolicy{line: "limit " + b.key, seldomWaits: true})
 	return withoutStep(err)
 }
 

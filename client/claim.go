@@ -19,7 +19,7 @@ func (c *Client) Claim(ctx context.Context, name, owner string, ttl time.Duratio
 	if err := checkTTL(ttl); err != nil {
 		return "", err
 	}
-	err = c.persist(ctx, func() error {
+	err = c.repeatIfUnknown(ctx, func() error {
 		item, err := c.update(ctx, Item{Key: key}, ttl, func(old Item) ([]byte, error) {
 			if old.Found() {
 				return nil, errUnchanged

@@ -100,7 +100,7 @@ func (l *Lease) leaveLine() {
 
 // remove removes the record, even if ctx has ended.
 func (l *Lease) remove(ctx context.Context) error {
-	ctx, cancel := l.c.detach(ctx)
+	ctx, cancel := l.c.cleanupContext(ctx)
 	defer cancel()
 	return l.record.remove(ctx)
 }
@@ -117,7 +117,7 @@ func (l *Lease) acquire(ctx context.Context, wait bool) (*Lease, error) {
 		l.fences, sent, err = l.record.create(ctx, wait)
 		created := err == nil || errors.Is(err, ErrOutcomeUnknown)
 		if err == nil {
-			err = l.date(ctx, sent)
+			err = l.establishExpiry(ctx, sent)
 		}
 		if ended := l.c.life.Ended(ctx); ended != nil && !errs.Interrupted(err) {
 			err = ended
@@ -138,10 +138,10 @@ func (l *Lease) acquire(ctx context.Context, wait bool) (*Lease, error) {
 	}
 }
 
-// date finds out how long a new lease is sure to last. It began at some moment
-// after its request was sent. To count from then is safe, and saves a round trip
-// unless a wait has used up too much.
-func (l *Lease) date(ctx context.Context, sent time.Time) error {
+// establishExpiry finds out how long a new lease is sure to last. The lease began
+// after its request was sent, so it is safe to count from the sending. That saves a
+// round trip. Only after a long wait is the lease renewed first.
+func (l *Lease) establishExpiry(ctx context.Context, sent time.Time) error {
 	if time.Since(sent) < l.renewalInterval() {
 		l.extend(sent)
 		return nil
@@ -166,16 +166,17 @@ func (l *Lease) renew(ctx context.Context) error {
 
 func (l *Lease) renewalInterval() time.Duration { return l.length / 4 }
 
-// trusted leaves a tenth for clocks that differ in rate, and for the holder to stop.
-func (l *Lease) trusted() time.Duration { return l.length - l.length/10 }
+// safeLength is the part of the lease that its holder relies on. The last tenth is for
+// clocks that differ in rate, and for the holder to stop.
+func (l *Lease) safeLength() time.Duration { return l.length - l.length/10 }
 
 // extend counts the lease from the sending of a write that worked.
 func (l *Lease) extend(sent time.Time) {
-	until := sent.Add(l.trusted())
+	until := sent.Add(l.safeLength())
 	l.until.Store(&until)
 }
 
-// left is the time that the lease is sure to last. The wall clock has a say
+// left is the time that the lease is sure to last. It checks the wall clock too,
 // because the monotonic one stands still while a machine is suspended.
 func (l *Lease) left() time.Duration {
 	until, now := *l.until.Load(), time.Now()
@@ -196,16 +197,16 @@ func (l *Lease) check() {
 func (l *Lease) start(ctx context.Context) {
 	l.ctx, l.cancel = context.WithCancelCause(withMode(context.WithoutCancel(ctx), ordinary))
 	l.unhook = context.AfterFunc(l.c.life, func() { l.cancel(ErrClosed) })
-	l.firstRenewal = time.AfterFunc(l.untilRenewal(), l.keep)
+	l.firstRenewal = time.AfterFunc(l.untilRenewal(), l.keepAlive)
 }
 
 // untilRenewal counts a quarter of the length from the last write that worked.
 func (l *Lease) untilRenewal() time.Duration {
-	return l.left() - l.trusted() + l.renewalInterval()
+	return l.left() - l.safeLength() + l.renewalInterval()
 }
 
-// keep renews the lease until it ends.
-func (l *Lease) keep() {
+// keepAlive renews the lease until it ends.
+func (l *Lease) keepAlive() {
 	var pause wait.Backoff
 	for next := time.Duration(0); l.c.life.Sleep(l.ctx, min(next, l.left())) == nil; {
 		switch err := l.renewInTime(); {

@@ -124,7 +124,7 @@ func (r *casRecord) renew(ctx context.Context) error {
 
 func (r *casRecord) remove(ctx context.Context) error {
 	removed, attempts := false, 0
-	err := r.c.persist(ctx, func() (err error) {
+	err := r.c.repeatIfUnknown(ctx, func() (err error) {
 		attempts++
 		removed, err = r.c.removeIf(ctx, Item{Key: r.key, Token: r.token.Swap(0)}, r.owns)
 		if errors.Is(err, ErrCASConflict) {

@@ -86,7 +86,7 @@ func (q *Queue) PutBatch(ctx context.Context, bodies [][]byte) error {
 
 func (q *Queue) put(ctx context.Context, steps ...Step) (err error) {
 	defer q.c.trace(&ctx, "put in queue", q.key).end(&err)
-	_, err = q.c.transactWaiting(ctx, steps, waitPolicy{line: "put " + q.key, rarely: true})
+	_, err = q.c.transactWaiting(ctx, steps, waitPolicy{line: "put " + q.key, seldomWaits: true})
 	return withoutStep(err)
 }
 

@@ -14,8 +14,9 @@ type waitPolicy struct {
 	// line, if set, names a line in this process. Only the first few goroutines in
 	// it wait on the server, where each of them needs a connection.
 	line string
-	// rarely says that it usually succeeds at once. It then tries a shared connection first.
-	rarely bool
+	// seldomWaits says that the transaction usually succeeds at once, so it tries a
+	// shared connection first.
+	seldomWaits bool
 	// limit is how long one request waits. The next one starts at the end of the
 	// server's line. The default is the longest that is safe for any write.
 	limit time.Duration
@@ -33,7 +34,7 @@ func (c *core) transactWaiting(ctx context.Context, steps []Step, policy waitPol
 			err = ended
 		}
 	}()
-	if policy.rarely || c.waiters.Load() >= waitersPerLine {
+	if policy.seldomWaits || c.waiters.Load() >= waitersPerLine {
 		results, err = c.transact(ctx, steps...)
 		if _, failed := errors.AsType[*StepError](err); !failed {
 			return results, err

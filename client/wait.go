@@ -9,10 +9,10 @@ import (
 	"github.com/memcas/memcas/client/internal/placement"
 )
 
-// persist repeats a step that is safe to repeat while its outcome is unknown,
-// a few times. That is for servers that do not take request ids. Once an outcome
-// has been unknown, no later failure hides that.
-func (c *core) persist(ctx context.Context, step func() error) error {
+// repeatIfUnknown repeats a step a few times if its outcome is unknown. The step must
+// be safe to repeat. This is for servers that do not take request ids. Once an
+// outcome has been unknown, no later failure hides that.
+func (c *core) repeatIfUnknown(ctx context.Context, step func() error) error {
 	const attempts = 3
 	err := step()
 	for i := 1; i < attempts && errors.Is(err, ErrOutcomeUnknown) && c.life.Ended(ctx) == nil; i++ {
@@ -23,14 +23,14 @@ func (c *core) persist(ctx context.Context, step func() error) error {
 	return err
 }
 
-// detach returns a context for cleaning up after a call, which works even if
-// the call's own has ended.
-func (c *core) detach(ctx context.Context) (context.Context, context.CancelFunc) {
+// cleanupContext returns a context for cleaning up after a call. It works even if
+// the call's own context has ended.
+func (c *core) cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	limit := c.opts.Timeout
 	if deadline, ok := ctx.Deadline(); ok {
-		limit = min(limit, max(time.Until(deadline), placement.Patience))
+		limit = min(limit, max(time.Until(deadline), placement.ProbeTimeout))
 	} else if ctx.Err() != nil {
-		limit = min(limit, 3*placement.Patience)
+		limit = min(limit, 3*placement.ProbeTimeout)
 	}
 	return context.WithTimeout(withMode(context.WithoutCancel(ctx), urgent), limit)
 }
@@ -47,9 +47,9 @@ type line struct {
 	users int // guarded by turns.mu
 }
 
-// takeTurn waits until the caller is among the first of the named line. Without
-// wait, it gives ErrLocked if anyone is in the line.
-func (c *core) takeTurn(ctx context.Context, name string, first int, wait bool) (done func(), err error) {
+// takeTurn waits until fewer than atOnce goroutines of the named line are ahead of
+// the caller. Without wait, it gives ErrLocked if anyone is in the line.
+func (c *core) takeTurn(ctx context.Context, name string, atOnce int, wait bool) (done func(), err error) {
 	t := &c.turns
 	t.mu.Lock()
 	l := t.lines[name]
@@ -57,7 +57,7 @@ func (c *core) takeTurn(ctx context.Context, name string, first int, wait bool) 
 		if t.lines == nil {
 			t.lines = make(map[string]*line)
 		}
-		l = &line{turn: make(chan struct{}, first)}
+		l = &line{turn: make(chan struct{}, atOnce)}
 		t.lines[name] = l
 	} else if !wait {
 		t.mu.Unlock()

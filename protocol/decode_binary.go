@@ -10,7 +10,7 @@ import (
 // maxBodyLen is the longest body that is skipped rather than hung up on.
 const maxBodyLen = 1 << 30
 
-// A opcodeSpec is what an opcode means, and what its packet must hold.
+// An opcodeSpec is what an opcode means, and what its packet must hold.
 type opcodeSpec struct {
 	class   class
 	kind    store.Kind
@@ -30,10 +30,10 @@ const (
 )
 
 var opcodeSpecs = func() (s [256]opcodeSpec) {
-	pair := func(normal, isQuiet opcode, spec opcodeSpec) {
+	pair := func(normal, quietForm opcode, spec opcodeSpec) {
 		s[normal] = spec
 		spec.options |= quiet
-		s[isQuiet] = spec
+		s[quietForm] = spec
 	}
 	pair(opGet, opGetQ, opcodeSpec{class: classKey})
 	pair(opGetK, opGetKQ, opcodeSpec{class: classKey, options: withKey})
@@ -55,7 +55,7 @@ var opcodeSpecs = func() (s [256]opcodeSpec) {
 	return s
 }()
 
-// A bodyLengths is the lengths in a request's header.
+// bodyLengths holds the lengths in a request's header.
 type bodyLengths struct{ extras, key, value int }
 
 // fits reports whether a packet of these lengths can be the given request.

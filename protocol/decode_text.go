@@ -86,12 +86,12 @@ func (s *Session) overlong(line []byte) bool {
 	switch {
 	case s.Locked():
 		return len(line) > maxLoginLen
-	case len(line) <= MaxLine:
+	case len(line) <= maxLineLen:
 		return false
 	}
-	switch verb, _ := cutWord(line[:MaxLine]); string(verb) {
+	switch verb, _ := cutWord(line[:maxLineLen]); string(verb) {
 	case "get", "gets", "gat", "gats":
-		return len(line) > MaxGetLine
+		return len(line) > maxGetLineLen
 	}
 	return true
 }

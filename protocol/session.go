@@ -13,10 +13,10 @@ const Version = "1.6.45"
 
 // Limits on what a client may send. A longer line closes the connection.
 const (
-	// MaxGetLine is the length of the longest get, gets, gat or gats line.
-	MaxGetLine = 16 << 20
-	// MaxLine is the length of the longest other line.
-	MaxLine = 8 << 10
+	// maxGetLineLen is the length of the longest get, gets, gat or gats line.
+	maxGetLineLen = 16 << 20
+	// maxLineLen is the length of the longest other line.
+	maxLineLen = 8 << 10
 
 	// maxLoginLen bounds both a line and a value before login.
 	maxLoginLen = 2 << 10
@@ -63,14 +63,14 @@ func (p *Pipeline) Clear() {
 }
 
 // add appends an operation, for the caller to fill in further.
-func (p *Pipeline) add(kind store.Kind, key []byte, s style, t replyOptions) (*store.Op, *replyFormat) {
+func (p *Pipeline) add(kind store.Kind, key []byte, s style, options replyOptions) (*store.Op, *replyFormat) {
 	n := len(p.formats)
 	if n == cap(p.formats) || n == cap(p.Batch.Ops) {
 		p.Batch.Ops, p.formats = slices.Grow(p.Batch.Ops, 1), slices.Grow(p.formats, 1)
 	}
 	p.Batch.Ops, p.formats = p.Batch.Ops[:n+1], p.formats[:n+1]
 	op, f := &p.Batch.Ops[n], &p.formats[n]
-	op.Kind, op.Key, f.style, f.options = kind, key, s, t
+	op.Kind, op.Key, f.style, f.options = kind, key, s, options
 	return op, f
 }
 
@@ -86,9 +86,9 @@ func (p *Pipeline) truncate(n int) {
 func (p *Pipeline) full() bool  { return len(p.formats) >= p.limit }
 func (p *Pipeline) ended() bool { return p.Then.Command != None || p.Then.hasReply }
 
-// refuse ends the pipeline with an error line, unless t makes it quiet.
-func (p *Pipeline) refuse(line string, t replyOptions) {
-	p.Then = Request{format: replyFormat{options: t}}
+// refuse ends the pipeline with an error line, unless the options make it quiet.
+func (p *Pipeline) refuse(line string, options replyOptions) {
+	p.Then = Request{format: replyFormat{options: options}}
 	p.Then.setReply(line)
 }
 

@@ -62,10 +62,10 @@ func (g *guard) Allows(key []byte, write bool) bool {
 	return g.conn.srv.cfg.Authorize(g.user, keyRight(write), key) || !write && string(key) == protocol.ProbeKey
 }
 
-func (g *guard) Denied(key []byte, write bool) { g.report(keyRight(write), key) }
+func (g *guard) Denied(key []byte, write bool) { g.recordDenial(keyRight(write), key) }
 
-// report counts a refusal, and logs it unless another was logged just before.
-func (g *guard) report(right Right, key []byte) {
+// recordDenial counts a refusal, and logs it unless another was logged just before.
+func (g *guard) recordDenial(right Right, key []byte) {
 	s := g.conn.srv
 	total := s.counts.denials.Add(1)
 	if !s.mayWarn(&s.counts.denialWarned) {
@@ -78,13 +78,13 @@ func (g *guard) report(right Right, key []byte) {
 	log.Warn("access denied")
 }
 
-// mayRun reports whether the client may send a command, and reports it if not.
+// mayRun reports whether the client may send a command. It counts and logs a refusal.
 func (c *conn) mayRun(command protocol.Command) bool {
 	right := rightFor(command)
 	if c.guard == nil || right == 0 || c.srv.cfg.Authorize(c.guard.user, right, nil) {
 		return true
 	}
-	c.guard.report(right, nil)
+	c.guard.recordDenial(right, nil)
 	return false
 }
 

@@ -95,7 +95,7 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 	return used, needFlush
 }
 
-// expectInput says what a request needs of which only have bytes have come.
+// expectInput says what is needed to finish a request. Only its first have bytes are here.
 func (c *conn) expectInput(have int) need {
 	size := c.requestSize(have)
 	if size >= allowance && c.session.Need() == 0 {
@@ -116,8 +116,8 @@ func (c *conn) encode(w *worker) {
 }
 
 // run gives the pipeline's operations their results. If it stops short, or the
-// request after them must wait, it says what is needed to go on. There are behind
-// more bytes of input after the pipeline.
+// request after them must wait, it says what is needed to go on. behind is the
+// number of bytes of input that follow the pipeline.
 func (c *conn) run(w *worker, behind int) (next need, whole bool) {
 	b, command := &w.Batch, w.Then.Command
 	b.NoWait = !c.mayBlock()

@@ -82,7 +82,8 @@ func (b *budget) wait(c *conn, n int64) {
 	granted := make(chan struct{})
 	b.mu.Lock()
 	b.drop(c)
-	c.share.wants, c.share.granted, c.share.queued = n, granted, b.queue.PushBack(c)
+	c.share.wants, c.share.granted = n, granted
+	c.share.queued = b.queue.PushBack(c)
 	b.grantQueued()
 	b.mu.Unlock()
 	select {

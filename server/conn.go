@@ -65,10 +65,10 @@ func (c *conn) interrupt() {
 	}
 }
 
-func (c *conn) setInterrupter(l interrupter) {
+func (c *conn) setInterrupter(i interrupter) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.interrupter = l
+	c.interrupter = i
 }
 
 // kill has the driver close the connection, without sending what is left. It
@@ -123,8 +123,8 @@ func (c *conn) release() {
 	}
 }
 
-// requestSize returns how much memory to count for a request of which have bytes have
-// come. A claimed length counts only once the client has sent more than a header.
+// requestSize returns how much memory to count for a request whose first have bytes
+// are here. A claimed length counts only once the client has sent more than a header.
 func (c *conn) requestSize(have int) int {
 	if have < allowance {
 		return have

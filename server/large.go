@@ -55,7 +55,8 @@ func (c *conn) uploading() bool { return c.upload != nil && c.upload.Len() > 0 }
 // It returns how many bytes at the start of in remain input.
 func (c *conn) beginUpload(w *worker, in []byte) (kept int) {
 	need := c.session.Need()
-	if need < minUpload || len(in) < max(allowance, need/maxClaim) || c.upload != nil || c.waiter != nil {
+	enoughHasCome := len(in) >= max(allowance, need/maxClaim)
+	if need < minUpload || !enoughHasCome || c.upload != nil || c.waiter != nil {
 		return len(in)
 	}
 	op, start, length := c.session.PeekValue(in, &w.Pipeline)

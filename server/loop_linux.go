@@ -122,13 +122,13 @@ func (g *loopGroup) begin(addrs []net.Addr) (err error) {
 	}()
 	s := g.srv
 	for _, addr := range addrs {
-		standbyListener, err := newStandbyListener(addr)
+		standby, err := newStandbyListener(addr)
 		if err != nil {
 			return err
 		}
-		g.standbys = append(g.standbys, standbyListener)
-		s.applyBacklog(standbyListener)
-		if control(standbyListener, setSocketOptions) != nil {
+		g.standbys = append(g.standbys, standby)
+		s.applyBacklog(standby)
+		if control(standby, setSocketOptions) != nil {
 			g.optionsPerConn = true
 		}
 	}

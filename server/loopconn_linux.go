@@ -44,11 +44,11 @@ type loopConn struct {
 }
 
 // handle serves the bytes that a read brought, or none after an interrupt.
-func (l *loopConn) handle(in []byte) (f action) {
+func (l *loopConn) handle(in []byte) (result action) {
 	defer func() {
 		if value := recover(); value != nil {
 			l.logPanic(value)
-			l.loop.worker, l.action, f = new(worker), hangUp, hangUp
+			l.loop.worker, l.action, result = new(worker), hangUp, hangUp
 		}
 	}()
 	switch {
@@ -82,9 +82,9 @@ func (l *loopConn) serve(in []byte) action {
 		l.in.add(pool, in, l.session.Need())
 		in = l.in.bytes()
 	}
-	used, f := l.answer(in)
+	used, result := l.answer(in)
 	rest := in[used:]
-	if f == keepOnLoop && len(rest) >= allowance {
+	if result == keepOnLoop && len(rest) >= allowance {
 		rest = rest[:l.beginUpload(l.loop.worker, rest)]
 		l.loop.worker.reset()
 	}
@@ -98,7 +98,7 @@ func (l *loopConn) serve(in []byte) action {
 	default:
 		l.in.add(pool, rest, l.session.Need())
 	}
-	if f == handOver { // which waits until the socket has room
+	if result == handOver { // which waits until the socket has room
 		l.beginWrite()
 	}
 	if size := l.backlog.size(); size > 0 {
@@ -106,7 +106,7 @@ func (l *loopConn) serve(in []byte) action {
 	} else if l.next != needRoom && (l.held > 0 || l.in.buf != nil) {
 		l.hold(0)
 	}
-	return f
+	return result
 }
 
 // readAhead reads more of a large value straight into its upload or the input, which
@@ -131,7 +131,7 @@ func (l *loopConn) readAhead() bool {
 }
 
 // answer runs the state machine and sends its replies, for as long as neither blocks.
-func (l *loopConn) answer(in []byte) (used int, f action) {
+func (l *loopConn) answer(in []byte) (used int, result action) {
 	w := l.loop.worker
 	for range maxTurns {
 		var n int

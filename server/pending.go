@@ -48,10 +48,10 @@ const (
 // pendingBatch is the state that a connection's goroutine shares with the
 // goroutine that completes its batch.
 type pendingBatch struct {
-	worker   *worker
-	activity atomic.Uint32
-	events   chan event // has room for waitBegan and one other, so no send blocks
-	counted  bool       // the batch counts as a waiter
+	worker  *worker
+	state   atomic.Uint32 // one of the three constants above
+	events  chan event    // has room for waitBegan and one other, so no send blocks
+	counted bool          // the batch counts as a waiter
 
 	// These are made once, so that submitting allocates nothing.
 	onComplete func()
@@ -101,16 +101,16 @@ func (p *plainConn) complete() {
 		p.srv.waits.removeTransaction()
 	}
 	outcome := completed
-	if pending.activity.Load() == readingForInput {
+	if pending.state.Load() == readingForInput {
 		outcome = p.replyNow(pending.worker)
 	}
 	if outcome == replied && !waited {
 		p.srv.putWorker(pending.worker)
 	}
-	// The goroutine sets its activity before it looks for events, so it misses none.
+	// The goroutine sets its state before it looks for events, so it misses none.
 	pending.events <- outcome
-	switch activity := pending.activity.Load(); {
-	case activity == readingForDisconnect, activity == readingForInput && outcome != replied:
+	state := pending.state.Load()
+	if state == readingForDisconnect || state == readingForInput && outcome != replied {
 		p.interrupt()
 	}
 }
@@ -136,19 +136,19 @@ func (p *plainConn) awaitResults() bool {
 	pending := &p.pending
 	for {
 		behind := len(p.in.bytes()) - pending.length
-		activity := blockedOnEvents
+		state := blockedOnEvents
 		switch {
 		case p.ending || p.killed.Load() || p.tooMuchBehindWaiter(behind):
 			if pending.waiting {
 				p.srv.store.Abandon(&pending.worker.Batch)
 			}
 		case pending.simple && behind == 0:
-			activity = readingForInput
+			state = readingForInput
 		case pending.waiting:
-			activity = readingForDisconnect
+			state = readingForDisconnect
 		}
-		pending.activity.Store(activity)
-		if activity != blockedOnEvents && len(pending.events) == 0 {
+		pending.state.Store(state)
+		if state != blockedOnEvents && len(pending.events) == 0 {
 			if !p.fill() {
 				return false
 			}
@@ -166,7 +166,7 @@ func (p *plainConn) awaitResults() bool {
 // endPending takes the connection over again after the batch's last event.
 func (p *plainConn) endPending(outcome event) {
 	pending := &p.pending
-	pending.activity.Store(blockedOnEvents)
+	pending.state.Store(blockedOnEvents)
 	p.in.inUse = false
 	if outcome == completed {
 		p.endBusy()

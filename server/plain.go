@@ -35,13 +35,13 @@ type plainConn struct {
 // deadlineInterrupter interrupts a goroutine by making its read or write time out.
 type deadlineInterrupter struct{ nc net.Conn }
 
-func (l deadlineInterrupter) interrupt(abort bool) {
+func (d deadlineInterrupter) interrupt(abort bool) {
 	// These fail only on a closed connection, which needs no interrupting.
 	longAgo := time.Unix(1, 0)
 	if abort {
-		_ = l.nc.SetDeadline(longAgo)
+		_ = d.nc.SetDeadline(longAgo)
 	} else {
-		_ = l.nc.SetReadDeadline(longAgo)
+		_ = d.nc.SetReadDeadline(longAgo)
 	}
 }
 

@@ -71,7 +71,7 @@ func New(st *store.Store, cfg Config) *Server {
 func (s *Server) now() time.Duration { return time.Since(s.started) + 1 }
 
 // register fills in and registers a new connection, which must be ended with [conn.finish].
-func (s *Server) register(c *conn, l interrupter, local, remote net.Addr, trusted bool) error {
+func (s *Server) register(c *conn, driver interrupter, local, remote net.Addr, trusted bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -85,7 +85,7 @@ func (s *Server) register(c *conn, l interrupter, local, remote net.Addr, truste
 		s.tasks.Go(s.watch)
 	}
 	*c = conn{
-		srv: s, id: s.counts.accepted.Add(1), local: local, remote: remote, interrupter: l, batchSize: maxBatch,
+		srv: s, id: s.counts.accepted.Add(1), local: local, remote: remote, interrupter: driver, batchSize: maxBatch,
 		onKill: make(chan struct{}),
 		session: protocol.Session{
 			Dialect:   s.cfg.Protocol,

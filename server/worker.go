@@ -21,7 +21,7 @@ type worker struct {
 
 	requestTimes *monitor.Stripe // nil until the first batch
 
-	loans         []*store.Loan // the first borrowed of them hold values for out
+	loans         []*store.Loan // loans[:borrowed] hold values for out
 	borrowed      int
 	borrowedBytes int
 

@@ -8,8 +8,8 @@ const (
 	// janitorPages bounds the pages that a table has swept in one period.
 	janitorPages = 2048
 
-	// janitorStint is how long it works at a stretch.
-	janitorStint = 150 * time.Microsecond
+	// janitorTimeSlice is how long the janitor works between two pauses.
+	janitorTimeSlice = 150 * time.Microsecond
 
 	// The warning about the pinned budget comes at warnPercent, and again only
 	// after use has been below rearmPercent.
@@ -36,7 +36,7 @@ func (s *Store) runJanitor(onFailure func(error)) {
 			return
 		case <-ticker.C:
 		}
-		s.cache.sweep(s.cache.now(), janitorPages/len(s.cache.shards), pacer(janitorStint))
+		s.cache.sweep(s.cache.now(), janitorPages/len(s.cache.shards), pacer(janitorTimeSlice))
 		if s.local != nil {
 			s.local.tick() // its own timer cannot follow a test's clock
 		}
@@ -80,14 +80,14 @@ func (j *janitor) watchFailure() {
 	}
 }
 
-// pacer returns a function that sleeps after each stint. Yielding to other
-// goroutines is not enough: a thread that the kernel has woken for a request
-// would still wait out this thread's time slice, which is milliseconds.
-func pacer(stint time.Duration) func() {
+// pacer returns a function that sleeps whenever the caller has worked for timeSlice.
+// Yielding to other goroutines is not enough: a thread that the kernel has woken for
+// a request would still wait until this thread is preempted, which takes milliseconds.
+func pacer(timeSlice time.Duration) func() {
 	began := time.Now()
 	return func() {
-		if time.Since(began) > stint {
-			time.Sleep(janitorStint)
+		if time.Since(began) > timeSlice {
+			time.Sleep(janitorTimeSlice)
 			began = time.Now()
 		}
 	}

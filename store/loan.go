@@ -15,7 +15,8 @@ type Loan struct {
 	pages []pageID
 }
 
-// prefetchedParts is how many pages of a loan are loaded. More would not stay in the cache.
+// prefetchedParts is how many pages of a loan are prefetched. More would not stay in
+// the processor's cache.
 const prefetchedParts = 128
 
 // pieces is a value that lies in several pages, and a position in it.
@@ -92,9 +93,9 @@ func (s *Store) Borrow(b *Batch, loan *Loan) bool {
 	return true
 }
 
-// doLocked runs one operation as a whole run. If that gives OK, it calls then
-// before it unlocks the shard.
-func (r *run) doLocked(op *Op, res *Result, then func()) {
+// doLocked runs the run's only operation. If that gives OK, it calls onOK before it
+// unlocks the shard.
+func (r *run) doLocked(op *Op, res *Result, onOK func()) {
 	if !validKey(op.Key) {
 		*res = Result{Status: BadKey}
 		return
@@ -105,7 +106,7 @@ func (r *run) doLocked(op *Op, res *Result, then func()) {
 	for again := true; again; again = r.unlock() {
 		r.attempt(op, &p, res)
 		if res.Status == OK {
-			then()
+			onOK()
 		}
 	}
 }

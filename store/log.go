@@ -50,8 +50,8 @@ type pageInfo struct {
 	dueIsExact bool // an item that starts here expires at due; false if unknown
 }
 
-// A pageTable is a shard's pages as those without the lock see them. Of the infos
-// they may take only the addresses.
+// A pageTable lets a goroutine without the lock find a shard's pages. It may
+// prefetch the infos, but must not read them.
 type pageTable struct {
 	pages []atomic.Pointer[page]
 	infos []pageInfo
@@ -151,11 +151,11 @@ func (s *shard) freePage(id pageID) {
 
 // publishHeadAge lets other shards' writers see how old a log's head is.
 func (s *shard) publishHeadAge(q queue) {
-	born := int64(math.MaxInt64)
+	sequence := int64(math.MaxInt64)
 	if head := s.logs[q].head; head != 0 {
-		born = s.infos[head].sequence
+		sequence = s.infos[head].sequence
 	}
-	s.table.queues[q].heads[s.number].Store(born)
+	s.table.queues[q].heads[s.number].Store(sequence)
 }
 
 // A draft is an item at the tail of a log whose value is being written.

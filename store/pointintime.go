@@ -14,8 +14,8 @@ const (
 	// savedChunkSize bounds the saved items that are copied when their buffer grows.
 	savedChunkSize = 64 << 10
 
-	// snapshotStint is how long a snapshot is written before requests get the core.
-	snapshotStint = time.Millisecond
+	// snapshotTimeSlice is how long a snapshot is written before requests get the core.
+	snapshotTimeSlice = time.Millisecond
 )
 
 // A tableSnapshot is a replica's table as it was at one instant. It is written
@@ -54,7 +54,8 @@ func (t *table) openSnapshot() *tableSnapshot {
 	return ts
 }
 
-// preserve must come before each change of a key. it is what the key holds, if anything.
+// preserve saves what a key holds for the open snapshots. It must come before each
+// change of the key. For an absent key, the item is the zero value.
 func (s *shard) preserve(h hash, key []byte, it item) {
 	for _, part := range s.snapshots {
 		part.save(s, h, key, it)
@@ -110,7 +111,7 @@ func (ts *tableSnapshot) write(w *snapformat.Writer) error {
 		}
 		return err
 	}
-	pause := pacer(snapshotStint)
+	pause := pacer(snapshotTimeSlice)
 	// The shards take turns, so that no lock is taken twice in a row.
 	for unfinished := true; unfinished; {
 		unfinished = false

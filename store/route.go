@@ -50,7 +50,7 @@ func (t *routeTable) matches(key []byte) bool {
 func (t *routeTable) of(op *Op) route {
 	switch {
 	case !t.pins(op.Key):
-		if t.incomplete && decides(op) {
+		if t.incomplete && locksOrCounts(op) {
 			return toNeither
 		}
 		return toCache
@@ -62,8 +62,8 @@ func (t *routeTable) of(op *Op) route {
 	return toPinned
 }
 
-// run returns the route of ops[start], and the end of the operations that share it.
-func (t *routeTable) run(ops []Op, start int) (to route, end int) {
+// group returns the route of ops[start], and the end of the operations that share it.
+func (t *routeTable) group(ops []Op, start int) (to route, end int) {
 	to, end = t.of(&ops[start]), start+1
 	switch {
 	case to == toCache && !t.incomplete: // the usual case, without a call for each key
@@ -78,8 +78,8 @@ func (t *routeTable) run(ops []Op, start int) (to route, end int) {
 	return to, end
 }
 
-// decides reports whether op is one by which clients win a lock or count.
-func decides(op *Op) bool {
+// locksOrCounts reports whether op is one by which clients win a lock or count.
+func locksOrCounts(op *Op) bool {
 	return op.Kind == Add || op.Kind == Incr || op.Kind == Decr || op.Kind != Get && op.Mode&IfToken != 0
 }
 

@@ -57,7 +57,7 @@ func (s *Store) runReady(b *Batch) (mustSubmit bool) {
 		if b.ValueLimit > 0 && len(b.Values) >= b.ValueLimit {
 			return false
 		}
-		to, end := routes.run(b.Ops, start)
+		to, end := routes.group(b.Ops, start)
 		if b.Guard != nil {
 			end = b.firstDenied(start, end)
 		}

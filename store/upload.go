@@ -25,7 +25,11 @@ type Upload struct {
 func (s *Store) Reserve(upload *Upload, op *Op, size int) bool {
 	t := s.cache
 	storesValue := op.Kind == Set || op.Kind == Add || op.Kind == Replace
-	if !storesValue || !s.goesToCache(op) || size <= 0 || t.tooLarge(size) || !t.mayLend(size) || !t.retain() {
+	fits := size > 0 && !t.tooLarge(size) && t.mayLend(size)
+	if !storesValue || !fits || !s.goesToCache(op) {
+		return false
+	}
+	if !t.retain() {
 		return false
 	}
 	// The value's offset is not known before room is made, since that may change it.

@@ -61,10 +61,10 @@ func TestLimitOnConnections(t *testing.T) {
 	const limit = 20
 	addr := testbed.Memcas(t, "-c", strconv.Itoa(limit)).Addr
 	first := testbed.Dial(t, addr)
-	settle := func(n int64) {
+	awaitConnections := func(n int64) {
 		testbed.Eventually(t, fmt.Sprint(n, " connections"), func() bool { return first.Stat("curr_connections") == n })
 	}
-	settle(1)
+	awaitConnections(1)
 	var last *testbed.Conn
 	for range limit - 1 {
 		last = testbed.Dial(t, addr)
@@ -78,7 +78,7 @@ func TestLimitOnConnections(t *testing.T) {
 		t.Errorf("rejected_connections is %d, want 1", n)
 	}
 	check(t, last.Close())
-	settle(limit - 1)
+	awaitConnections(limit - 1)
 	if got := testbed.Dial(t, addr).Ask("mn"); got != "MN" {
 		t.Errorf("with room again, got %q", got)
 	}

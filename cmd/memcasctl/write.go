@@ -3,20 +3,15 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/memcas/memcas/client"
-	"github.com/memcas/memcas/internal/cli"
 )
 
 var setCommand = command{
@@ -109,12 +104,6 @@ func limitWrite(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, writeTimeout)
 }
 
-func deleteKey(ctx context.Context, c *client.Client, key string) error {
-	ctx, cancel := limitWrite(ctx)
-	defer cancel()
-	return c.Delete(ctx, key)
-}
-
 // readValue returns arg, or for "-", standard input.
 func readValue(ctx context.Context, arg string) ([]byte, error) {
 	if arg != "-" {
@@ -178,91 +167,4 @@ func count(change func(*client.Client, context.Context, string, uint64) (uint64,
 			Value uint64 `json:"value"`
 		}{newKeyField(args[0]), n}, fmt.Sprintln(n))
 	}
-}
-
-var deleteCommand = command{
-	name: "delete", args: "KEY... | --prefix PREFIX", max: math.MaxInt, keys: math.MaxInt,
-	summary:  "Delete keys, or all that start with a prefix",
-	examples: "delete greeting pin:stock\ndelete --prefix session:    # prints how many",
-	setup: func(f *pflag.FlagSet) action {
-		prefix := f.String("prefix", "", "delete every key, pinned or not, that starts with `text`")
-		return func(ctx context.Context, s *session, keys []string) error {
-			switch {
-			case len(keys) > 0 && *prefix == "":
-				return deleteKeys(ctx, s, keys)
-			case len(keys) == 0 && *prefix != "":
-				return deletePrefix(ctx, s, cli.Undisplay(*prefix))
-			}
-			return usageError("delete takes either keys or a --prefix")
-		}
-	},
-}
-
-type deletedRecord struct {
-	Deleted int64 `json:"deleted"`
-}
-
-// deleteKeys goes on past an absent key, and stops at a failure.
-func deleteKeys(ctx context.Context, s *session, keys []string) error {
-	var r deletedRecord
-	var absent error
-	for _, key := range keys {
-		switch err := deleteKey(ctx, s.client, key); {
-		case err == nil:
-			r.Deleted++
-		case errors.Is(err, client.ErrCacheMiss):
-			absent = errors.Join(absent, err)
-		default:
-			return err
-		}
-	}
-	return errors.Join(s.printWriteResult(r, ""), absent)
-}
-
-// deletePrefix takes the servers one at a time, since other clients may spread keys by another hash.
-func deletePrefix(ctx context.Context, s *session, prefix string) (err error) {
-	var deleted atomic.Int64
-	for _, server := range s.client.Servers() {
-		options := s.options
-		options.Servers = []string{server}
-		err = errors.Join(err, deleteFromServer(ctx, options, prefix, &deleted))
-	}
-	return errors.Join(s.printWriteResult(deletedRecord{deleted.Load()}, fmt.Sprintln(deleted.Load())), err)
-}
-
-func deleteFromServer(ctx context.Context, options client.Options, prefix string, deleted *atomic.Int64) error {
-	c, err := client.New(options)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	// Deletes of pinned keys share a sync only if they are under way together.
-	// One that fails does not cancel the others, whose outcome would be unknown.
-	var deletes errgroup.Group
-	deletes.SetLimit(32)
-	// Wait gives only the first error, which must not hide an unknown outcome.
-	var unknown atomic.Pointer[error]
-	var listErr error
-	for k, err := range c.Keys(ctx, prefix) {
-		if err != nil {
-			listErr = err
-			break
-		}
-		deletes.Go(func() error {
-			switch err := deleteKey(ctx, c, k.Key); {
-			case err == nil:
-				deleted.Add(1)
-			case errors.Is(err, client.ErrOutcomeUnknown):
-				unknown.Store(&err)
-			case !errors.Is(err, client.ErrCacheMiss):
-				return err
-			}
-			return nil
-		})
-	}
-	err = errors.Join(listErr, deletes.Wait())
-	if unknownErr := unknown.Load(); unknownErr != nil {
-		return errors.Join(*unknownErr, err)
-	}
-	return err
 }

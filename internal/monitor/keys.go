@@ -26,11 +26,11 @@ type Keys struct {
 // every request and every byte has the same chance, whatever pattern the client has.
 func (k *Keys) Record(now time.Duration, b *store.Batch, maxBytes int) {
 	random := rand.Uint64()
-	stride := k.Requests.Stride(now)
+	stride := k.Requests.currentStride(now)
 	for i := random & (stride - 1); i < uint64(len(b.Ops)); i += stride {
 		k.addRequest(now, &b.Ops[i], stride)
 	}
-	stride = k.Bytes.Stride(now)
+	stride = k.Bytes.currentStride(now)
 	offset := bits.RotateLeft64(random, 32) & (stride - 1)
 	if offset < uint64(maxBytes) {
 		k.sampleBytes(now, b, offset, stride, uint64(maxBytes))

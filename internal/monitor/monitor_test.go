@@ -76,7 +76,7 @@ func TestATwentiethOfTheTrafficShowsWithinTwoSeconds(t *testing.T) {
 		if n := len(l.Requests.samples); n > 4000 {
 			t.Errorf("%+v: %d samples were taken", c, n)
 		}
-		if top := l.Requests.Top(l.now+Window+time.Second, everyKey); len(top) > 0 {
+		if top := l.Requests.Top(l.now+window+time.Second, everyKey); len(top) > 0 {
 			t.Errorf("%+v: after the window, the list is %v", c, top)
 		}
 	}
@@ -129,7 +129,7 @@ func TestMemoryIsBounded(t *testing.T) {
 	if len(sampler.samples) != maxSamples {
 		t.Errorf("%d samples are kept", len(sampler.samples))
 	}
-	if all, others := prefixes.Read(); len(all) != MaxPrefixes || others.Gets != n-MaxPrefixes {
+	if all, others := prefixes.Read(); len(all) != maxPrefixes || others.Gets != n-maxPrefixes {
 		t.Errorf("%d prefixes are kept, and the others have %+v", len(all), others)
 	}
 	if kept := slow.Read(); len(kept) != slowPerCause+1 || kept[0].End != n-1 || kept[slowPerCause].Cause != Commit {

@@ -9,8 +9,8 @@ import (
 	"github.com/memcas/memcas/store"
 )
 
-// MaxPrefixes is the number of prefixes that are counted one by one.
-const MaxPrefixes = 4096
+// maxPrefixes is the number of prefixes that are counted one by one.
+const maxPrefixes = 4096
 
 // PrefixCounts counts the requests for the keys with one prefix.
 type PrefixCounts struct {
@@ -58,7 +58,7 @@ func (p *Prefixes) find(prefix []byte) *PrefixCounts {
 	switch {
 	case counts != nil:
 		return counts
-	case len(p.counts) == MaxPrefixes:
+	case len(p.counts) == maxPrefixes:
 		return &p.others
 	case p.counts == nil:
 		p.counts = make(map[string]*PrefixCounts)
@@ -69,7 +69,7 @@ func (p *Prefixes) find(prefix []byte) *PrefixCounts {
 }
 
 // Read returns the counts in the order of their prefixes, and the sum for the
-// prefixes that came after the first [MaxPrefixes].
+// prefixes that came after the first maxPrefixes.
 func (p *Prefixes) Read() (all []PrefixCounts, others PrefixCounts) {
 	p.mu.Lock()
 	for _, counts := range p.counts {

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// Window is how far back a sampler looks.
-	Window = 5 * time.Second
+	// window is how far back a sampler looks.
+	window = 5 * time.Second
 	// maxSamples holds a whole window. If a burst overfills it, the window is shorter.
 	maxSamples = 8192
 	// usualKeyLen is the room for a key that a slot starts with. It grows once for a longer one.
@@ -63,8 +63,8 @@ type sample struct {
 	exact  bool
 }
 
-// Stride returns the distance between two samples, which is a power of two.
-func (s *Sampler) Stride(now time.Duration) uint64 {
+// currentStride returns the distance between two samples, which is a power of two.
+func (s *Sampler) currentStride(now time.Duration) uint64 {
 	if int64(now) >= s.periodEnd.Load() {
 		s.beginPeriod(now)
 	}
@@ -116,7 +116,7 @@ type Key struct {
 // A tally sums up the samples of one key, or of all.
 type tally struct {
 	name           string
-	amount, rising uint64 // in Window, and in risingWindow
+	amount, rising uint64 // in window, and in risingWindow
 	samples        int
 	exact          bool
 }
@@ -163,7 +163,7 @@ func (s *Sampler) sumUp(now time.Duration) (tallies []tally, all tally, span tim
 		one := s.samples[i]
 		name := string(one.key)
 		s.mu.Unlock()
-		if now-one.at > Window {
+		if now-one.at > window {
 			continue
 		}
 		place, found := places[name]

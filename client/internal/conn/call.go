@@ -48,9 +48,9 @@ func Fail(calls []Call, err error) {
 	}
 }
 
-// interrupt fails calls that got no reply. If they were sent, the writes among
+// failUnanswered fails calls that got no reply. If they were sent, the writes among
 // them may have been applied.
-func (s *Server) interrupt(ctx context.Context, calls []Call, sent bool, cause error) {
+func (s *Server) failUnanswered(ctx context.Context, calls []Call, sent bool, cause error) {
 	if ended := s.config.Life.Ended(ctx); ended != nil {
 		cause = ended
 	}

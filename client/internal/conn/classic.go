@@ -108,13 +108,13 @@ func areClassic(calls []Call) bool {
 // doClassic sends calls through gomemcache. That takes no context, so it runs on
 // another goroutine, with copies of the calls, if the caller may leave early.
 func (s *Server) doClassic(ctx context.Context, calls []Call, opts Options) {
-	if err := s.config.Life.Acquire(ctx, s.admission(opts)); err != nil {
+	if err := s.config.Life.Acquire(ctx, s.connLimiter(opts)); err != nil {
 		Fail(calls, err)
 		return
 	}
 	if ctx.Done() == nil {
 		s.runClassic(ctx, calls)
-		<-s.admission(opts)
+		<-s.connLimiter(opts)
 		return
 	}
 	copies := slices.Clone(calls)
@@ -125,11 +125,11 @@ func (s *Server) doClassic(ctx context.Context, calls []Call, opts Options) {
 	t := &ticket{done: make(chan struct{}, 1)}
 	go func() {
 		s.runClassic(ctx, copies)
-		<-s.admission(opts)
+		<-s.connLimiter(opts)
 		t.done <- struct{}{}
 	}()
 	if !t.await(ctx, hasWrite(calls)) {
-		s.interrupt(ctx, calls, true, nil)
+		s.failUnanswered(ctx, calls, true, nil)
 		return
 	}
 	for i := range calls {
@@ -154,7 +154,7 @@ func (s *Server) runClassic(ctx context.Context, calls []Call) {
 			s.explainClassic(ctx, group, err)
 		}
 		if rest := calls[i+step:]; errs.Interrupted(group[0].Err) || ctx.Err() != nil {
-			s.interrupt(ctx, rest, false, errors.New("an earlier write of the batch failed"))
+			s.failUnanswered(ctx, rest, false, errors.New("an earlier write of the batch failed"))
 			return
 		}
 	}
@@ -253,7 +253,7 @@ func (s *Server) explainClassic(ctx context.Context, calls []Call, err error) {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = errSlow
 	}
-	s.interrupt(ctx, calls, !errors.Is(err, errStale), err)
+	s.failUnanswered(ctx, calls, !errors.Is(err, errStale), err)
 }
 
 // replyLineOf returns the server's line that an error of gomemcache quotes, or "".

@@ -61,9 +61,9 @@ func isIdleStream(c net.Conn) bool {
 	return errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-// suits reports whether the calls may be sent on this connection. What answers at
+// canCarry reports whether the calls may be sent on this connection. What answers at
 // an address can change between dials.
-func (cn *conn) suits(calls []Call, opts Options) bool {
+func (cn *conn) canCarry(calls []Call, opts Options) bool {
 	if opts.Cluster != "" && opts.Cluster != cn.identity.Cluster {
 		return false
 	}
@@ -120,12 +120,13 @@ func (cn *conn) parseReplies(r *replies) (done bool, err error) {
 	for ; r.received < len(r.list); r.received++ {
 		reply := &r.list[r.received]
 		n, err := metaCodec.ParseReply(cn.unread, &store.Op{Kind: reply.kind}, &reply.result)
-		if _, refused := errors.AsType[protocol.ReplyError](err); n == 0 || err != nil && !refused {
+		_, refused := errors.AsType[protocol.ReplyError](err)
+		if n == 0 || err != nil && !refused {
 			return false, err
 		}
 		reply.refusal, cn.unread = err, cn.unread[n:]
 		if cap(cn.buffer) > maxBuffer && len(cn.unread) == 0 {
-			cn.buffer, cn.unread = nil, nil // the buffer was made for this value, which keeps it
+			cn.buffer, cn.unread = nil, nil // a large value keeps the buffer, and so is not copied
 		} else {
 			reply.result.Value = bytes.Clone(reply.result.Value)
 		}

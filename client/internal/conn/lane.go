@@ -48,7 +48,7 @@ func (s *Server) doShared(ctx context.Context, calls []Call, opts Options) (fini
 	done := t.await(ctx, write)
 	p.resume()
 	if !done {
-		s.interrupt(ctx, calls, true, nil) // the pipeline keeps the ticket, and drops the replies
+		s.failUnanswered(ctx, calls, true, nil) // the pipeline keeps the ticket, and drops the replies
 		return true
 	}
 	defer tickets.Put(t)
@@ -57,7 +57,7 @@ func (s *Server) doShared(ctx context.Context, calls []Call, opts Options) (fini
 		return true
 	}
 	finished = write && t.sent || errors.Is(t.err, errSlow) || s.config.Life.Ended(ctx) != nil
-	s.interrupt(ctx, unanswered, t.sent, t.err)
+	s.failUnanswered(ctx, unanswered, t.sent, t.err)
 	return finished
 }
 
@@ -93,6 +93,7 @@ func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Optio
 		number |= pinnedLane
 	}
 	l := &s.lanes[number]
+	// The pipelines are tried in turn. If none has room, force makes one take the calls.
 	for i, force := 0, false; ; {
 		p := l[i].Load()
 		if p == nil {

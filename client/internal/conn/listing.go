@@ -11,7 +11,7 @@ import (
 
 // Stats returns the general statistics if group is "", or else that group.
 func (s *Server) Stats(ctx context.Context, group string) (stats map[string]string, err error) {
-	err = s.converse(ctx, func(cn *conn) (err error) {
+	err = s.withOwnConn(ctx, func(cn *conn) (err error) {
 		stats, err = cn.stats(group)
 		return err
 	})
@@ -40,7 +40,7 @@ var ErrStopped = errors.New("stopped by the caller")
 // List calls visit for each key that starts with prefix, until visit returns
 // false. A server that cannot filter gives other keys too.
 func (s *Server) List(ctx context.Context, prefix string, visit func(*Identity, protocol.DumpEntry) bool) error {
-	return s.converse(ctx, func(cn *conn) error {
+	return s.withOwnConn(ctx, func(cn *conn) error {
 		request := protocol.AppendDump(nil)
 		if cn.identity.Transactions && prefix != "" {
 			request = protocol.AppendDumpPrefix(nil, prefix)
@@ -68,9 +68,9 @@ func (s *Server) List(ctx context.Context, prefix string, visit func(*Identity, 
 	})
 }
 
-// converse runs talk, which changes nothing, on a connection of its own. It does
-// not count toward MaxConns, since talk may be slow and may use the client.
-func (s *Server) converse(ctx context.Context, talk func(*conn) error) error {
+// withOwnConn calls use, which must only read from the server, with a connection of its
+// own. That does not count toward MaxConns, since use may be slow and may call the client.
+func (s *Server) withOwnConn(ctx context.Context, use func(*conn) error) error {
 	if err := s.config.Life.Ended(ctx); err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (s *Server) converse(ctx context.Context, talk func(*conn) error) error {
 	}
 	_ = cn.SetDeadline(time.Now().Add(s.config.Timeout)) // a failure shows in Write
 	stop := context.AfterFunc(ctx, func() { cn.abort(false, false) })
-	err = talk(cn)
+	err = use(cn)
 	if stop() && err == nil {
 		s.release(cn)
 		return nil
@@ -90,6 +90,6 @@ func (s *Server) converse(ctx context.Context, talk func(*conn) error) error {
 		return s.errorOfRefusal(err, false)
 	}
 	failed := make([]Call, 1)
-	s.interrupt(ctx, failed, false, err)
+	s.failUnanswered(ctx, failed, false, err)
 	return failed[0].Err
 }

@@ -79,7 +79,7 @@ func (p *pipeline) submit(ctx context.Context, t *ticket, calls []Call, opts Opt
 	now := monotonic()
 	p.mu.Lock()
 	idle := !p.writing && !p.reading && len(p.unsent) == 0
-	err := p.admit(calls, opts, now, idle, force)
+	err := p.checkAccepts(calls, opts, now, idle, force)
 	if err == nil {
 		p.requests, err = appendCalls(p.requests, calls, 0)
 	}
@@ -127,18 +127,18 @@ func (p *pipeline) resume() {
 	}
 }
 
-// admit decides whether the pipeline takes the calls. The caller holds p.mu.
-func (p *pipeline) admit(calls []Call, opts Options, now time.Duration, idle, force bool) error {
+// checkAccepts returns an error unless the pipeline takes the calls. The caller holds p.mu.
+func (p *pipeline) checkAccepts(calls []Call, opts Options, now time.Duration, idle, force bool) error {
 	switch {
 	case p.retired != nil:
 		return errRetired
-	case idle && (!p.conn.suits(calls, opts) || !p.conn.isAlive(now)):
+	case idle && (!p.conn.canCarry(calls, opts) || !p.conn.isAlive(now)):
 		p.retire(errHungUp)
 		p.server.discard(p.conn)
 		return errRetired
 	case idle:
 		return nil
-	case !p.conn.suits(calls, opts):
+	case !p.conn.canCarry(calls, opts):
 		return errChanged
 	case force:
 		return nil

@@ -67,7 +67,7 @@ func (p *pipeline) fill(ctx context.Context) error {
 		defer p.inLarge.Store(false)
 	}
 	if size > hugeValue && p.onlyReads {
-		p.evacuate()
+		p.returnQueuedReads()
 	}
 	for ctx.Err() == nil {
 		err := p.conn.fill()
@@ -84,9 +84,9 @@ func (p *pipeline) fill(ctx context.Context) error {
 	return context.Canceled
 }
 
-// evacuate sends the reads behind the current one back to their callers, who
+// returnQueuedReads sends the reads behind the current one back to their callers, who
 // repeat them on other connections. This connection ends after the current read.
-func (p *pipeline) evacuate() {
+func (p *pipeline) returnQueuedReads() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	behind := p.batch[p.next+1:]

@@ -52,8 +52,8 @@ func (s *Server) dropIdle() {
 	}
 }
 
-// admission returns the semaphore that limits the connections for such calls.
-func (s *Server) admission(opts Options) chan struct{} {
+// connLimiter returns the semaphore that limits the connections for such calls.
+func (s *Server) connLimiter(opts Options) chan struct{} {
 	if opts.Urgent {
 		return s.urgent
 	}
@@ -71,11 +71,11 @@ var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 // doExclusive sends calls on a connection that carries nothing else meanwhile.
 func (s *Server) doExclusive(ctx context.Context, calls []Call, opts Options) {
 	if opts.Wait == 0 {
-		if err := s.config.Life.Acquire(ctx, s.admission(opts)); err != nil {
+		if err := s.config.Life.Acquire(ctx, s.connLimiter(opts)); err != nil {
 			Fail(calls, err)
 			return
 		}
-		defer func() { <-s.admission(opts) }()
+		defer func() { <-s.connLimiter(opts) }()
 	}
 	x := exchanges.Get().(*exchange)
 	defer exchanges.Put(x)
@@ -98,9 +98,9 @@ func (s *Server) tryExclusive(ctx context.Context, x *exchange, calls []Call, op
 		Fail(calls, err)
 		return false
 	}
-	if !cn.suits(calls, opts) {
+	if !cn.canCarry(calls, opts) {
 		s.discard(cn)
-		s.interrupt(ctx, calls, false, errChanged)
+		s.failUnanswered(ctx, calls, false, errChanged)
 		return reused
 	}
 	write := hasWrite(calls)
@@ -114,7 +114,8 @@ func (s *Server) tryExclusive(ctx context.Context, x *exchange, calls []Call, op
 	} else {
 		s.discard(cn)
 	}
-	s.interrupt(ctx, s.deliver(&x.replies, calls), sent, err)
+	unanswered := s.deliver(&x.replies, calls)
+	s.failUnanswered(ctx, unanswered, sent, err)
 	hungUp := err != nil && !errors.Is(err, os.ErrDeadlineExceeded) && s.config.Life.Ended(ctx) == nil
 	return reused && hungUp && (!write || !sent)
 }

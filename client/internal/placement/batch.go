@@ -12,8 +12,8 @@ import (
 // write among them needs a session, which takes memory on the server.
 const pinnedChunk = 256
 
-// A share is the part of a batch that goes one way.
-type share struct {
+// A part is the calls of a batch that go to the same server in the same way.
+type part struct {
 	first   *node
 	pinned  bool
 	indexes []int
@@ -21,20 +21,20 @@ type share struct {
 
 // DoBatch is Do for calls on any keys. It asks all their servers at once.
 func (r *Router) DoBatch(ctx context.Context, calls []conn.Call, req Request) {
-	shares := r.split(ctx, calls)
-	if len(shares) == 1 && len(shares[0].indexes) == len(calls) {
-		r.doShare(ctx, calls, shares[0].pinned, req)
+	parts := r.split(ctx, calls)
+	if len(parts) == 1 && len(parts[0].indexes) == len(calls) {
+		r.doPart(ctx, calls, parts[0].pinned, req)
 		return
 	}
 	var group sync.WaitGroup
-	for _, s := range shares {
+	for _, p := range parts {
 		group.Go(func() {
-			subset := make([]conn.Call, len(s.indexes))
-			for i, index := range s.indexes {
+			subset := make([]conn.Call, len(p.indexes))
+			for i, index := range p.indexes {
 				subset[i] = calls[index]
 			}
-			r.doShare(ctx, subset, s.pinned, req)
-			for i, index := range s.indexes {
+			r.doPart(ctx, subset, p.pinned, req)
+			for i, index := range p.indexes {
 				calls[index] = subset[i]
 			}
 		})
@@ -42,7 +42,7 @@ func (r *Router) DoBatch(ctx context.Context, calls []conn.Call, req Request) {
 	group.Wait()
 }
 
-func (r *Router) doShare(ctx context.Context, calls []conn.Call, pinned bool, req Request) {
+func (r *Router) doPart(ctx context.Context, calls []conn.Call, pinned bool, req Request) {
 	if !pinned {
 		r.Do(ctx, calls, req)
 		return
@@ -74,8 +74,8 @@ func chunkLen(calls []conn.Call) int {
 }
 
 // split sorts calls by the server to ask first. It fails those that have none.
-func (r *Router) split(ctx context.Context, calls []conn.Call) []share {
-	var shares []share
+func (r *Router) split(ctx context.Context, calls []conn.Call) []part {
+	var parts []part
 	failed := make(map[*node]error)  // owners, so that one that is down costs one timeout
 	chosen := make(map[string]*node) // by key, so that its calls stay together if a node's health changes
 	for i := range calls {
@@ -92,14 +92,14 @@ func (r *Router) split(ctx context.Context, calls []conn.Call) []share {
 			chosen[string(key)] = first
 			pinned = r.knownAsPinned(key)
 		}
-		at := slices.IndexFunc(shares, func(s share) bool { return s.first == first && s.pinned == pinned })
+		at := slices.IndexFunc(parts, func(p part) bool { return p.first == first && p.pinned == pinned })
 		if at < 0 {
-			at = len(shares)
-			shares = append(shares, share{first, pinned, make([]int, 0, len(calls)-i)})
+			at = len(parts)
+			parts = append(parts, part{first, pinned, make([]int, 0, len(calls)-i)})
 		}
-		shares[at].indexes = append(shares[at].indexes, i)
+		parts[at].indexes = append(parts[at].indexes, i)
 	}
-	return shares
+	return parts
 }
 
 func (r *Router) firstHolder(ctx context.Context, key []byte, failed map[*node]error) (*node, error) {

@@ -13,17 +13,17 @@ import (
 	"github.com/memcas/memcas/store"
 )
 
-// Patience is how long a node of a cluster may be silent before it is probed,
+// ProbeTimeout is how long a node of a cluster may be silent before it is probed,
 // and how long it has to answer the probe.
-const Patience = time.Second
+const ProbeTimeout = time.Second
 
 // health is what the router believes about a node.
 type health struct {
 	suspect    atomic.Bool // it has failed, and has passed no probe since
 	rechecking atomic.Bool
 
-	mu                sync.Mutex // held during a probe
-	liveness, quorate probe
+	mu               sync.Mutex // held during a probe
+	liveness, quorum probe
 }
 
 type probe struct {
@@ -38,18 +38,20 @@ func (r *Router) probe(n *node, quorum bool) error {
 	defer n.health.mu.Unlock()
 	last, key := &n.health.liveness, protocol.ProbeKey
 	if quorum {
-		last, key = &n.health.quorate, store.TxnPrefix+"probe" // pinned, and every user may read it
+		last, key = &n.health.quorum, store.TxnPrefix+"probe" // pinned, and every user may read it
 	}
-	if time.Since(last.at) <= Patience/2 {
+	if time.Since(last.at) <= ProbeTimeout/2 {
 		return last.err
 	}
-	ctx, cancel := context.WithTimeout(r.life, Patience)
+	ctx, cancel := context.WithTimeout(r.life, ProbeTimeout)
 	defer cancel()
 	_, err := n.Identify(ctx)
 	if err == nil {
 		calls := []conn.Call{{Op: store.Op{Kind: store.Get, Key: []byte(key)}}}
 		n.Do(ctx, calls, conn.Options{Urgent: true})
-		if errs.Interrupted(calls[0].Err) || !calls[0].Answered() && ctx.Err() != nil { // a refusal of the key is a sign of life too
+		// A node that refuses the key has answered too, and so is alive.
+		timedOut := !calls[0].Answered() && ctx.Err() != nil
+		if timedOut || errs.Interrupted(calls[0].Err) {
 			err = calls[0].Err
 		}
 	}
@@ -81,7 +83,7 @@ func (r *Router) recheck(n *node) {
 		if r.probe(n, true) == nil {
 			n.health.suspect.Store(false)
 		}
-		_ = r.life.Sleep(r.life, Patience/2)
+		_ = r.life.Sleep(r.life, ProbeTimeout/2)
 		n.health.rechecking.Store(false)
 	}()
 }
@@ -90,13 +92,13 @@ func (r *Router) recheck(n *node) {
 // quorum while the call waits.
 func (r *Router) monitor(ctx context.Context, n *node, waiting bool) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	timer := time.AfterFunc(Patience, func() {
+	timer := time.AfterFunc(ProbeTimeout, func() {
 		for {
 			if err := r.probe(n, waiting); err != nil {
 				n.health.suspect.Store(true)
 				cancel(errors.New("failed a probe: " + err.Error()))
 			}
-			if r.life.Sleep(ctx, Patience) != nil {
+			if r.life.Sleep(ctx, ProbeTimeout) != nil {
 				return
 			}
 		}

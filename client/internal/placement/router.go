@@ -48,7 +48,7 @@ type node struct {
 func New(addresses []string, config conn.Config, likeGomemcache bool) (*Router, error) {
 	config.DialTimeout = config.Timeout
 	if len(addresses) > 1 {
-		config.DialTimeout = min(config.Timeout, 2*Patience) // another server may do instead
+		config.DialTimeout = min(config.Timeout, 2*ProbeTimeout) // another server may do instead
 	}
 	r := &Router{life: config.Life, timeout: config.Timeout, classic: config.Classic}
 	for _, address := range addresses {

@@ -111,7 +111,7 @@ func (d *delivery) round(ctx context.Context) (reachedCluster bool) {
 		}
 		took := time.Since(start)
 		if d.req.Wait > 0 {
-			took = min(took, Patience)
+			took = min(took, ProbeTimeout)
 		}
 		d.spent += took
 		if ctx.Err() == nil || d.req.Wait == 0 { // a caller that gives up a wait has seen no fault
@@ -170,7 +170,7 @@ func (d *delivery) attempt(ctx context.Context, n *node, cluster string) {
 			}
 		}
 	}
-	d.review()
+	d.keepRepeatable()
 }
 
 func (d *delivery) send(ctx context.Context, n *node, opts conn.Options) {
@@ -194,11 +194,11 @@ func (d *delivery) failPending(err error) {
 	for _, call := range d.pending {
 		call.Err = err
 	}
-	d.review()
+	d.keepRepeatable()
 }
 
-// review keeps pending only the calls that failed and are safe to send again.
-func (d *delivery) review() {
+// keepRepeatable keeps pending only the calls that failed and are safe to send again.
+func (d *delivery) keepRepeatable() {
 	d.pending = slices.DeleteFunc(d.pending, func(call *conn.Call) bool {
 		switch {
 		case call.Answered():
@@ -222,7 +222,7 @@ func (d *delivery) withdraw(ctx context.Context) {
 	}
 	limit := conn.Grace
 	if d.req.Wait > 0 { // it is normal to give up a wait, and that may have won a lock or a message
-		limit = Patience
+		limit = ProbeTimeout
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()

@@ -74,7 +74,7 @@ func (p *Pool) tryMapRegion() bool {
 	return true
 }
 
-// mapRegion adds a region. It settles for a smaller one than usual if it must.
+// mapRegion adds a region. If the system refuses the usual size, it tries smaller ones.
 func (p *Pool) mapRegion(headroom int) error {
 	if p.mapped == 0 {
 		if r, ok := firstRegions.Get().(*region); ok {
