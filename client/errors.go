@@ -3,6 +3,7 @@ package client
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -90,15 +91,16 @@ func lostRace(err error) bool {
 	return errors.Is(err, ErrCASConflict) || errors.Is(err, ErrNotStored) || errors.Is(err, ErrCacheMiss)
 }
 
-// harmless turns an unknown outcome into "not applied", for a write whose effect,
-// if it had one, is none that the caller asked for. If the call has ended, the
-// result still says why.
-func harmless(err, ended error) error {
-	switch {
-	case !errors.Is(err, ErrOutcomeUnknown):
+// asNotApplied turns an unknown outcome into [ErrUnavailable]. It is for a write that
+// gives the caller nothing even if it happened, such as a lock that will run out
+// unused. If the call has ended, the result still says why.
+func asNotApplied(err, ended error) error {
+	if !errors.Is(err, ErrOutcomeUnknown) {
 		return err
-	case ended != nil:
-		return fmt.Errorf("%w: %w (%s)", ErrUnavailable, ended, err.Error())
 	}
-	return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+	cause := strings.Replace(err.Error(), ErrOutcomeUnknown.Error(), "no clear answer", 1)
+	if ended != nil {
+		return fmt.Errorf("%w: %w (%s)", ErrUnavailable, ended, cause)
+	}
+	return fmt.Errorf("%w: %s", ErrUnavailable, cause)
 }

@@ -130,7 +130,7 @@ func (l *Lease) acquire(ctx context.Context, wait bool) (*Lease, error) {
 			_ = l.remove(ctx) // failing this, it runs out
 		}
 		if !errors.Is(err, ErrLeaseLost) || ctx.Err() != nil {
-			return nil, harmless(err, l.c.life.Ended(ctx))
+			return nil, asNotApplied(err, l.c.life.Ended(ctx))
 		}
 		if !wait {
 			return nil, ErrLocked

@@ -130,7 +130,7 @@ func (q *Queue) readAfterTakeOver(ctx context.Context) (Item, error) {
 		if errors.Is(err, ErrNoMemory) && tried > 1 {
 			batch = 1
 		} else if err != nil && !lostRace(err) {
-			return Item{}, harmless(withoutStep(err), q.c.life.Ended(ctx))
+			return Item{}, asNotApplied(withoutStep(err), q.c.life.Ended(ctx))
 		}
 	}
 }

@@ -40,7 +40,7 @@ const (
 // A Pipeline is a run of requests from one connection: operations on keys, and
 // then at most one other request. Its slices point into the bytes that were
 // decoded. The zero value is ready to use, and one that is used again does not
-// allocate. Its batch's Ops are not the caller's to change.
+// allocate. The caller must not add to or remove from its batch's Ops.
 type Pipeline struct {
 	Batch store.Batch
 	Then  Request

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/protocol"
+	"github.com/memcas/memcas/store"
 )
 
 // A Right is something that [Config.Authorize] may grant to a user.
@@ -63,6 +64,17 @@ func (g *guard) Allows(key []byte, write bool) bool {
 }
 
 func (g *guard) Denied(key []byte, write bool) { g.recordDenial(keyRight(write), key) }
+
+// limitRevalidation keeps a user from winning the right to refresh a stale item that
+// the user may not write. Only one client wins it, so then nobody would refresh the item.
+func (g *guard) limitRevalidation(ops []store.Op) {
+	for i := range ops {
+		op := &ops[i]
+		if op.Mode&store.Revalidate != 0 && !g.Allows(op.Key, true) {
+			op.Mode &^= store.Revalidate
+		}
+	}
+}
 
 // recordDenial counts a refusal, and logs it unless another was logged just before.
 func (g *guard) recordDenial(right Right, key []byte) {

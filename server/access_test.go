@@ -59,3 +59,19 @@ func TestReaderCannotWriteAfterLargeReplies(t *testing.T) {
 	says(second, request[20_000:], "CLIENT_ERROR access denied")
 	says(second, "get k", "END")
 }
+
+func TestReaderDoesNotWinAStaleItem(t *testing.T) {
+	f := start(t, server.Config{
+		Authenticate: acceptAnyLogin,
+		Authorize:    func(user string, right server.Right, _ []byte) bool { return right == server.Read || user == "shop" },
+	})
+	shop, reader := f.dial(), f.dial()
+	says(shop, setRequest("login", "shop password"), "STORED")
+	says(reader, setRequest("login", "reader password"), "STORED")
+	for _, key := range []string{"k", "pin:k"} {
+		says(shop, setRequest(key, "v"), "STORED")
+		says(shop, "md "+key+" I", "HD")
+		says(reader, "mg "+key, "HD X")
+		says(shop, "mg "+key, "HD X W")
+	}
+}

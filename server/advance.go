@@ -60,6 +60,9 @@ func (c *conn) advance(w *worker, in []byte) (used int, next need) {
 			c.guardBatch(w)
 			w.Batch.Results, w.Batch.ValueLimit = w.Batch.Results[:0], outputLimit
 			n = c.session.Decode(in[used:], &w.Pipeline, c.batchSize)
+			if c.guard != nil {
+				c.guard.limitRevalidation(w.Batch.Ops)
+			}
 		}
 		if n == 0 {
 			return used, c.expectInput(len(in) - used)
