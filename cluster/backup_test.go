@@ -98,7 +98,8 @@ func TestRestoreThatDoesNotFitChangesNothing(t *testing.T) {
 		want(t, n, set("pin:a", "1"), store.OK)
 		wantError(t, restore(t, adminOf(n), file, true), reason)
 		wantError(t, restore(t, adminOf(n), []byte("hello\n"), true), "not a memcas backup")
-		if wantValue(t, n, "pin:a", "1"); n.Stats().Items != 1 {
+		wantValue(t, n, "pin:a", "1")
+		if n.Stats().Items != 1 {
 			t.Errorf("%s: %d items", reason, n.Stats().Items)
 		}
 	}
@@ -118,7 +119,8 @@ func TestRestoreOfManyKeysInPlace(t *testing.T) {
 	}
 	n.Do(&b)
 	must(t, restore(t, adminOf(n), backup(t, adminOf(n), keys), true))
-	if must(t, n.machine.Replica().Check()); n.Stats().Items != int64(keys) {
+	must(t, n.machine.Replica().Check())
+	if n.Stats().Items != int64(keys) {
 		t.Errorf("%d items", n.Stats().Items)
 	}
 }

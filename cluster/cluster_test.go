@@ -61,7 +61,8 @@ func TestManyLargeReadsThroughAFollower(t *testing.T) {
 			}
 		})
 	}
-	if wg.Wait(); served.Load() != 12 {
+	wg.Wait()
+	if served.Load() != 12 {
 		t.Errorf("%d of 12 reads were served", served.Load())
 	}
 }
@@ -127,7 +128,8 @@ func TestCatchUpBySnapshot(t *testing.T) {
 		t.Fatalf("recovered %d items: %v", items, err)
 	}
 	late = open(t, Config{Dir: late.cfg.Dir})
-	if wantValue(t, late, "pin:a", "missed"); late.Stats().Limit != 32<<20 {
+	wantValue(t, late, "pin:a", "missed")
+	if late.Stats().Limit != 32<<20 {
 		t.Errorf("the budget is %d", late.Stats().Limit)
 	}
 }
@@ -300,7 +302,8 @@ func TestNodeMovesWithItsDisk(t *testing.T) {
 	moved := open(t, Config{Dir: nodes[2].cfg.Dir, Addr: addr, Peers: []string{nodes[0].cfg.Addr, nodes[1].cfg.Addr, addr}})
 	wantValue(t, moved, "pin:a", "1")
 	must(t, nodes[1].Close())
-	if wantValue(t, moved, "pin:a", "1"); moved.Status().Nodes != 3 {
+	wantValue(t, moved, "pin:a", "1")
+	if moved.Status().Nodes != 3 {
 		t.Errorf("status %+v", moved.Status())
 	}
 }

@@ -100,7 +100,8 @@ func wantRefusal(t testing.TB, n *Node, op store.Op, reason string) {
 	t.Helper()
 	var r store.Result
 	testbed.Eventually(t, "a refusal that says "+reason, func() bool {
-		if r = do(n, op); r.Status != store.Unavailable && r.Status != store.Unknown {
+		r = do(n, op)
+		if r.Status != store.Unavailable && r.Status != store.Unknown {
 			t.Fatalf("kind %d of %q gave %v, want a refusal", op.Kind, op.Key, r.Status)
 		}
 		return r.Status == store.Unavailable && strings.Contains(string(r.Value), reason)

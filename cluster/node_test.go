@@ -176,7 +176,8 @@ func TestBatchLimits(t *testing.T) {
 	n := open(t, Config{Dir: t.TempDir()})
 	value := strings.Repeat("v", 100<<10)
 	b := store.Batch{Ops: []store.Op{set("pin:a", value), set("pin:b", strings.Repeat(value, 11)), set("pin:"+value, ""), set("other", "")}, NoWait: true}
-	if n.Do(&b); len(b.Results) != 0 {
+	n.Do(&b)
+	if len(b.Results) != 0 {
 		t.Fatalf("NoWait gave %v", b.Results)
 	}
 	b.NoWait = false
@@ -192,7 +193,8 @@ func TestBatchLimits(t *testing.T) {
 		for range 100 {
 			b.Ops = append(b.Ops, get("pin:a"))
 		}
-		if n.Do(&b); len(b.Results) != results || len(b.Values) != results*len(value) || string(b.Results[results-1].Value) != value {
+		n.Do(&b)
+		if len(b.Results) != results || len(b.Values) != results*len(value) || string(b.Results[results-1].Value) != value {
 			t.Errorf("ValueLimit %d gave %d results and %d bytes, want %d results", limit, len(b.Results), len(b.Values), results)
 		}
 	}
@@ -217,7 +219,8 @@ func TestSettingsMustSuitTheData(t *testing.T) {
 		"would hide keys":          {Dir: n.cfg.Dir},
 	} {
 		err := openError(cfg)
-		if wantError(t, err, reason); !errors.Is(err, ErrSettings) || !maps.Equal(before, files(t, n.cfg.Dir)) {
+		wantError(t, err, reason)
+		if !errors.Is(err, ErrSettings) || !maps.Equal(before, files(t, n.cfg.Dir)) {
 			t.Errorf("%v: not ErrSettings, or the folder has changed", err)
 		}
 	}
@@ -280,7 +283,8 @@ func TestBadConfigs(t *testing.T) {
 		{Config{Dir: dir, Addr: a, Peers: []string{a}, TLS: noAuthority}, "authority of its own"},
 	} {
 		err := c.cfg.complete() // the first step of Open; it binds and dials nothing
-		if wantError(t, err, c.reason); !errors.Is(err, ErrConfig) {
+		wantError(t, err, c.reason)
+		if !errors.Is(err, ErrConfig) {
 			t.Errorf("%v is not ErrConfig", err)
 		}
 	}

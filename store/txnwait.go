@@ -71,7 +71,8 @@ func (sub *submission) await(op *Op) Result {
 			return sub.detach(op, ErrDenied.Error())
 		case result.Status != Pending:
 			// The cluster took this node for dead, and so its clients for gone.
-			if result = sub.doAlone(*op); result.Status == Unavailable {
+			result = sub.doAlone(*op)
+			if result.Status == Unavailable {
 				result.Status = Unknown // another node may have attached it meanwhile
 			}
 			if result.Status != Pending {

@@ -51,7 +51,7 @@ func TestCtlExitsWith4ForEveryWriteWithoutAReply(t *testing.T) {
 		c.fails(4, "outcome unknown", strings.Fields(command)...)
 	}
 	// The outcome of lock is known: its command did not run, so it is safe to repeat.
-	c.fails(3, "not applied", "lock", "-n", "l", "--", "true")
+	c.fails(3, "not applied: context deadline exceeded (no clear answer", "lock", "-n", "l", "--", "true")
 }
 
 func TestCtlExitsWith4IfAWritesResultIsLost(t *testing.T) {

@@ -121,7 +121,8 @@ func (m *Machine) applyProposal(p *Proposal, local Local) error {
 	}
 	defer m.resetBatch()
 	refusal, fatal := m.execute(p, waiting)
-	if fatal = cmp.Or(fatal, m.replica.Err()); fatal != nil {
+	fatal = cmp.Or(fatal, m.replica.Err())
+	if fatal != nil {
 		return fatal
 	}
 	if from != nil {
