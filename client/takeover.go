@@ -79,15 +79,25 @@ func (s *Semaphore) countOldPermits(ctx context.Context) (int, error) {
 
 // oldPermitKeys returns the keys that may be such leases. For a large semaphore it
 // asks the server which ones exist, so that the cost does not grow with the permits.
+// If the server refuses to list keys, it returns the first mostPermits of them.
 func (s *Semaphore) oldPermitKeys(ctx context.Context) (keys []string, err error) {
-	const fewPermits = 256
+	const fewPermits, mostPermits = 256, 1 << 16
 	prefix := s.key + "/"
-	if s.permits <= fewPermits {
-		for i := range s.permits {
-			keys = append(keys, prefix+strconv.Itoa(i))
+	if s.permits > fewPermits {
+		keys, err = s.listOldPermits(ctx, prefix)
+		_, refused := errors.AsType[protocol.ReplyError](err)
+		if !refused || errors.Is(err, ErrUnavailable) {
+			return keys, err
 		}
-		return keys, nil
 	}
+	keys = make([]string, min(s.permits, mostPermits))
+	for i := range keys {
+		keys[i] = prefix + strconv.Itoa(i)
+	}
+	return keys, nil
+}
+
+func (s *Semaphore) listOldPermits(ctx context.Context, prefix string) (keys []string, err error) {
 	for {
 		keys = nil
 		err = s.c.router.List(ctx, prefix, func(entry protocol.DumpEntry, _ bool, _ string) bool {

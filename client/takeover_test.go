@@ -165,3 +165,10 @@ func TestOldPoolKeepsItsSalesAndLeases(t *testing.T) {
 		equal(t, "the borrower", got(c.Mutex("p/thing/t2", time.Minute).Holder(ctx))(t), client.Holder{ID: "ABCDEFGHIJKLMNOPQRSTUVWXYZ", Name: "web:1", Fence: 126748213309})
 	})
 }
+
+func TestLargeSemaphoreOnAServerThatListsNoKeys(t *testing.T) {
+	t.Parallel()
+	c := connect(t, at(servertest.StartWith(t, store.Options{}, server.Config{DisableDump: true}).Addr))
+	lease := got(c.Semaphore("s", 1000, time.Minute).TryAcquire(patient(t)))(t)
+	must(t, lease.Unlock(patient(t)))
+}

@@ -96,7 +96,7 @@ func (s *Session) overlong(line []byte) bool {
 	return true
 }
 
-// noreply returns the traits of a classic command whose line ends in rest.
+// noreply returns the reply options of a classic command whose line ends in rest.
 func noreply(rest []byte) replyOptions {
 	if len(rest) > 0 && string(lastWord(rest)) == "noreply" {
 		return quiet
