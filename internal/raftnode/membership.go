@@ -142,6 +142,25 @@ func (n *Node) promoteLearners() {
 	}
 }
 
+// leavesOnlyThisVoter reports whether the last change of members in a stored log takes
+// the voters from two to this node alone. If no later term has begun, the node may
+// count that change as committed: every quorum before and after it includes this node.
+//
+// It also must. The other node may know that it was removed and have a longer log.
+// Then it would neither stand for election nor give this node its vote.
+func (n *Node) leavesOnlyThisVoter(entries []*raftpb.Entry) bool {
+	before, after := n.members, n.members
+	for _, e := range entries {
+		if e.GetType() == raftpb.EntryConfChange {
+			before = after
+			after, _ = EntryMembers(e) // an error is reported when the entry is applied
+		}
+	}
+	was, _ := before.Find(n.cfg.ID)
+	is, _ := after.Find(n.cfg.ID)
+	return was.Voter && before.voters() == 2 && is.Voter && after.voters() == 1
+}
+
 // applyMembers applies an entry that holds a new list of members.
 func (n *Node) applyMembers(e *raftpb.Entry) error {
 	next, err := EntryMembers(e)

@@ -184,6 +184,9 @@ func (n *Node) restore(stored Stored) error {
 	if lastTerm > n.term {
 		n.term, n.vote = lastTerm, raft.None
 	}
+	if lastTerm == n.term && n.leavesOnlyThisVoter(stored.Entries) {
+		n.commit = max(n.commit, lastChange)
+	}
 	n.log.hardState = &raftpb.HardState{Term: new(n.term), Vote: new(n.vote), Commit: new(n.commit)}
 	n.log.confState = n.members.confState()
 	n.log.snapshot = n.openTransfer

@@ -75,6 +75,21 @@ func TestOnlyTheLastChangeOfMembersIsInDoubt(t *testing.T) {
 	}
 }
 
+func TestLastOfTwoVotersNeedsNoVoteFromTheOneThatItRemoved(t *testing.T) {
+	for _, test := range []struct {
+		before Members
+		term   uint64
+		want   int
+	}{{voters(1, 2), 2, 1}, {voters(1, 2), 3, 2}, {voters(1, 2, 3), 2, 3}} {
+		stored := founded(test.before, MembersEntry(2, 2, test.before.without(2)))
+		stored.HardState = &raftpb.HardState{Term: &test.term}
+		got := mustStart(t, 1, stored).Members()
+		if len(got) != test.want {
+			t.Errorf("from %v in term %d, the members are %v", test.before, test.term, got)
+		}
+	}
+}
+
 func TestImpossibleMessageHaltsTheNodeWithoutAPanic(t *testing.T) {
 	n := mustStart(t, 1, founded(voters(1, 2)))
 	// It would replace an entry that is committed.
