@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -13,7 +14,10 @@ import (
 	"github.com/memcas/memcas/store"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // The parallel tests mostly wait for timeouts. The command line can still change this.
+	goleak.VerifyTestMain(m)
+}
 
 // A fixture is a running server.
 type fixture struct {

@@ -39,6 +39,7 @@ func TestTranscriptsOnTheCommand(t *testing.T) {
 }
 
 func TestTranscripts(t *testing.T) {
+	t.Parallel()
 	transcripts := transcriptsLoad(t)
 	onEachDriver(t, func(t *testing.T, d driver) {
 		servers := map[string]driverServer{}
