@@ -15,8 +15,8 @@ type Report struct {
 	Throughput float64 `json:"ops_per_second"`
 	Latency    Latency `json:"latency_us"`
 
-	// Fairness is the least lucky contender's share of an even split: 1 is even,
-	// and 0 means that one starved. Only contended workloads have it.
+	// Fairness is the fewest operations that a contender did, divided by the average: 1 is
+	// even, and 0 means that one did none. Only contended workloads have it.
 	Fairness *float64 `json:"fairness,omitempty"`
 
 	// LoadCores is the CPU that this process used, in cores. If it is near the

@@ -64,7 +64,7 @@ type Row struct {
 // A Cell sums up one server's rounds.
 type Cell struct {
 	Median  float64   `json:"median"`
-	Spread  float64   `json:"spread"` // half the range of the middle half of the rounds, over the median
+	Spread  float64   `json:"spread"` // half the interquartile range of the rounds, divided by the median
 	Samples []float64 `json:"samples"`
 
 	// Lead is how many times better the first server's median is than this one.

@@ -12,7 +12,7 @@ import (
 	"github.com/memcas/memcas/protocol"
 )
 
-// A scenario is some trials that share the same running servers.
+// A scenario is a group of trials that share the same running servers.
 type scenario struct {
 	memoryMiB int
 	tls       bool

@@ -67,8 +67,9 @@ func (c *Client) Transition(ctx context.Context, name, from, to string, ttl time
 	return err
 }
 
-// removeIf deletes an item for as long as mine accepts it, starting from guess
-// if that has a token. It gives ErrCASConflict for an item that mine refuses.
+// removeIf deletes an item if mine accepts it, and gives ErrCASConflict if mine
+// refuses it. If the item changes meanwhile, it reads it and asks mine again. If
+// guess has a token, the first try uses that token and needs no read.
 func (c *core) removeIf(ctx context.Context, guess Item, mine func(Item) bool) (removed bool, err error) {
 	for item := guess; ; item.Token = 0 {
 		if !item.Found() {

@@ -18,7 +18,7 @@ import (
 // A Counter is a signed 64-bit number, kept as decimal text. An absent one is zero.
 //
 // It takes no lock. While one compare-and-swap is under way, the calls that
-// arrive in the same process gather, and the next one carries them all.
+// arrive through the same client wait. The next compare-and-swap writes them all.
 type Counter struct {
 	c  *core
 	id counterID
@@ -29,7 +29,7 @@ type counterID struct {
 	ttl time.Duration
 }
 
-// Counter returns the counter with the given name. Each change gives it the TTL anew.
+// Counter returns the counter with the given name. Each change starts its TTL again.
 func (c *Client) Counter(name string, ttl time.Duration) *Counter {
 	return &Counter{c.core, counterID{c.Key(name), ttl}}
 }
@@ -44,7 +44,7 @@ func (n *Counter) Value(ctx context.Context) (value int64, err error) {
 	return parseNumber(item, strconv.ParseInt)
 }
 
-// Add adds delta and returns the value right after this very change. After
+// Add adds delta and returns the value that this change produced. After
 // [ErrOutcomeUnknown] the change has been counted once or not at all.
 func (n *Counter) Add(ctx context.Context, delta int64) (value int64, err error) {
 	defer n.c.trace(&ctx, "add to counter", n.id.key).end(&err)
@@ -152,7 +152,8 @@ func (n *Counter) send(b *batch) {
 	}
 }
 
-// linger reports whether more additions have arrived, and retires the batch if not.
+// linger reports whether more additions have arrived. If none has, it removes the
+// batch from the active ones.
 func (n *Counter) linger(b *batch) bool {
 	runtime.Gosched() // the callers that were just answered tend to call again
 	b.mu.Lock()

@@ -14,7 +14,7 @@ import (
 )
 
 // A Limiter admits at most n calls in each period, across processes. A period
-// starts with its first call, and the server times it. One that is not a whole
+// starts with its first call, and the server times it. A period that is not a whole
 // number of seconds follows the callers' clocks instead.
 //
 // Once a period is known to be used up, a Limiter refuses without asking the server.
@@ -77,13 +77,13 @@ func (l *Limiter) Wait(ctx context.Context) error {
 			return err
 		}
 		jitter := rand.N(min(l.period, wait.LongestPause))
-		_ = l.c.life.Sleep(ctx, max(time.Until(*l.closed.Load()), 0)+jitter) // Allow reports an end
+		_ = l.c.life.Sleep(ctx, max(time.Until(*l.closed.Load()), 0)+jitter) // if ctx has ended, the next Allow says so
 	}
 }
 
 // countCall adds one to a number that starts from zero when it is absent. The key
-// gets its TTL in the very write that makes it. The result includes a time that
-// the key is sure to last, which may be zero.
+// gets its TTL in the same write that makes it. The key is sure to stay for the
+// time lasts, which may be zero.
 func (c *core) countCall(ctx context.Context, key string, ttl time.Duration) (n uint64, lasts time.Duration, err error) {
 	id, err := c.identity(ctx, key)
 	if err != nil {

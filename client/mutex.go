@@ -55,7 +55,8 @@ func (c *core) lockKey(ctx context.Context, key string, length time.Duration, wa
 	if id.Transactions && id.Pins([]byte(key)) {
 		return c.newLockLease([]string{key}, length).acquire(ctx, wait)
 	}
-	// Such a server may not keep a line, so the goroutines of this process keep their own.
+	// Without transactions, the server may not keep waiters in order. So the goroutines
+	// of this client wait in a line of their own.
 	leave, err := c.takeTurn(ctx, "cas lock "+key, 1, wait)
 	if err != nil {
 		return nil, err

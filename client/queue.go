@@ -135,7 +135,8 @@ func (m *Message) AckStep() Step {
 	return m.q.step(txn.Step{Op: txn.Ack, ID: m.ID, Deliveries: uint64(m.Deliveries)}).failingWith(meansLeaseLost)
 }
 
-// Ack removes the message from the queue. It may be late or repeated.
+// Ack removes the message from the queue. It also succeeds if the message has been
+// delivered again, or has been acknowledged before.
 func (m *Message) Ack(ctx context.Context) error { return m.q.AckBatch(ctx, []*Message{m}) }
 
 // AckBatch is [Message.Ack] for up to 1,000 messages of this queue.

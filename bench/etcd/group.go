@@ -130,7 +130,7 @@ func (g *group) cpuTime() (total time.Duration) {
 	return total
 }
 
-// explain adds to err the last words of any node that has exited.
+// explain adds to err the end of the log of any node that has exited.
 func (g *group) explain(err error) error {
 	for _, node := range g.nodes {
 		err = node.Explain(err)

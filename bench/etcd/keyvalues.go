@@ -115,7 +115,8 @@ func (r *reader) Reply(buf []byte, c *driver.Counts) (int, bool, error) {
 	return counted(c, n, err)
 }
 
-// counted ends a [driver.Script.Reply] whose reply has one part and is one operation.
+// counted gives the results for a [driver.Script.Reply] whose reply has one part.
+// It counts a complete reply as one operation.
 func counted(c *driver.Counts, n int, err error) (int, bool, error) {
 	if n > 0 {
 		c.Ops++

@@ -91,7 +91,8 @@ func (s *story) count(n *int) int {
 	return *n
 }
 
-// sell lets in a first crowd, of which some never pay. Further crowds get their tickets.
+// sell serves a first crowd of buyers, of which some never pay. Later crowds get the
+// tickets that were not paid.
 func (s *story) sell(ctx context.Context) error {
 	fmt.Printf("%d buyers come. One in five never pays, and the others try to get a second ticket.\n", buyers)
 	for crowd := 0; ; crowd++ {

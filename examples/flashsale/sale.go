@@ -24,7 +24,8 @@ func newSale(c *client.Client) *sale {
 }
 
 // reserve sets a ticket aside. If the buyer does not pay in time, it goes back on
-// sale by itself. It gives ErrNotStored if the buyer has a ticket, and ErrSoldOut.
+// sale by itself. It gives ErrNotStored if the buyer has a ticket, and ErrSoldOut
+// if no ticket is left.
 func (s *sale) reserve(ctx context.Context, buyer string) error {
 	_, err := s.c.Txn(ctx,
 		client.AddStep("buyer/"+buyer, []byte("reserved"), timeToPay),

@@ -61,7 +61,7 @@ func (f *File) Reload() error {
 	return nil
 }
 
-// Allows is a [server.Config].Authorize.
+// Allows reports whether the user has the right for the key. Use it as [server.Config].Authorize.
 func (f *File) Allows(user string, right server.Right, key []byte) bool {
 	grants := (*f.rules.Load())[user]
 	return grants != nil && prefix.Match(grants[right], key)

@@ -40,7 +40,8 @@ func (n *Node) applyEntries(m *raftpb.Message) {
 	n.followRun()
 }
 
-// gatherAgain expects the clients that have just been answered: on a leader those of all nodes.
+// gatherAgain starts a gather that waits for the next writes of the clients that
+// have just been answered. On a leader, those are the clients of all nodes.
 func (n *Node) gatherAgain(answeredHere int) {
 	q := &n.proposals
 	if n.leading {
@@ -95,7 +96,7 @@ func (n *Node) recoverOutcomes() {
 	q := &n.proposals
 	n.machine.Redeliver(n.cfg.ID, (*localRequests)(n))
 	if n.machine.Run(n.cfg.ID) > q.run {
-		// An earlier run has taken the place of this one in the machine, and its outcomes are gone.
+		// The machine now follows an earlier run that has a higher number, and has dropped this run's outcomes.
 		for i, r := range q.pending {
 			if r != nil && r.sent {
 				n.fail(r, errOutcomeLost)

@@ -34,7 +34,8 @@ func (n *Node) hasOnlyVote() bool {
 	return self.Voter && n.members.voters() == 1
 }
 
-// campaignIfAlone spares a node the wait for a leader that cannot exist.
+// campaignIfAlone starts an election at once if this node has the only vote,
+// because no other leader can exist.
 func (n *Node) campaignIfAlone() {
 	if n.hasOnlyVote() {
 		_ = n.raft.Campaign() // it returns no error for this message
@@ -78,7 +79,8 @@ func (n *Node) beginLeading() {
 func (n *Node) tickRaft() {
 	if !n.isLeader() {
 		if n.leader != raft.None && n.now-n.peer(n.leader).heardAt > 2*electionTimeout && n.disk.busy() {
-			// The timer below stands still, and would go on refusing votes to other candidates.
+			// The election timer stands still while the disk is busy. So the library would go on
+			// trusting the silent leader, and refuse its vote to other candidates.
 			_ = n.raft.ForgetLeader() // it returns no error for this message
 			n.stepped = true
 		}
@@ -120,7 +122,7 @@ func (n *Node) tickLeader() {
 	case n.leadership.draining:
 		n.handOverToStop()
 	case n.disk.err != nil || n.disk.waited(n.now) > slowDisk:
-		// Only a follower that has saved what this node could not has shown a better disk.
+		// The successor must have saved the whole log. That shows that its disk is better.
 		n.handOver(n.lastIndex)
 	}
 	if n.leading {

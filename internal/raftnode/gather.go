@@ -22,8 +22,8 @@ type gather struct {
 	held        bool // it has held something back since it started
 }
 
-// startGather expects most of so many requests. A lone node expects half: its rounds
-// are cheap, and it serves one half of its clients while the other waits for the disk.
+// startGather makes g wait for 7/8 of the given number of requests. A lone node waits for half:
+// its rounds are cheap, and it serves one half of its clients while the other waits for the disk.
 func (n *Node) startGather(g *gather, requests int) {
 	g.until, g.held = n.now+maxGather, false
 	switch {
@@ -43,7 +43,8 @@ func (g *gather) holds(waiting int, now time.Duration) bool {
 	return holds
 }
 
-// end is called when the requests go on their way.
+// end is called when the requests are sent. If g held them back and too few more
+// came, it pauses the gathering.
 func (g *gather) end(waiting int, now time.Duration) {
 	if g.held && waiting < g.expected {
 		g.pausedUntil = now + gatherPause

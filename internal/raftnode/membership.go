@@ -146,7 +146,7 @@ func (n *Node) promoteLearners() {
 // the voters from two to this node alone. If no later term has begun, the node may
 // count that change as committed: every quorum before and after it includes this node.
 //
-// It also must. The other node may know that it was removed and have a longer log.
+// The node also needs to do so. The other node may know that it was removed, and have a longer log.
 // Then it would neither stand for election nor give this node its vote.
 func (n *Node) leavesOnlyThisVoter(entries []*raftpb.Entry) bool {
 	before, after := n.members, n.members

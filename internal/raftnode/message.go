@@ -90,7 +90,7 @@ func ParseMessage(data []byte) (Message, error) {
 	return m, nil
 }
 
-// checkRaft refuses what the library takes on trust.
+// checkRaft refuses malformed messages that the library would use without a check.
 func (m Message) checkRaft() error {
 	r := m.raft
 	if r.GetTo() != m.To {

@@ -292,7 +292,8 @@ func (n *Node) followState(rd raft.Ready) (mustSave bool) {
 	return n.term != term || n.vote != vote
 }
 
-// setTime never goes back, though the host may have read its clock before it got its turn.
+// setTime never moves the node's time back. The host may pass an old time, if it
+// read its clock and then had to wait for another call to end.
 func (n *Node) setTime(now time.Duration) { n.now = max(n.now, now) }
 
 // step gives the library a message. It refuses only those from nodes that are no longer members.
@@ -310,7 +311,7 @@ func (n *Node) Tick(now time.Duration) {
 		return
 	}
 	// Ticks that were missed are not made up. After a pause of the whole process,
-	// the messages that are waiting must be read before anybody is given up.
+	// the node must read the waiting messages before it decides that a peer is gone.
 	n.lastTick = n.now
 	n.tickRaft()
 	n.advance()

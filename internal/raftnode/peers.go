@@ -24,7 +24,8 @@ type promise struct {
 	Index uint64 // of a committed entry that it has acknowledged
 }
 
-// A hello is what each member tells each other one, twice a second and when it sees it start.
+// A hello is a member's report to another member. It is sent twice a second, and
+// when the sender notices that the receiver has started.
 type hello struct {
 	Condition condition
 
@@ -41,7 +42,8 @@ type peer struct {
 	nonce, earlierNonce       uint64
 	promised, earlierPromised promise
 
-	// unanswered is the first index in the last append that it was sent, until it answers any.
+	// unanswered is the index of the first entry in the last append that was sent to
+	// this peer. It is zero again when the peer answers any append.
 	unanswered uint64
 
 	// A learner that reaches catchUpIndex soon after catchUpAt has caught up.

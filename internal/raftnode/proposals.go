@@ -26,6 +26,7 @@ const (
 // A proposalQueue holds this node's writes until they are applied, and on a leader
 // those of other nodes until they are in an entry.
 //
+// A run is the time from one start of a node to its stop, and has a number.
 // Each write is named by this node's run and a sequence number. So it can be sent
 // any number of times, to any leader, and the machine applies it once.
 type proposalQueue struct {
@@ -139,7 +140,7 @@ func (n *Node) propose(r *Request) {
 // pending at which it stopped.
 func (n *Node) takeOwn(list []machine.Proposal) ([]machine.Proposal, int) {
 	q := &n.proposals
-	// What a lone node logs is committed by nobody else, and is never sent twice.
+	// A lone node never sends a proposal twice. It uses node 0, for which the machine keeps no outcomes.
 	node := n.cfg.ID
 	if len(n.members) == 1 && n.leading && !n.changePending() {
 		node = 0

@@ -17,7 +17,8 @@ const (
 )
 
 // A readRound is a group of reads that share one question to the leader. All of them
-// arrived before the question was first asked, so any answer to it is late enough.
+// arrived before the question was first asked. So any answer to it covers every
+// write that was acknowledged before they arrived.
 type readRound struct {
 	number    uint64
 	startedAt time.Duration
@@ -132,7 +133,8 @@ func (n *Node) answerRead(r *Request, now time.Duration) {
 		before := len(r.Batch.Results)
 		n.machine.Read(r.Batch, now)
 		if len(r.Batch.Results) == before {
-			// A deadline is due, or a read wins an item. The entry logs the time first.
+			// The read would change the state, so it goes through the log. Either a deadline
+			// is due, or the read wins the right to refresh a stale item.
 			n.propose(r)
 			return
 		}

@@ -57,7 +57,8 @@ func (n *Node) Snapshot() *Snapshot {
 }
 
 // openTransfer gives the library a snapshot to send. A new one is taken each time.
-// It is cheap, it lists the follower as a member, and the least log has to follow it.
+// That is cheap. A new snapshot also lists the follower as a member, and needs the
+// fewest entries after it.
 func (n *Node) openTransfer() (*raftpb.Snapshot, error) {
 	if n.now < n.snapshots.retryAt {
 		return nil, raft.ErrSnapshotTemporarilyUnavailable
@@ -166,7 +167,8 @@ func (n *Node) trimLog() {
 	dataBytes := stats.Bytes + stats.Txn.ReceiptBytes + stats.Txn.SessionBytes
 	n.log.trim(n.applied, catchUpFactor*retain+2*dataBytes)
 
-	// A follower that is down may never return. It gets less, and only while that is shorter than a snapshot.
+	// A follower that is down may never return. So the leader keeps less log for it,
+	// and only while that log is smaller than a snapshot.
 	keepForSilent := n.log.bytes <= min(catchUpFactor*retain, dataBytes)
 	upTo := n.applied
 	n.raft.WithProgress(func(id uint64, _ raft.ProgressType, pr tracker.Progress) {

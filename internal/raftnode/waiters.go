@@ -10,7 +10,8 @@ import (
 // When that node is gone, so is the client, and the transaction must be passed over.
 // A wrong guess does no harm: a node that is still there attaches its waiters again.
 
-// disconnectSilentPeers is a leader's check for nodes that have stopped or been cut off.
+// disconnectSilentPeers runs on a leader. It detaches the waiters of nodes that have
+// stopped or been cut off.
 func (n *Node) disconnectSilentPeers() {
 	if n.now < n.leadership.disconnectAt {
 		return
@@ -23,15 +24,17 @@ func (n *Node) disconnectSilentPeers() {
 	}
 }
 
-// disconnectLoneNode is a new leader's check. The waiters of a node without peers have the origin 0.
+// disconnectLoneNode runs on a new leader. It detaches the waiters that a node
+// without peers has left, which have the origin 0.
 func (n *Node) disconnectLoneNode() {
 	if slices.Contains(n.machine.Replica().Origins(), 0) {
 		n.proposals.accept(machine.Proposal{Command: machine.Disconnect(0)})
 	}
 }
 
-// disconnectEarlierRun is each node's check once it has caught up after its start,
-// which may have been too quick for the leader to notice.
+// disconnectEarlierRun detaches the waiters that this node had before its restart.
+// The restart may have been too quick for the leader to notice. It runs once the
+// node has caught up.
 func (n *Node) disconnectEarlierRun() {
 	// The machine does the same at the first proposal of a new run.
 	if n.machine.Run(n.cfg.ID) != n.proposals.run && slices.Contains(n.machine.Replica().Origins(), n.cfg.ID) {

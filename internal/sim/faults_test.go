@@ -141,7 +141,8 @@ func addMember(w *world, _ time.Duration) {
 	leader.change(raftnode.Change{ID: h.id, Addr: h.name}, func(error) {})
 }
 
-// removeMember then turns the host off for good, or leaves it to disturb the others.
+// removeMember removes a member. It then turns that host off for good, or leaves it
+// running to disturb the others.
 func removeMember(w *world, _ time.Duration) {
 	leader := w.leader()
 	if leader == nil {

@@ -107,8 +107,8 @@ func (w *world) runRandomFaults() {
 	w.checkLeases()
 }
 
-// randomWorkload returns a source of operations: on registers, on a lease, and in
-// half of the seeds mostly transactions with their receipts, holds, queues and waits.
+// randomWorkload returns a source of operations on registers and on a lease. In half
+// of the seeds, most operations are transactions, with receipts, holds, queues and waits.
 func (w *world) randomWorkload() func() store.Op {
 	leaseTTL := pick(w, 100*ms, 400*ms, 1500*ms)
 	transactions := txntest.NewWorkload(w.seed, w.ledger.model)

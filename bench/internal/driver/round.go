@@ -33,8 +33,8 @@ type Result struct {
 	Latency    Latency
 	Timeline   []Sample
 
-	// Fairness is the smallest share that a goroutine of [Round.RunGoroutines]
-	// had, over an even share.
+	// Fairness is the fewest operations that a goroutine of [Round.RunGoroutines]
+	// did, divided by the average.
 	Fairness float64
 
 	LoadCores, ServerCores float64 // CPU time over wall-clock time

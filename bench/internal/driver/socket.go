@@ -27,7 +27,7 @@ type socket struct {
 }
 
 // detach takes the descriptor from the runtime, whose poller would otherwise be
-// woken by every reply, at the server's expense.
+// woken by every reply. The server would spend its CPU time on those wake-ups.
 func (s *socket) detach() error {
 	raw, err := s.Conn.(syscall.Conn).SyscallConn()
 	if err != nil {

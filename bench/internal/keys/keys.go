@@ -52,7 +52,7 @@ func toLetters(n uint32) uint64 {
 // Hash hashes a number well enough to pick a size or an offset.
 func Hash(n uint64) uint64 { return (n + 1) * 0x9e3779b97f4a7c15 >> 32 }
 
-// distinctValues is how many values of one size differ. It is small enough that
+// distinctValues is the number of different values of one size. It is small enough that
 // they stay in the processor's cache.
 const distinctValues = 1 << 13
 

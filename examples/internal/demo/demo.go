@@ -1,4 +1,4 @@
-// Package demo gives the examples a server of their own, and a crowd to send at it.
+// Package demo gives the examples a server of their own, and runs their work on many goroutines.
 package demo
 
 import (

@@ -58,7 +58,7 @@ func PrefetchBucket(leaf *pagepool.Page, i uint8) {
 }
 
 // Slots is a set of a bucket's slots. Slot i is bit 8i for the first eight, and
-// bit 8(i-8)+4 for the others, which is how two word comparisons leave them.
+// bit 8(i-8)+4 for the others. Match gets this layout cheaply, by comparing two words.
 type Slots uint64
 
 // First returns one slot of a set that is not empty.

@@ -33,7 +33,7 @@ type Owner interface {
 	HasPlenty() bool
 }
 
-// An Index needs a lock around every call but those of Leaf. The zero value is
+// An Index needs a lock around every call except Leaf. The zero value is
 // empty, and is ready once it has an Owner. No address may be 0.
 type Index struct {
 	directory atomic.Pointer[directory] // nil until the first entry
@@ -70,7 +70,8 @@ func (x *Index) Insert(h Hash, addr uint32) {
 		x.rebalance(l, x.Owner.HasPlenty())
 		l = x.leaf(h)
 	}
-	// Random keys always find a slot. Keys that were chosen from a listing may not.
+	// Random keys always find a slot. Keys that were picked from a listing can have
+	// similar hashes, and may not.
 	if unplaced := l.add(h.FirstBucket(), h.Tag(), addr); unplaced != 0 {
 		x.rebalance(l, true)
 		x.Insert(x.Owner.HashAt(unplaced), unplaced)

@@ -155,7 +155,7 @@ func (r *Reader) ReadHeader(pinned bool) (h Header, err error) {
 	if pinned {
 		longest = max(longest, min(h.Bytes, maxValueLen)) // MaxValue may have been lowered
 	}
-	r.maxBlock = blockAllowance + 2*longest // a scan cannot part two keys that share a position
+	r.maxBlock = blockAllowance + 2*longest // two keys with the same position are always in one block
 	return h, nil
 }
 
