@@ -85,7 +85,7 @@ func compare(server *demo.Server) error {
 			return err
 		}
 		start := time.Now()
-		err = demo.Crowd(ctx, goroutines, additions, func(ctx context.Context, _, _ int) error {
+		err = demo.RunJobs(ctx, goroutines, additions, func(ctx context.Context, _, _ int) error {
 			return way.addOne(ctx, c, key)
 		})
 		if err != nil {

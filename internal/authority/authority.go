@@ -57,6 +57,7 @@ func Issue(signer *tls.Certificate, r Request) (tls.Certificate, error) {
 	if err != nil {
 		return tls.Certificate{}, err
 	}
+	_ = os.Remove(r.KeyFile) // An old file would keep its mode, which may let others read it.
 	if err := os.WriteFile(r.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600); err != nil {
 		return tls.Certificate{}, err
 	}

@@ -112,8 +112,8 @@ spec:
             periodSeconds: 2
             failureThreshold: 2
           resources:
-            requests: {cpu: 500m, memory: 1Gi}
-            limits: {memory: 1Gi}
+            requests: {cpu: 500m, memory: 1536Mi}
+            limits: {memory: 1536Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -4,7 +4,6 @@ package demo
 import (
 	"context"
 	"log/slog"
-	"net"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -15,12 +14,7 @@ import (
 )
 
 // A Server is memcas, running inside this program on a loopback port.
-type Server struct {
-	// RoundTrips counts the requests that its clients have sent.
-	RoundTrips atomic.Int64
-
-	addr string
-}
+type Server struct{ addr string }
 
 // Run calls use with a new server, and then stops it.
 func Run(use func(*Server) error) error {
@@ -41,30 +35,11 @@ func Run(use func(*Server) error) error {
 // Client returns a new client, which shares nothing with others, as if it were
 // on another machine.
 func (s *Server) Client() (*client.Client, error) {
-	return client.New(client.Options{
-		Servers: []string{s.addr},
-		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, address)
-			if err != nil {
-				return nil, err
-			}
-			return countingConn{conn.(*net.TCPConn), &s.RoundTrips}, nil
-		},
-	})
+	return client.New(client.Options{Servers: []string{s.addr}})
 }
 
-type countingConn struct {
-	*net.TCPConn
-	writes *atomic.Int64
-}
-
-func (c countingConn) Write(p []byte) (int, error) {
-	c.writes.Add(1)
-	return c.TCPConn.Write(p)
-}
-
-// Crowd does the jobs numbered 0 to jobs-1 on several goroutines, and stops at the first error.
-func Crowd(ctx context.Context, workers, jobs int, do func(ctx context.Context, worker, job int) error) error {
+// RunJobs does the jobs numbered 0 to jobs-1 on several goroutines, and stops at the first error.
+func RunJobs(ctx context.Context, workers, jobs int, do func(ctx context.Context, worker, job int) error) error {
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	for worker := range workers {
