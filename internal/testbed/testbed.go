@@ -20,6 +20,7 @@ import (
 	"os/exec"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -86,13 +87,21 @@ func FreePort(t testing.TB) string {
 		if _, given := givenPorts.LoadOrStore(port, true); given {
 			continue
 		}
-		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			must(t, l.Close())
+		if canListen("127.0.0.1:" + port) {
 			return port
 		}
 	}
 	t.Fatal("no free port")
 	return ""
+}
+
+// canListen lets no process start meanwhile. A new child has a copy of every socket
+// for a moment, and would keep the port taken after it is closed here.
+func canListen(addr string) bool {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	l, err := net.Listen("tcp", addr)
+	return err == nil && l.Close() == nil
 }
 
 // FreeAddr returns 127.0.0.1 with a [FreePort].
