@@ -1,11 +1,9 @@
 package store
 
 import (
-	"math"
 	"strconv"
 	"time"
 
-	"github.com/memcas/memcas/internal/codec"
 	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/internal/txn/engine"
 	"github.com/memcas/memcas/store/internal/counter"
@@ -201,41 +199,12 @@ func (r *Replica) applyOnce(b *Batch, op *Op) {
 	case engine.Unseen:
 		r.applyOne(b, op)
 		if len(b.Results) > i {
-			r.answer = appendResult(r.answer[:0], &b.Results[i])
+			r.answer = b.Results[i].Encode(r.answer[:0])
 			r.engine.Finish(&turn, r.answer)
 		}
 	case engine.Decided:
-		b.Results = append(b.Results, decodeResult(answer, &b.Values))
+		_ = b.AppendEncoded(answer) // Encode wrote it, so it is well formed.
 	default:
 		b.Results = append(b.Results, Result{Status: requestStatuses[status]})
 	}
-}
-
-func appendResult(dst []byte, res *Result) []byte {
-	e := codec.Encoder(dst)
-	e.Uint(uint64(res.Status))
-	e.Uint(uint64(res.State))
-	e.Uint(uint64(res.Flags))
-	e.Uint(uint64(res.Size))
-	e.Uint(res.Token)
-	e.Uint(res.Number)
-	e.Duration(res.TTL)
-	e.Duration(res.PriorTTL)
-	e.Duration(res.Idle)
-	e.Bytes(res.Value)
-	return e
-}
-
-// decodeResult appends the result's value to values.
-func decodeResult(b []byte, values *[]byte) Result {
-	d := codec.Decoder{Rest: b}
-	res := Result{
-		Status: Status(d.Uint()), State: State(d.Uint()), Flags: uint32(d.Uint()), Size: int(d.UpTo(math.MaxInt)),
-		Token: d.Uint(), Number: d.Uint(), TTL: d.Duration(), PriorTTL: d.Duration(), Idle: d.Duration(),
-	}
-	if value := d.Bytes(); len(value) > 0 {
-		*values = append(*values, value...)
-		res.Value = (*values)[len(*values)-len(value) : len(*values) : len(*values)]
-	}
-	return res
 }

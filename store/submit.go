@@ -98,9 +98,9 @@ type submission struct {
 	done  func()
 	first int // the first operation of this run
 
-	round   Batch
-	forms   []byte // the round's transactions, compiled
-	readEnd int    // if above zero, the round has the pinned reads before this operation
+	round Batch
+	forms []byte // the round's transactions, compiled
+	mixed bool   // the round has the pinned reads of a multiget that has cache keys too
 
 	// The submitter and the backend each mark the end of their part of a round.
 	// The one that comes second goes on.
@@ -161,7 +161,7 @@ func (sub *submission) fillRound() bool {
 	b, round, routes := sub.batch, &sub.round, sub.store.routes.Load()
 	round.Reset()
 	round.User, round.ValueLimit = b.User, max(b.ValueLimit-len(b.Values), 0)
-	sub.forms, sub.readEnd = sub.forms[:0], 0
+	sub.forms, sub.mixed = sub.forms[:0], false
 	onlyReads := true
 	for i := len(b.Results); i < len(b.Ops); i++ {
 		op := &b.Ops[i]
@@ -170,16 +170,13 @@ func (sub *submission) fillRound() bool {
 		switch {
 		case i > len(b.Results) && !b.Allows(op): // runReady has checked the first
 			return len(round.Ops) > 0
-		case sub.readEnd > 0 && !onlyReads:
+		case sub.mixed && !onlyReads:
 			return true
 		case to == toCache && onlyReads && len(round.Ops) > 0:
 			// A multiget may mix both sides. All its pinned keys share this round.
-			sub.readEnd = i + 1
+			sub.mixed = true
 		case to == toPinned:
 			round.Ops = append(round.Ops, *op)
-			if sub.readEnd > 0 {
-				sub.readEnd = i + 1
-			}
 		case to == toTransaction:
 			compiled, waits := sub.compile(op)
 			if waits && (i > sub.first || b.NoWait) {
@@ -202,15 +199,10 @@ func (sub *submission) endRound() (more bool) {
 	s, b, round := sub.store, sub.batch, &sub.round
 	sub.detachIfUnknown()
 	for i := range round.Results {
-		if sub.readEnd > 0 && !sub.readCacheBefore(&round.Ops[i]) {
+		if sub.mixed && !sub.readCacheBefore(&round.Ops[i]) {
 			break
 		}
-		result, start := round.Results[i], len(b.Values)
-		if len(result.Value) > 0 {
-			b.Values = append(b.Values, result.Value...)
-			result.Value = b.Values[start:len(b.Values):len(b.Values)]
-		}
-		b.Results = append(b.Results, result)
+		b.AppendResult(round.Results[i])
 	}
 	clear(round.Ops) // they point into the caller's memory
 	if cap(round.Values) > maxKeptBuffer || cap(sub.forms) > maxKeptBuffer {

@@ -131,7 +131,7 @@ func (m *Machine) applyProposal(p *Proposal, local Local) error {
 	}
 	if waiting {
 		for i := range m.batch.Results {
-			appendResult(caller, m.batch.Results[i])
+			caller.AppendResult(m.batch.Results[i])
 		}
 		local.Done(p, refusal)
 	}

@@ -2,9 +2,9 @@ package machine
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/memcas/memcas/internal/codec"
@@ -90,17 +90,7 @@ func appendOutcome(e codec.Encoder, results []store.Result, refusal error) codec
 	}
 	e.Text("")
 	for i := range results {
-		r := &results[i]
-		e.Uint(uint64(r.Status))
-		e.Uint(uint64(r.State))
-		e.Uint(uint64(r.Flags))
-		e.Uint(uint64(r.Size))
-		e.Uint(r.Token)
-		e.Uint(r.Number)
-		e.Bytes(r.Value)
-		e.Duration(r.TTL)
-		e.Duration(r.PriorTTL)
-		e.Duration(r.Idle)
+		e = results[i].Encode(e)
 	}
 	return e
 }
@@ -111,24 +101,7 @@ func readOutcome(outcome []byte, b *store.Batch) error {
 	if reason := d.Text(); reason != "" {
 		return errors.New(reason)
 	}
-	for d.More() {
-		appendResult(b, store.Result{
-			Status: store.Status(d.UpTo(math.MaxUint8)), State: store.State(d.UpTo(math.MaxUint8)),
-			Flags: uint32(d.UpTo(math.MaxUint32)), Size: int(d.UpTo(math.MaxInt)), Token: d.Uint(), Number: d.Uint(),
-			Value: d.Bytes(), TTL: d.Duration(), PriorTTL: d.Duration(), Idle: d.Duration(),
-		})
-	}
-	return d.Err
-}
-
-// appendResult gives b a result with its own copy of the value.
-func appendResult(b *store.Batch, r store.Result) {
-	if len(r.Value) > 0 {
-		start := len(b.Values)
-		b.Values = append(b.Values, r.Value...)
-		r.Value = b.Values[start:len(b.Values):len(b.Values)]
-	}
-	b.Results = append(b.Results, r)
+	return cmp.Or(d.Err, b.AppendEncoded(d.Rest))
 }
 
 // encodeProposers writes them in order, so that equal machines give equal bytes.
