@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -17,6 +16,7 @@ import (
 	"github.com/memcas/memcas/internal/machine"
 	"github.com/memcas/memcas/internal/raftnode"
 	"github.com/memcas/memcas/internal/storage"
+	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/store"
 )
 
@@ -207,22 +207,9 @@ func TestMigratedDatabaseHasANewerIdentity(t *testing.T) {
 	}))
 }
 
-func readFiles(t testing.TB, dir string) map[string]string {
-	files := map[string]string{}
-	must(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, e fs.DirEntry, err error) error {
-		if err != nil || e.IsDir() {
-			return err
-		}
-		data, err := os.ReadFile(filepath.Join(dir, name))
-		files[name] = string(data)
-		return err
-	}))
-	return files
-}
-
 func TestRefusalChangesNothing(t *testing.T) {
 	dir := copySample(t, "cluster/a")
-	before := readFiles(t, dir)
+	before := testbed.ReadFiles(t, dir)
 	f, err := storage.Open(dir)
 	must(t, err)
 	refusal := errors.New("refused")
@@ -233,7 +220,7 @@ func TestRefusalChangesNothing(t *testing.T) {
 		return refusal
 	})
 	must(t, f.Close())
-	if !errors.Is(err, refusal) || !maps.Equal(before, readFiles(t, dir)) {
+	if !errors.Is(err, refusal) || !maps.Equal(before, testbed.ReadFiles(t, dir)) {
 		t.Errorf("got %v, or the folder has changed", err)
 	}
 }
@@ -241,16 +228,16 @@ func TestRefusalChangesNothing(t *testing.T) {
 // startOrRefuse returns nil if the folder is refused as damaged and left as it is.
 func startOrRefuse(t *testing.T, dir string) *node {
 	t.Helper()
-	before := readFiles(t, dir)
+	before := testbed.ReadFiles(t, dir)
 	n, err := start(t, dir)
-	if err != nil && (!errors.Is(err, storage.ErrDamaged) || !maps.Equal(before, readFiles(t, dir))) {
+	if err != nil && (!errors.Is(err, storage.ErrDamaged) || !maps.Equal(before, testbed.ReadFiles(t, dir))) {
 		t.Errorf("got %v, or the folder has changed", err)
 	}
 	return n
 }
 
 func TestMissingOrShortFileIsDamage(t *testing.T) {
-	for name, data := range readFiles(t, "testdata/compacted") {
+	for name, data := range testbed.ReadFiles(t, "testdata/compacted") {
 		for _, size := range []int{-1, 0, len(data) / 4} {
 			dir := copySample(t, "compacted")
 			if size < 0 {
@@ -273,7 +260,7 @@ func TestMissingOrShortFileIsDamage(t *testing.T) {
 // A flipped bit either stops the start or is in bytes that nothing uses.
 func TestFlippedBits(t *testing.T) {
 	t.Parallel()
-	for name, data := range readFiles(t, "testdata/compacted") {
+	for name, data := range testbed.ReadFiles(t, "testdata/compacted") {
 		random := rand.New(rand.NewPCG(1, 2))
 		refusals := 0
 		for range 25 {

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/record"
+
+	"github.com/memcas/memcas/internal/testbed"
 )
 
 // A power cut keeps any subset of the last write's sectors.
@@ -85,7 +87,7 @@ func TestFlippedBitIsDamage(t *testing.T) {
 	t.Parallel()
 	f := sample(t)
 	random := rand.New(rand.NewPCG(1, 2))
-	for name, data := range readFiles(t, f.dir) {
+	for name, data := range testbed.ReadFiles(t, f.dir) {
 		if name == reserveFile {
 			continue
 		}
@@ -105,7 +107,7 @@ func TestFlippedBitIsDamage(t *testing.T) {
 func TestMissingOrShortFileIsDamage(t *testing.T) {
 	t.Parallel()
 	f := sample(t)
-	for name, data := range readFiles(t, f.dir) {
+	for name, data := range testbed.ReadFiles(t, f.dir) {
 		if name == reserveFile {
 			continue
 		}

@@ -4,16 +4,15 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/memcas/memcas/internal/testbed"
 )
 
 func must(t testing.TB, err error) {
@@ -113,28 +112,14 @@ func waitForSpare(t testing.TB, f *Folder) {
 	eventually(t, "there is a spare segment", func() bool { return f.manifest.Load().segmentAfter(f.log.segment) != nil })
 }
 
-func readFiles(t testing.TB, dir string) map[string]string {
-	t.Helper()
-	files := map[string]string{}
-	must(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, e fs.DirEntry, err error) error {
-		if err != nil || e.IsDir() {
-			return err
-		}
-		data, err := os.ReadFile(filepath.Join(dir, name))
-		files[name] = string(data)
-		return err
-	}))
-	return files
-}
-
 // wantRefused checks that the folder does not load, and is left as it is.
 func wantRefused(t testing.TB, dir string, reason error) {
 	t.Helper()
-	before := readFiles(t, dir)
+	before := testbed.ReadFiles(t, dir)
 	if _, err := inspect(dir); !errors.Is(err, reason) {
 		t.Errorf("got %v, want %v", err, reason)
 	}
-	if !maps.Equal(before, readFiles(t, dir)) {
+	if !maps.Equal(before, testbed.ReadFiles(t, dir)) {
 		t.Error("the folder has changed")
 	}
 }
