@@ -21,7 +21,7 @@ func (s *Store) Do(b *Batch) {
 		if !sub.start(sub.signal, before) {
 			<-sub.finished
 		}
-		if len(b.Results) == before || b.Unread > 0 {
+		if b.NoWait && len(b.Results) == before || b.Unread > 0 {
 			return
 		}
 	}

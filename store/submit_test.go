@@ -139,3 +139,24 @@ func TestKindsForTheBackendAreRefused(t *testing.T) {
 		}
 	}
 }
+
+// A hookGuard allows everything, and calls a function whenever it is asked.
+type hookGuard func()
+
+func (g hookGuard) Allows([]byte, bool) bool { g(); return true }
+func (hookGuard) Denied([]byte, bool)        {}
+
+func TestAPrefixIsDroppedJustBeforeARound(t *testing.T) {
+	backend := newBackend(t)
+	s := open(t, Options{Pinned: backend})
+	backend.setPrefixes([]string{"lock/"}, true)
+	b := Batch{
+		Ops:   []Op{{Kind: Set, Key: []byte("lock/a"), Value: []byte("x")}},
+		Guard: hookGuard(func() { backend.setPrefixes(nil, true) }),
+	}
+	s.Do(&b)
+	if len(b.Results) != 1 || b.Results[0].Status != OK {
+		t.Fatalf("the results are %+v", b.Results)
+	}
+	wantValue(t, s, "lock/a", "x")
+}
