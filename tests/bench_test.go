@@ -101,12 +101,13 @@ func TestBenchExamples(t *testing.T) {
 }
 
 func TestBenchWithLoginTLSAndUnixSockets(t *testing.T) {
+	t.Parallel()
 	dir, certs := t.TempDir(), testbed.NewCerts(t)
 	users, socket := filepath.Join(dir, "users"), filepath.Join(dir, "s")
 	if err := os.WriteFile(users, []byte("ann:secret\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	t.Setenv("MEMCAS_PASSWORD", "secret")
+	password := "--password-file=" + commandFile(t, filepath.Join(dir, "password"), "secret")
 	secure := testbed.Memcas(t, "--in-memory", "-Y", users, "-Z", "-o", "ssl_chain_cert="+certs.ServerCert+",ssl_key="+certs.ServerKey)
 	testbed.Serve(t, testbed.MemcasCmd(t, "--in-memory", "-Y", users, "-s", socket), socket)
 
@@ -115,11 +116,11 @@ func TestBenchWithLoginTLSAndUnixSockets(t *testing.T) {
 			{"--protocol=text", "--value-size=0-100000", "--pipeline=8", "--sets=0.5"}, {"--protocol=meta"}, {"--protocol=binary"},
 			{"--workload=connect"}, {"--workload=lock"}, {"--workload=stock-loop"}, {"--workload=gomemcache"}, {"--workload=purchase"},
 		} {
-			if r := benchBriefly(t, append(append([]string{"--user=ann"}, reach...), load...)...); r.Misses+r.Refused > 0 {
+			if r := benchBriefly(t, append(append([]string{"--user=ann", password}, reach...), load...)...); r.Misses+r.Refused > 0 {
 				t.Errorf("%v %v gave %+v", reach, load, r)
 			}
 		}
-		p := testbed.Start(t, benchCmd(t, append([]string{"--user=bob"}, reach...)...))
+		p := testbed.Start(t, benchCmd(t, append([]string{"--user=bob", password}, reach...)...))
 		if code := p.Wait(); code != 2 || !strings.Contains(p.Log(), `logging in as "bob"`) {
 			t.Errorf("a wrong user gave %d: %s", code, p.Log())
 		}

@@ -138,8 +138,9 @@ func (r *clusterRig) waitHealthy() {
 // waitAllVote waits until memcasctl cluster status exits with 0.
 func (r *clusterRig) waitAllVote() {
 	r.t.Helper()
+	memcasctl := testbed.Command(r.t, "memcasctl") // The build must not count as waiting.
 	testbed.Eventually(r.t, "a cluster without problems", func() bool {
-		return exec.Command(testbed.Command(r.t, "memcasctl"), "cluster", "status", "--peer", r.peers[0]).Run() == nil
+		return exec.Command(memcasctl, "cluster", "status", "--peer", r.peers[0]).Run() == nil
 	})
 }
 

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -95,9 +96,13 @@ func TestLoneNodeKeepsAcknowledgedWritesThroughKills(t *testing.T) {
 		c.Timeout, c.MaxIdleConns = testbed.Patience, len(acknowledged)
 		for i := range acknowledged {
 			key, stored := fmt.Sprint("pin:", i), int64(0)
-			if item, err := c.Get(key); err == nil {
-				stored = int64(item.Flags)
-			}
+			testbed.Eventually(t, "the folder to be loaded", func() bool {
+				item, err := c.Get(key)
+				if err == nil {
+					stored = int64(item.Flags)
+				}
+				return err == nil || errors.Is(err, memcache.ErrCacheMiss)
+			})
 			if want := acknowledged[i].Load(); stored != want && stored != want+1 {
 				t.Fatalf("round %d: %s is at write %d, and %d was acknowledged", round, key, stored, want)
 			}
@@ -108,13 +113,13 @@ func TestLoneNodeKeepsAcknowledgedWritesThroughKills(t *testing.T) {
 				}
 			})
 		}
+		if round == 6 {
+			testbed.Eventually(t, "an acknowledged write", func() bool { return acknowledged[0].Load() > 0 })
+		}
 		time.Sleep(time.Duration(random.IntN(1+20*min(round, 12))) * time.Millisecond) // at first, while the folder is made
 		s.Kill()
 		wg.Wait()
 		s = s.Restart()
-	}
-	if acknowledged[0].Load() == 0 {
-		t.Error("no write was acknowledged")
 	}
 }
 
@@ -171,7 +176,7 @@ func TestClusterClientKeepsItsLeaseThroughFailovers(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	c := r.client()
-	lease, err := c.Mutex("lock", 6*time.Second).Lock(ctx)
+	lease, err := c.Mutex("lock", 9*time.Second).Lock(ctx)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -45,6 +45,7 @@ func (c ctl) hold(script string, flags ...string) (p *testbed.Process, wait func
 const ctlStubborn = `trap '' TERM; sleep 60 & echo held; wait`
 
 func TestCtlLockExcludesAndFences(t *testing.T) {
+	t.Parallel()
 	c, dir := newCtl(t, commandStart(t).Addr), t.TempDir()
 	const contenders = 6
 	var all []*testbed.Process
@@ -123,6 +124,7 @@ func TestCtlLockPassesOnSignals(t *testing.T) {
 }
 
 func TestCtlLockStopsTheCommand(t *testing.T) {
+	t.Parallel()
 	for name, lose := range map[string]func(ctl, *testbed.Server){
 		"key deleted":   func(c ctl, _ *testbed.Server) { c.run(0, "delete", "pin:job") },
 		"server killed": func(_ ctl, s *testbed.Server) { s.Kill() },
@@ -159,6 +161,7 @@ func TestCtlLockLendsTheTerminal(t *testing.T) {
 }
 
 func TestCtlLockCoversWhatTheCommandStarted(t *testing.T) {
+	t.Parallel()
 	c := newCtl(t, commandStart(t).Addr)
 	// The shell dies of the signal, and its child works on.
 	holder, wait := c.hold(`(trap '' TERM; echo held; exec sleep 60) & wait`)

@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -17,19 +16,11 @@ import (
 // A driver is one of the server's two ways to serve TCP.
 type driver struct{ loops int }
 
-// onEachDriver must not be parallel with tests that open files, if test starts
-// a server in this process: see [server.Config.Loops].
+var driverWithLoops = driver{loops: 2}
+
 func onEachDriver(t *testing.T, test func(*testing.T, driver)) {
 	t.Run("plain", func(t *testing.T) { test(t, driver{loops: 0}) })
-	t.Run("loop", func(t *testing.T) { test(t, driverWithLoops(t)) })
-}
-
-// driverWithLoops also makes room in the scheduler for the loops.
-func driverWithLoops(t *testing.T) driver {
-	const loops = 2
-	before := runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + loops)
-	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
-	return driver{loops}
+	t.Run("loop", func(t *testing.T) { test(t, driverWithLoops) })
 }
 
 // A driverServer runs in the test's own process.

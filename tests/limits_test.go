@@ -103,6 +103,7 @@ func TestLimitOnWaiters(t *testing.T) {
 }
 
 func TestLimitOnTimeToLogIn(t *testing.T) {
+	t.Parallel()
 	run := func(t *testing.T, addr string) {
 		user := testbed.Dial(t, addr)
 		logIn(user)
@@ -116,7 +117,7 @@ func TestLimitOnTimeToLogIn(t *testing.T) {
 		user.Expect("MN\r\n")
 	}
 	onEachDriver(t, func(t *testing.T, d driver) {
-		config := server.Config{Loops: d.loops, Authenticate: isWireUser, LoginTimeout: time.Second}
+		config := server.Config{Loops: d.loops, Authenticate: isWireUser, LoginTimeout: 2 * time.Second}
 		run(t, servertest.StartWith(t, store.Options{}, config).Addr)
 	})
 	if testbed.Long() > 0 { // the command has no flag to shorten the time

@@ -3,12 +3,16 @@ package tests
 import (
 	"flag"
 	"os"
+	"runtime"
 	"testing"
 
 	"github.com/memcas/memcas/internal/testbed"
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "8") // The parallel tests mostly wait for timeouts. The command line can still change this.
+	// The parallel tests mostly wait for timeouts. The command line can still change this.
+	// Tests that need much CPU time are not parallel, so that they hold up no cluster.
+	_ = flag.Set("test.parallel", "12")
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + driverWithLoops.loops) // see server.Config.Loops
 	os.Exit(testbed.Main(m))
 }

@@ -120,6 +120,7 @@ func matchesLines(t *testing.T, text string, patterns ...string) {
 }
 
 func TestCtlLocksAndLongList(t *testing.T) {
+	t.Parallel()
 	for name, flags := range map[string][]string{"disk": nil, "memory": {"--in-memory"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -167,14 +168,18 @@ func TestCtlTopMergesTheKeysOfAllServers(t *testing.T) {
 	for _, s := range []*testbed.Server{commandStart(t), commandStart(t), commandStart(t, "-X"), testbed.Memcached(t)} {
 		addrs = append(addrs, s.Addr)
 	}
-	newCtl(t, addrs[0]).run(0, "stats") // so that memcasctl is built before the keys grow old
-	for _, addr := range addrs {
-		c := testbed.Dial(t, addr)
-		commandSays(t, c, "set big 0 0 5000\r\n"+strings.Repeat("x", 5000), "STORED")
-		commandSays(t, c, "get"+strings.Repeat(" hot\x1b", 100), "END")
-	}
-	text := newCtl(t, strings.Join(addrs, ",")).run(0, "top", "-i", "10ms", "-c", "1", "--keys", "1")
-	_, keys, _ := strings.Cut(text, "\n\n")
+	testbed.Command(t, "memcasctl") // The build must not count as waiting.
+	var keys string
 	both := addrs[0] + "," + addrs[1]
+	testbed.Eventually(t, "top to run before the keys grow old", func() bool {
+		for _, addr := range addrs {
+			c := testbed.Dial(t, addr)
+			commandSays(t, c, "set big 0 0 5000\r\n"+strings.Repeat("x", 5000), "STORED")
+			commandSays(t, c, "get"+strings.Repeat(" hot\x1b", 100), "END")
+		}
+		text := newCtl(t, strings.Join(addrs, ",")).run(0, "top", "-i", "10ms", "-c", "1", "--keys", "1")
+		_, keys, _ = strings.Cut(text, "\n\n")
+		return strings.Count(keys, both) == 2
+	})
 	matchesLines(t, keys, "HOT KEY REQUESTS/s SERVERS", `"hot\\x1b" \d+ `+both, "", "BIG KEY BYTES/s SERVERS", `big \d+ `+both)
 }

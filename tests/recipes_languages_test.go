@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -25,14 +26,14 @@ import (
 func TestRecipesInFourLanguages(t *testing.T) {
 	t.Parallel()
 	programs := recipePrograms(t)
-	t.Run("sale", func(t *testing.T) {
-		t.Parallel()
-		recipeSale(t, newRecipeShop(t, programs))
-	})
-	t.Run("long wait", func(t *testing.T) {
-		t.Parallel()
-		recipeLongWait(t, newRecipeShop(t, programs))
-	})
+	// With t.Parallel, these two long parts would start only after all other tests.
+	var parts sync.WaitGroup
+	for name, part := range map[string]func(*testing.T, *recipeShop){"sale": recipeSale, "long wait": recipeLongWait} {
+		parts.Go(func() {
+			t.Run(name, func(t *testing.T) { part(t, newRecipeShop(t, programs)) })
+		})
+	}
+	parts.Wait()
 }
 
 const (

@@ -31,7 +31,7 @@ const (
 //
 //	MEMCAS_LONG=30m go test ./tests -run '^TestSoak$' -v -timeout 0
 func TestSoak(t *testing.T) {
-	s := driverWithLoops(t).start(t)
+	s := driverWithLoops.start(t)
 	check(t, s.Store.SetMaxBytes(4<<20))
 	plain, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)

@@ -80,6 +80,7 @@ const firstPort, portCount = 20000, 12000
 var givenPorts sync.Map
 
 // FreePort returns a loopback TCP port that is free, and never the same one twice.
+// Until the test ends, no test of another package gets it either.
 func FreePort(t testing.TB) string {
 	t.Helper()
 	for range portCount {
@@ -87,12 +88,23 @@ func FreePort(t testing.TB) string {
 		if _, given := givenPorts.LoadOrStore(port, true); given {
 			continue
 		}
-		if canListen("127.0.0.1:" + port) {
+		if reserve(t, "127.0.0.1:"+port) && canListen("127.0.0.1:"+port) {
 			return port
 		}
 	}
 	t.Fatal("no free port")
 	return ""
+}
+
+// reserve holds the UDP port of the same number, as a lock between processes. go test runs
+// several packages at once, and a TCP port looks free whenever its server is down.
+func reserve(t testing.TB, addr string) bool {
+	lock, err := net.ListenPacket("udp", addr)
+	if err != nil {
+		return false
+	}
+	t.Cleanup(func() { _ = lock.Close() })
+	return true
 }
 
 // canListen lets no process start meanwhile. A new child has a copy of every socket

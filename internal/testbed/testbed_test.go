@@ -3,6 +3,7 @@ package testbed_test
 import (
 	"crypto/tls"
 	"io"
+	"net"
 	"testing"
 
 	"github.com/memcas/memcas/internal/testbed"
@@ -17,6 +18,13 @@ func TestRestartStartsANewProcessOnTheSameAddress(t *testing.T) {
 	}
 	if rss, peak := s.RSS(), s.PeakRSS(); rss < 1<<20 || rss > 1<<30 || peak < rss/2 {
 		t.Errorf("RSS %d and peak %d are not bytes of an idle memcached", rss, peak)
+	}
+}
+
+func TestAFreePortIsReservedUntilItsTestEnds(t *testing.T) {
+	if lock, err := net.ListenPacket("udp", testbed.FreeAddr(t)); err == nil {
+		_ = lock.Close()
+		t.Error("another process could be given the same port")
 	}
 }
 
