@@ -70,6 +70,8 @@ func (m *member) Submit(b *store.Batch, done func()) {
 	done()
 }
 
+func (m *member) GroupCommit(submit func() bool) { submit() }
+
 func (m *member) WatchPrefixes(f func([]string, bool)) func() {
 	f(nil, true)
 	return func() {}

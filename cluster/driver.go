@@ -3,11 +3,12 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/memcas/memcas/internal/peers"
 	"github.com/memcas/memcas/internal/raftnode"
 	"github.com/memcas/memcas/internal/storage"
 )
@@ -18,21 +19,17 @@ import (
 // the news on, and then does what the node asks for: a client's connection with a
 // request, a peer's connection with a message, the log writer after a sync, or the
 // timer. The mutex is never held during I/O.
-//
-// So a write on a lone node meets at most three goroutines. The one that reads its
-// connection submits it. The log writer proposes, saves and applies it. The log writer also
-// completes it, unless more writes are waiting; then the replier does that while
-// the next sync runs.
 type driver struct {
 	group   *group
 	raft    *raftnode.Node
 	started time.Time
 
-	writeWanted chan struct{}         // wakes the log writer
-	replies     chan *raftnode.Output // from the log writer to the replier
+	writeWanted chan struct{} // wakes the log writer
+	replies     chan *output  // from the log writer to the replier
 	timer       *time.Timer
 
 	lastStatus atomic.Pointer[timedStatus] // for callers that cannot wait for the mutex
+	grouping   atomic.Int32                // how many calls of groupCommit will poll the node soon
 
 	mu       sync.Mutex              // guards raft, and all below
 	tickAt   time.Duration           // the time for which the timer is set
@@ -44,7 +41,13 @@ type timedStatus struct {
 	at time.Duration
 }
 
-var outputs = sync.Pool{New: func() any { return new(raftnode.Output) }}
+// An output is the work that is left after a poll of the node.
+type output struct {
+	raftnode.Output
+	streams []*peers.Stream // have the output's messages in their queues
+}
+
+var outputs = sync.Pool{New: func() any { return new(output) }}
 
 // replyQueue is how many rounds of replies may wait for the replier.
 const replyQueue = 16
@@ -56,7 +59,7 @@ func (d *driver) start(ctx context.Context, work *sync.WaitGroup) {
 	work.Go(func() { d.writeLog(ctx) })
 	work.Go(func() {
 		for out := range d.replies {
-			complete(out)
+			out.complete()
 		}
 	})
 	work.Go(func() { d.keepTime(ctx) })
@@ -67,12 +70,16 @@ func (d *driver) start(ctx context.Context, work *sync.WaitGroup) {
 func (d *driver) update(f func(now time.Duration)) {
 	d.mu.Lock()
 	f(d.now())
+	d.pollAndUnlock()
+}
+
+func (d *driver) pollAndUnlock() {
 	out := d.poll()
 	d.mu.Unlock()
 	if out.WantWrite {
 		signal(d.writeWanted)
 	}
-	complete(out)
+	out.complete()
 }
 
 func signal(c chan struct{}) {
@@ -84,12 +91,10 @@ func signal(c chan struct{}) {
 
 // poll takes the node's output and queues its messages. That needs the mutex, or
 // messages would overtake each other. The caller must then complete the output.
-func (d *driver) poll() *raftnode.Output {
-	out := outputs.Get().(*raftnode.Output)
-	d.raft.Poll(out)
-	if len(out.Messages) > 0 {
-		d.group.links.send(out.Messages)
-	}
+func (d *driver) poll() *output {
+	out := outputs.Get().(*output)
+	d.raft.Poll(&out.Output)
+	out.streams = d.group.links.queue(out.streams, out.Messages)
 	for _, t := range out.Transfers {
 		d.group.work.Go(func() { d.sendSnapshot(t) })
 	}
@@ -100,8 +105,17 @@ func (d *driver) poll() *raftnode.Output {
 	return out
 }
 
-// complete answers the finished requests. Their callbacks may submit new ones.
-func complete(out *raftnode.Output) {
+func (out *output) flush() {
+	for _, stream := range out.streams {
+		stream.Flush()
+	}
+	out.streams = slices.Delete(out.streams, 0, len(out.streams))
+}
+
+// complete sends the messages, and answers the finished requests. Their callbacks may
+// submit new ones.
+func (out *output) complete() {
+	out.flush()
 	for _, r := range out.Done {
 		r.Done()
 	}
@@ -111,7 +125,27 @@ func complete(out *raftnode.Output) {
 }
 
 func (d *driver) submit(r *raftnode.Request) {
-	d.update(func(now time.Duration) { d.raft.Submit(now, r) })
+	d.mu.Lock()
+	d.raft.Submit(d.now(), r)
+	if d.grouping.Load() > 0 {
+		d.mu.Unlock()
+		return
+	}
+	d.pollAndUnlock()
+}
+
+// receive passes a peer's messages on. Entries and forwarded writes have a stream of their own.
+// Its goroutine may write them to the disk itself, since that holds up no heartbeat.
+func (d *driver) receive(messages []raftnode.Message) {
+	d.mu.Lock()
+	now := d.now()
+	for _, m := range messages {
+		d.raft.Receive(now, m)
+	}
+	if messages[0].Bulk() {
+		d.writeIfQuick()
+	}
+	d.pollAndUnlock()
 }
 
 // run waits for the outcome of a request.
@@ -121,55 +155,6 @@ func (d *driver) run(r *raftnode.Request) error {
 	d.submit(r)
 	<-done
 	return r.Err
-}
-
-// writeLog is the log writer. All that arrives during one sync shares the next.
-func (d *driver) writeLog(ctx context.Context) {
-	defer close(d.replies)
-	var write *raftnode.Write
-	var err error
-	for ctx.Err() == nil {
-		d.mu.Lock()
-		now := d.now()
-		if write != nil {
-			d.raft.EndWrite(now, err)
-		}
-		write = d.raft.BeginWrite(now)
-		incoming := d.incoming
-		out := d.poll()
-		d.mu.Unlock()
-
-		again := out.WantWrite
-		if write != nil && len(out.Done) > 0 {
-			d.replies <- out
-		} else {
-			complete(out)
-		}
-		switch {
-		case write != nil:
-			err = d.save(write, incoming)
-		case !again:
-			select {
-			case <-d.writeWanted:
-				// Go runs a woken goroutine next. The connections that are ready go first,
-				// so that their writes share this sync.
-				runtime.Gosched()
-			case <-ctx.Done():
-			}
-		}
-	}
-}
-
-func (d *driver) save(write *raftnode.Write, incoming *storage.SnapshotWriter) error {
-	if write.Snapshot != nil {
-		err := d.installSnapshot(incoming, write.HardState)
-		if err != nil {
-			return err
-		}
-	}
-	err := d.group.folder.Save(write.HardState, write.Entries)
-	d.group.noteLogGrowth()
-	return err
 }
 
 // keepTime calls Tick whenever the node has asked for it.

@@ -104,10 +104,10 @@ func (ls *links) addrs(members raftnode.Members) []string {
 	return addrs
 }
 
-// send queues messages. It never waits.
-func (ls *links) send(messages []raftnode.Message) {
-	if ls.group.standing() != active {
-		return
+// queue queues messages, and appends the streams that must now be flushed. It never waits.
+func (ls *links) queue(streams []*peers.Stream, messages []raftnode.Message) []*peers.Stream {
+	if len(messages) == 0 || ls.group.standing() != active {
+		return streams
 	}
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
@@ -121,7 +121,9 @@ func (ls *links) send(messages []raftnode.Message) {
 			stream = l.bulk
 		}
 		stream.Send(m.Append) // Raft sends again what is lost.
+		streams = append(streams, stream)
 	}
+	return streams
 }
 
 func (ls *links) startStream(ctx context.Context, id uint64) *peers.Stream {

@@ -126,7 +126,7 @@ func (g *group) checkConfig(id uint64, members raftnode.Members, m *machine.Mach
 func (g *group) newDriver(stored raftnode.Stored) (*driver, error) {
 	d := &driver{
 		group: g, started: time.Now(), timer: time.NewTimer(time.Hour), tickAt: time.Hour,
-		writeWanted: make(chan struct{}, 1), replies: make(chan *raftnode.Output, replyQueue),
+		writeWanted: make(chan struct{}, 1), replies: make(chan *output, replyQueue),
 	}
 	var err error
 	d.raft, err = raftnode.New(raftnode.Config{ID: g.id(), Machine: g.machine, Nonce: rand.Uint64(), WallClock: g.cfg.Now}, stored, 0)

@@ -172,11 +172,7 @@ func (d *driver) receiveMessages(conn net.Conn) error {
 			}
 			messages = append(messages, m)
 		}
-		d.update(func(now time.Duration) {
-			for _, m := range messages {
-				d.raft.Receive(now, m)
-			}
-		})
+		d.receive(messages)
 		return nil
 	})
 }

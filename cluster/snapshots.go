@@ -26,7 +26,7 @@ const (
 	transferRetryPause = 2 * time.Second
 )
 
-// noteLogGrowth is called by the log writer after each write.
+// noteLogGrowth is called after each write to the log.
 func (g *group) noteLogGrowth() {
 	if g.folder.Usage().Log >= g.nextCompactCheck.Load() {
 		signal(g.logGrown)

@@ -59,15 +59,31 @@ func leavesState(op store.Op) bool {
 // Submit starts one or more of the batch's operations that have no result yet.
 // It calls done once, when they have their results. See [store.Backend].
 func (n *Node) Submit(b *store.Batch, done func()) {
-	g := n.group.Load()
-	if g != nil {
-		d := g.serving.Load()
-		if d != nil {
-			g.submit(d, b, done)
-			return
-		}
+	d := n.servingDriver()
+	if d == nil {
+		go n.submitWhenServing(b, done)
+		return
 	}
-	go n.submitWhenServing(b, done)
+	d.group.submit(d, b, done)
+}
+
+// GroupCommit is described at [store.Store.GroupCommit].
+func (n *Node) GroupCommit(submit func() bool) {
+	d := n.servingDriver()
+	if d == nil {
+		submit()
+		return
+	}
+	d.groupCommit(submit)
+}
+
+// servingDriver returns nil until the node serves.
+func (n *Node) servingDriver() *driver {
+	g := n.group.Load()
+	if g == nil {
+		return nil
+	}
+	return g.serving.Load()
 }
 
 // submitWhenServing is for the first write, which makes the folder, and for a

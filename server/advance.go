@@ -24,7 +24,9 @@ const (
 	needInput need = iota
 	// needFlush: call again at once.
 	needFlush
-	// needGoroutine: the next request blocks, and this driver must not.
+	// needCommitLoop: the next request needs a disk or other nodes.
+	needCommitLoop
+	// needGoroutine: the next request blocks, or is not for this driver.
 	needGoroutine
 	// needRoom: call again when the budget has room for a large transfer.
 	needRoom
@@ -123,7 +125,10 @@ func (c *conn) encode(w *worker) {
 // number of bytes of input that follow the pipeline.
 func (c *conn) run(w *worker, behind int) (next need, whole bool) {
 	b, command := &w.Batch, w.Then.Command
-	b.NoWait = !c.mayBlock()
+	b.NoWait = c.driver == eventDriver
+	if c.driver == commitDriver && w.submitted == 0 && !c.allPinned(b.Ops) {
+		return needGoroutine, false
+	}
 	if w.submitted == 0 && (command == protocol.Wait || isAtTransaction(b)) {
 		switch {
 		case w.out.Len() > 0: // earlier replies must not wait with it
@@ -144,7 +149,11 @@ func (c *conn) run(w *worker, behind int) (next need, whole bool) {
 	case done < len(b.Ops) && w.valueBytes() >= b.ValueLimit:
 		c.batchSize = min(done+1, maxBatch) // decoding much further ahead would be wasted
 		return needFlush, false
-	case done < len(b.Ops), !c.mayBlock() && blocks(command):
+	case done < len(b.Ops) && b.NoWait:
+		return needCommitLoop, false
+	case done < len(b.Ops): // It has stopped before a transaction that may wait.
+		return needFlush, false
+	case !c.mayBlock() && blocks(command):
 		return needGoroutine, false
 	case command == protocol.ListKeys && !c.reserve(listingSize):
 		return needRoom, false
@@ -152,6 +161,15 @@ func (c *conn) run(w *worker, behind int) (next need, whole bool) {
 		c.batchSize = min(2*c.batchSize, maxBatch)
 	}
 	return needInput, true
+}
+
+func (c *conn) allPinned(ops []store.Op) bool {
+	for i := range ops {
+		if !c.srv.store.IsPinned(ops[i].Key) {
+			return false
+		}
+	}
+	return true
 }
 
 // isAtTransaction reports whether the next operation to run may be a transaction.

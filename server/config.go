@@ -16,7 +16,7 @@ type Config struct {
 	// Linux. Zero means none.
 	//
 	// A loop holds on to a processor of the Go scheduler while it waits, so
-	// GOMAXPROCS should exceed Loops. It suits a process that is mainly this
+	// GOMAXPROCS should be at least [Config.Procs]. It suits a process that is mainly this
 	// server: if the process runs out of descriptors, the loops' connections are
 	// dropped and the plain driver takes over. Loops that stop in that way close
 	// their listener's descriptor twice, which could hit a file that another
@@ -109,4 +109,15 @@ func (c Config) withDefaults(maxValue int) Config {
 	c.PrefixDelimiter = cmp.Or(c.PrefixDelimiter, ':')
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c
+}
+
+// loopsPerCommitLoop is how many event loops share one commit loop. More commit
+// loops would make each commit smaller.
+const loopsPerCommitLoop = 4
+
+// Procs returns the least GOMAXPROCS that suits Loops. It counts those event loops,
+// the ones for connections that write only pinned keys, and one for all other goroutines.
+func (c Config) Procs() int {
+	commitLoops := (c.Loops + loopsPerCommitLoop - 1) / loopsPerCommitLoop
+	return c.Loops + commitLoops + 1
 }

@@ -9,6 +9,15 @@ import (
 	"github.com/memcas/memcas/protocol"
 )
 
+// A driver is what runs a connection. A connection moves only down this list.
+type driver uint8
+
+const (
+	eventDriver  driver = iota // evio's event loop, which never waits
+	commitDriver               // an event loop that waits for commits of pinned keys
+	plainDriver                // a goroutine, which may wait for anything
+)
+
 // A conn is one client's connection, whichever driver runs it.
 type conn struct {
 	// What every request touches comes first, in as few cache lines as it can.
@@ -25,6 +34,7 @@ type conn struct {
 	writeBy       atomic.Int64
 
 	// Only the driver touches these.
+	driver    driver
 	in        input
 	batchSize int // how many operations to decode at once
 	held      int // the connection's share of the budget, as far as the driver knows
@@ -38,7 +48,7 @@ type conn struct {
 	wants     int // the share that it needs, after needRoom
 
 	// submit gives the worker's batch to the store, and reports whether that has
-	// finished it at once. It is nil on an event loop.
+	// finished it at once. It is nil for the eventDriver.
 	submit func(*worker) (finished bool)
 
 	id            uint64
@@ -83,8 +93,7 @@ func (c *conn) kill(why string) bool {
 	return true
 }
 
-// mayBlock reports whether the driver is a goroutine of the connection's own.
-func (c *conn) mayBlock() bool { return c.submit != nil }
+func (c *conn) mayBlock() bool { return c.driver == plainDriver }
 
 // received notes that n bytes have come.
 func (c *conn) received(n int) {

@@ -12,12 +12,11 @@
 //	...
 //	err = srv.Shutdown(ctx)
 //
-// Every connection is one state machine, which either of two drivers runs. The
-// plain driver gives it a goroutine. The event loop, which [Config.Loops] turns
-// on, is faster for clients that send one request at a time. It never blocks:
-// once a connection has to wait, for a lock, a disk or a slow reader, the loop
-// hands it to the plain driver for good. The reply to a write of a pinned key is
-// usually sent by the goroutine that completes the write.
+// Every connection is one state machine, which a driver runs. The plain driver
+// gives it a goroutine. The event loops, which [Config.Loops] turns on, are faster
+// for clients that send one request at a time. They never block. A connection that
+// needs the disk moves to a commit loop, for as long as it uses only pinned keys.
+// One that has to wait for anything else moves to the plain driver for good.
 //
 // Package servertest starts a server for a test in one line.
 package server

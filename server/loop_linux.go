@@ -26,6 +26,7 @@ const loopStartTime = 100 * time.Millisecond
 type loopGroup struct {
 	srv          *Server
 	loops        []loop
+	commitLoops  []*commitLoop
 	standbys     []net.Listener // a [standbyListener] for each of evio's listeners
 	placeholders []*os.File
 	stoppableAt  time.Time
@@ -38,9 +39,6 @@ type loopGroup struct {
 
 func (s *Server) listenLoops(addrs []string) ([]net.Addr, error) {
 	g := &loopGroup{srv: s, loops: make([]loop, s.cfg.Loops), done: make(chan struct{})}
-	for i := range g.loops {
-		g.loops[i].worker = new(worker)
-	}
 	// evio removes whatever is at a unix socket's path, and reads options from an
 	// address, so it is given only TCP addresses that have been resolved here.
 	urls := make([]string, len(addrs))
@@ -112,15 +110,26 @@ func (g *loopGroup) closePlaceholders() {
 	}
 }
 
-// begin takes the standby descriptors and registers the group with the server.
+// begin starts the commit loops, takes the standby descriptors, and registers the group with the server.
 func (g *loopGroup) begin(addrs []net.Addr) (err error) {
 	defer func() {
 		if err != nil {
 			closeAll(g.standbys)
 			g.standbys = nil
+			err = errors.Join(err, g.closeCommitLoops())
 		}
 	}()
 	s := g.srv
+	for i := range g.loops {
+		if i%loopsPerCommitLoop == 0 {
+			next, err := startCommitLoop(s)
+			if err != nil {
+				return err
+			}
+			g.commitLoops = append(g.commitLoops, next)
+		}
+		g.loops[i] = loop{worker: new(worker), commitLoop: g.commitLoops[i/loopsPerCommitLoop]}
+	}
 	for _, addr := range addrs {
 		standby, err := newStandbyListener(addr)
 		if err != nil {
@@ -179,10 +188,17 @@ func (g *loopGroup) Close() error {
 	}
 	select {
 	case <-g.done:
-		return nil
+		return g.closeCommitLoops()
 	case <-time.After(5 * time.Second):
 		return errors.New("the event loop did not stop")
 	}
+}
+
+func (g *loopGroup) closeCommitLoops() (err error) {
+	for _, l := range g.commitLoops {
+		err = errors.Join(err, l.close())
+	}
+	return err
 }
 
 // loopInterrupter interrupts a connection by having its loop call loopData with no input.
@@ -235,7 +251,7 @@ func loopData(ec evio.Conn, in []byte) ([]byte, evio.Action) {
 func loopDetached(ec evio.Conn, _ io.ReadWriteCloser) evio.Action {
 	// evio's wrapper blocks a thread in each read, so it is dropped unused.
 	if l, ok := ec.Context().(*loopConn); ok {
-		l.becomePlain()
+		l.moveOn()
 	}
 	return evio.None
 }

@@ -24,10 +24,21 @@ const (
 // is in a system call, its monitor thread then wakes some fifty times.
 const yieldEvery = 5 * time.Millisecond
 
+// A yielder lets a loop yield at that interval. It holds the last time that it did.
+type yielder time.Duration
+
+func (y *yielder) ifDue(now time.Duration) {
+	if now-time.Duration(*y) > yieldEvery {
+		*y = yielder(now)
+		runtime.Gosched()
+	}
+}
+
 // A loop is what one event loop's connections share.
 type loop struct {
-	worker  *worker
-	yielded int64 // on the server's clock
+	worker     *worker
+	yield      yielder
+	commitLoop *commitLoop
 }
 
 // A loopConn is a connection that an event loop drives. Nothing here blocks.
@@ -35,7 +46,7 @@ type loopConn struct {
 	fd   int
 	loop *loop
 
-	// These are for the plain driver, once action is handOver.
+	// These are for the next driver, once action is handOver.
 	action  action
 	backlog backlog
 	next    need
@@ -61,10 +72,7 @@ func (l *loopConn) handle(in []byte) (result action) {
 		if l.action == keepOnLoop && len(in) >= allowance && l.readAhead() {
 			l.action = l.serve(nil)
 		}
-		if now := l.active.Load(); now-l.loop.yielded > int64(yieldEvery) {
-			l.loop.yielded = now
-			runtime.Gosched()
-		}
+		l.loop.yield.ifDue(time.Duration(l.active.Load()))
 	case l.srv.closing.Load(): // the plain driver sends what is left before it closes
 		l.action = handOver
 	}
@@ -82,7 +90,10 @@ func (l *loopConn) serve(in []byte) action {
 		l.in.add(pool, in, l.session.Need())
 		in = l.in.bytes()
 	}
-	used, result := l.answer(in)
+	used, result := l.answer(l.loop.worker, in)
+	if l.backlog.size() > 0 {
+		l.loop.worker = l.srv.getWorker()
+	}
 	rest := in[used:]
 	if result == keepOnLoop && len(rest) >= allowance {
 		rest = rest[:l.beginUpload(l.loop.worker, rest)]
@@ -98,6 +109,12 @@ func (l *loopConn) serve(in []byte) action {
 	default:
 		l.in.add(pool, rest, l.session.Need())
 	}
+	l.account(result)
+	return result
+}
+
+// account tells the watchdog and the budget what the connection keeps after an event.
+func (l *loopConn) account(result action) {
 	if result == handOver { // which waits until the socket has room
 		l.beginWrite()
 	}
@@ -106,7 +123,6 @@ func (l *loopConn) serve(in []byte) action {
 	} else if l.next != needRoom && (l.held > 0 || l.in.buf != nil) {
 		l.hold(0)
 	}
-	return result
 }
 
 // readAhead reads more of a large value straight into its upload or the input, which
@@ -131,17 +147,19 @@ func (l *loopConn) readAhead() bool {
 }
 
 // answer runs the state machine and sends its replies, for as long as neither blocks.
-func (l *loopConn) answer(in []byte) (used int, result action) {
-	w := l.loop.worker
+// A backlog or a pending batch takes w over.
+func (l *loopConn) answer(w *worker, in []byte) (used int, result action) {
 	for range maxTurns {
 		var n int
 		n, l.next = l.advance(w, in[used:])
 		used += n
+		if l.next == needResults {
+			return used, keepOnLoop
+		}
 		w.beginSend()
 		ok := l.sendNow(l.fd, w)
 		if ok && len(w.unsent) > 0 {
 			l.backlog = l.srv.takeBacklog(w)
-			l.loop.worker = l.srv.getWorker()
 			return used, handOver
 		}
 		w.reset()
@@ -165,7 +183,17 @@ func (l *loopConn) close() {
 	l.finish()
 }
 
-// becomePlain gives the connection, which the loop has let go, a goroutine.
+// moveOn gives the connection, which the event loop has let go, to its next driver.
+func (l *loopConn) moveOn() {
+	l.srv.counts.handovers.Add(1)
+	if l.next == needCommitLoop && l.backlog.size() == 0 {
+		l.loop.commitLoop.join(l)
+	} else {
+		l.becomePlain()
+	}
+}
+
+// becomePlain gives the connection a goroutine.
 func (l *loopConn) becomePlain() {
 	nc, err := adopt(l.fd)
 	if err != nil {
@@ -173,7 +201,6 @@ func (l *loopConn) becomePlain() {
 		l.close()
 		return
 	}
-	l.srv.counts.handovers.Add(1)
 	l.setInterrupter(deadlineInterrupter{nc})
 	p := &plainConn{conn: &l.conn, nc: nc}
 	unsent := l.backlog

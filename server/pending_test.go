@@ -22,6 +22,17 @@ type slowDisk struct {
 	mu    sync.Mutex // orders the writes
 }
 
+func newSlowDisk(t *testing.T) *slowDisk {
+	t.Helper()
+	replica, err := store.NewReplica(store.DefaultPinBytes, store.DefaultMaxValue)
+	if err != nil {
+		t.Fatal(err)
+	}
+	disk := &slowDisk{Replica: replica, queue: make(chan submitted, 1024)}
+	t.Cleanup(func() { close(disk.queue) })
+	return disk
+}
+
 type submitted struct {
 	batch *store.Batch
 	done  func()
@@ -38,6 +49,8 @@ func (d *slowDisk) Do(b *store.Batch) {
 }
 
 func (d *slowDisk) Submit(b *store.Batch, done func()) { d.queue <- submitted{b, done} }
+
+func (d *slowDisk) GroupCommit(submit func() bool) { submit() }
 
 func (d *slowDisk) WatchPrefixes(f func([]string, bool)) func() {
 	f(nil, true)
@@ -80,20 +93,14 @@ func (l wrappingListener) Accept() (net.Conn, error) {
 	return wrapped{nc}, err
 }
 
-// onSlowDisk runs test on each driver, and on connections that only their own
-// goroutine can write to.
+// onSlowDisk runs test on each driver, and on connections that hide their descriptor.
 func onSlowDisk(t *testing.T, cfg server.Config, test func(t *testing.T, f fixture, disk *slowDisk)) {
 	t.Helper()
 	t.Parallel()
 	for name, loops := range map[string]int{"plain": 0, "loop": 1, "wrapped": 0} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			replica, err := store.NewReplica(store.DefaultPinBytes, store.DefaultMaxValue)
-			if err != nil {
-				t.Fatal(err)
-			}
-			disk := &slowDisk{Replica: replica, queue: make(chan submitted, 1024)}
-			t.Cleanup(func() { close(disk.queue) })
+			disk := newSlowDisk(t)
 			cfg := cfg
 			cfg.Loops = loops
 			f := fixture{servertest.StartWith(t, store.Options{Pinned: disk}, cfg), t}

@@ -149,7 +149,7 @@ func (p *plainConn) serve() (ended bool) {
 			p.endBusy()
 		case needClose:
 			return true
-		case needFlush, needGoroutine:
+		case needFlush, needCommitLoop, needGoroutine:
 		}
 		if p.killed.Load() {
 			return true
@@ -211,10 +211,9 @@ func (p *plainConn) fill() bool {
 //
 // A read that has emptied the queue does not show a reset that came with its data,
 // and the poller has reported both as one event. A write does show it. So a write must
-// have succeeded since that read, or a pending batch must be about to make one.
+// have succeeded since that read.
 func (p *plainConn) mayPark() bool {
-	willWrite := p.next == needResults && !p.pending.mayWait
-	return p.drained || p.emptied && (willWrite || p.written.Load() > p.writtenAtRead)
+	return p.drained || p.emptied && p.written.Load() > p.writtenAtRead
 }
 
 // read blocks until it has input or an error.
@@ -276,12 +275,12 @@ func (p *plainConn) gotInput(n, room int) {
 func (p *plainConn) answer(w *worker) {
 	var used int
 	used, p.next = p.advance(w, p.in.bytes())
+	p.in.use(used)
 	if p.next == needResults {
-		p.in.use(used)
-		p.beginPending(w)
+		p.pending.worker, p.in.inUse = w, true
+		p.busy.Store(true)
 		return
 	}
-	p.in.use(used)
 	if p.next == needInput {
 		p.in.truncate(p.beginUpload(w, p.in.bytes()))
 	}

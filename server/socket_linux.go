@@ -44,7 +44,14 @@ func readQueued(fd int, b []byte) (n int, emptied bool, errno syscall.Errno) {
 
 // readSocket reads into the start of slices.
 func readSocket(fd int, slices [][]byte) (int, syscall.Errno) {
-	return transfer(unix.SYS_READV, fd, slices)
+	if len(slices) > 1 {
+		return transfer(unix.SYS_READV, fd, slices)
+	}
+	// recvfrom skips the file layer that read goes through.
+	b := slices[0]
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd),
+		uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), 0, 0, 0)
+	return int(n), errno
 }
 
 // writeSocket writes the start of slices.

@@ -64,7 +64,7 @@ func (s *Server) Stats() []Stat {
 	count("total_connections", n.accepted.Load(), "Connections accepted.")
 	count("rejected_connections", n.rejected.Load(), "Connections refused at the limit.")
 	count("listen_disabled_num", n.acceptPauses.Load(), "Times that accepting had to pause.")
-	count("conn_handovers", n.handovers.Load(), "Connections that left the event loop for a goroutine.")
+	count("conn_handovers", n.handovers.Load(), "Connections that left their first event loop, for a commit loop or a goroutine.")
 	count("idle_kicks", n.idleKicks.Load(), "Connections closed for being idle.")
 	count("buffer_kicks", n.bufferKicks.Load(), "Connections closed because their buffers were needed.")
 	level("buffer_bytes", s.budget.held(), "Memory held for large requests and replies in transit.")

@@ -9,7 +9,7 @@ import (
 const watchInterval = 250 * time.Millisecond
 
 // watch closes the connections that have run out of time, until none is left
-// after a shutdown. One goroutine does it for both drivers, so that no read or
+// after a shutdown. One goroutine does it for all drivers, so that no read or
 // write has to set a timer.
 func (s *Server) watch() {
 	ticker := time.NewTicker(watchInterval)

@@ -46,6 +46,8 @@ func (m *localBackend) Submit(b *Batch, done func()) {
 	done()
 }
 
+func (m *localBackend) GroupCommit(submit func() bool) { submit() }
+
 func (m *localBackend) WatchPrefixes(f func([]string, bool)) (cancel func()) {
 	f(nil, true)
 	return func() {}

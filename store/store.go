@@ -74,6 +74,8 @@ type Backend interface {
 	// blocking. It then calls done once, before it returns or later, and holds none
 	// of its locks meanwhile.
 	Submit(b *Batch, done func())
+	// GroupCommit is described at [Store.GroupCommit].
+	GroupCommit(submit func() bool)
 	// Decided looks up a transaction that gave [Pending]; see [Replica.Decided].
 	// It does not wait.
 	Decided(op *Op, user string) (Result, bool)

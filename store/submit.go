@@ -38,6 +38,14 @@ func (s *Store) Submit(b *Batch, done func()) (finished bool) {
 	return !s.runReady(b) || s.submissionOf(b).start(done, first)
 }
 
+// GroupCommit lets an event loop commit its batches itself, so that no other goroutine
+// has to wake. It calls submit, which calls [Store.Submit] any number of times. If submit
+// returns true, the backend may then write those batches to its disk on the calling goroutine,
+// and complete them there. After such a write it calls submit again, and so on.
+//
+// The batches that are still pending when GroupCommit returns complete as usual.
+func (s *Store) GroupCommit(submit func() (mayCommit bool)) { s.pinned.GroupCommit(submit) }
+
 // Abandon tells a batch that [Store.Submit] has left pending to wait for no
 // transaction, because its client has gone. The batch still ends with a call of
 // done. A transaction that was not decided by then gives [Unavailable].

@@ -40,7 +40,7 @@ func (s *service) listenAll() error {
 		// An event loop holds its P while it waits in epoll, so all else needs one more.
 		// Without loops, a P more than there are cores would only hurt: its goroutines
 		// wait for milliseconds whenever the system runs another thread.
-		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), s.server.Loops+1))
+		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), s.server.Procs()))
 		addrs, err := s.srv.Listen(plain...)
 		if err != nil {
 			return err

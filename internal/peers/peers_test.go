@@ -38,6 +38,7 @@ func (c narrowConn) Read(p []byte) (int, error) {
 }
 
 func send(s *Stream, message []byte) bool {
+	defer s.Flush()
 	return s.Send(func(b []byte) []byte { return append(b, message...) })
 }
 

@@ -7,7 +7,9 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -33,6 +35,10 @@ type Stream struct {
 	mu    sync.Mutex
 	queue []byte // messages, each after its length
 	down  bool   // the last connection failed, and the next has not been tried
+
+	// idle is the connection's socket while Run has nothing to write. It is nil with TLS,
+	// whose writes may block.
+	idle syscall.RawConn
 }
 
 // NewStream returns a stream that gets its connections from dial. Call [Stream.Run].
@@ -41,7 +47,7 @@ func NewStream(dial func(context.Context) (net.Conn, error)) *Stream {
 }
 
 // Send queues the message that encode appends to its argument, and never waits.
-// It reports false if the message is dropped at once.
+// It reports false if the message is dropped at once. Call [Stream.Flush] after it.
 func (s *Stream) Send(encode func([]byte) []byte) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -51,7 +57,27 @@ func (s *Stream) Send(encode func([]byte) []byte) bool {
 	start := len(s.queue)
 	s.queue = encode(binary.BigEndian.AppendUint32(s.queue, 0))
 	binary.BigEndian.PutUint32(s.queue[start:], uint32(len(s.queue)-start-lengthBytes))
-	signal(s.queued)
+	return true
+}
+
+// Flush sends the queued messages, and never waits. Usually the socket takes them at
+// once. Then no other goroutine has to wake.
+func (s *Stream) Flush() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.idle != nil && len(s.queue) > 0 && len(s.queue) <= bufferBytes {
+		// After an error the messages stay queued, and Run meets the error again.
+		_ = s.idle.Write(s.writeQueue)
+	}
+	if len(s.queue) > 0 {
+		s.idle = nil
+		signal(s.queued)
+	}
+}
+
+func (s *Stream) writeQueue(fd uintptr) (done bool) {
+	n, _ := syscall.Write(int(fd), s.queue)
+	s.queue = slices.Delete(s.queue, 0, max(n, 0))
 	return true
 }
 
@@ -92,7 +118,7 @@ func (s *Stream) setDown(down bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.down = down
-	s.queue = nil
+	s.queue, s.idle = nil, nil
 }
 
 func (s *Stream) sendOver(ctx context.Context, conn net.Conn) error {
@@ -103,11 +129,15 @@ func (s *Stream) sendOver(ctx context.Context, conn net.Conn) error {
 	defer CloseWith(ctx, conn)()
 	watcher.Go(func() { fail(awaitDone(conn, streamTimeout)) })
 
+	var socket syscall.RawConn
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		socket, _ = tcp.SyscallConn() // nil after an error
+	}
 	ping := time.NewTicker(pingInterval)
 	defer ping.Stop()
 	var batch []byte
 	for ctx.Err() == nil {
-		batch = s.swapQueue(batch)
+		batch = s.swapQueue(batch, socket)
 		if len(batch) > 0 {
 			_, err := conn.Write(batch)
 			if err != nil {
@@ -126,14 +156,18 @@ func (s *Stream) sendOver(ctx context.Context, conn net.Conn) error {
 }
 
 // swapQueue takes all queued messages, and leaves the buffer used in their place.
-func (s *Stream) swapQueue(used []byte) []byte {
+// If there are none, Flush may write to socket until the next call.
+func (s *Stream) swapQueue(used []byte, socket syscall.RawConn) []byte {
 	if cap(used) > maxIdleBuffer {
 		used = nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	batch := s.queue
-	s.queue = used[:0]
+	s.queue, s.idle = used[:0], nil
+	if len(batch) == 0 {
+		s.idle = socket
+	}
 	return batch
 }
 

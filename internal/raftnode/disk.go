@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	slowDisk    = time.Second     // after a write has taken this long, a leader hands over
-	stalledDisk = 2 * time.Second // and after this long, the node refuses writes
+	quickWrite  = time.Millisecond // after a longer write, the next one is not expected to be quick
+	slowDisk    = time.Second      // after a write has taken this long, a leader hands over
+	stalledDisk = 2 * time.Second  // and after this long, the node refuses writes
 
 	diskProbeInterval = 1500 * time.Millisecond
 	diskRetryPause    = 100 * time.Millisecond
@@ -164,6 +165,17 @@ func (n *Node) BeginWrite(now time.Duration) *Write {
 	hardState := &raftpb.HardState{Term: new(n.term), Vote: new(n.vote), Commit: new(n.applied)}
 	d.write = Write{Snapshot: d.active.snapshot, Entries: d.active.entries, HardState: hardState}
 	return &d.write
+}
+
+// BeginQuickWrite is like [Node.BeginWrite], but returns nil if the write may take long.
+func (n *Node) BeginQuickWrite(now time.Duration) *Write {
+	n.setTime(now)
+	n.advance()
+	d := &n.disk
+	if d.lastTook > quickWrite || d.err != nil || d.queued.snapshot != nil {
+		return nil
+	}
+	return n.BeginWrite(now)
 }
 
 // EndWrite reports the outcome of the write. After an error the node offers the
