@@ -23,22 +23,9 @@ const (
 
 // sendBackup streams a backup straight from memory, so it needs no room on the disk.
 func (g *group) sendBackup(conn net.Conn) error {
-	err := g.catchUp()
+	backup, err := g.openBackup()
 	if err != nil {
 		return peers.Send(conn, answerOf(err))
-	}
-	var backup *machine.Backup
-	d := g.driver.Load()
-	d.update(func(time.Duration) {
-		// Snapshot returns nil while the machine loads a leader's snapshot, and must not be read.
-		s := d.raft.Snapshot()
-		if s != nil {
-			s.State.Close()
-			backup = g.machine.Backup()
-		}
-	})
-	if backup == nil {
-		return peers.Send(conn, answerOf(raftnode.ErrBehind))
 	}
 	defer backup.Close()
 	err = peers.Send(conn, answer{})
@@ -46,6 +33,20 @@ func (g *group) sendBackup(conn net.Conn) error {
 		return err
 	}
 	return peers.Transfer(g.ctx, conn, backup.Write)
+}
+
+// openBackup captures all that was committed before the call.
+func (g *group) openBackup() (*machine.Backup, error) {
+	var backup *machine.Backup
+	for backup == nil { // The machine may have become busy again since it caught up.
+		err := g.catchUp()
+		if err != nil {
+			return nil, err
+		}
+		d := g.driver.Load()
+		d.update(func(time.Duration) { backup = d.raft.Backup() })
+	}
+	return backup, nil
 }
 
 // restore passes a backup through the log in parts, and then has one entry put it in place.

@@ -129,13 +129,23 @@ func (g *group) newDriver(stored raftnode.Stored) (*driver, error) {
 		writeWanted: make(chan struct{}, 1), replies: make(chan *output, replyQueue),
 	}
 	var err error
-	d.raft, err = raftnode.New(raftnode.Config{ID: g.id(), Machine: g.machine, Nonce: rand.Uint64(), WallClock: g.cfg.Now}, stored, 0)
+	d.raft, err = raftnode.New(raftnode.Config{
+		ID: g.id(), Machine: g.machine, Nonce: rand.Uint64(), WallClock: g.cfg.Now, StartJob: d.startJob, Clock: d.now,
+	}, stored, 0)
 	if err != nil {
 		return nil, err
 	}
 	d.started = time.Now() // The replay is no part of any timeout.
 	d.lastStatus.Store(&timedStatus{Status: d.raft.Status(0)})
 	return d, nil
+}
+
+// startJob applies a long entry while the driver's mutex is free.
+func (d *driver) startJob(job *raftnode.Job) {
+	d.group.work.Go(func() {
+		job.Run()
+		d.update(d.raft.EndJob)
+	})
 }
 
 func (g *group) startDriver(d *driver) {

@@ -11,6 +11,10 @@ import (
 // results. Each may pass it by one value.
 const CommandBytes = 256 << 10
 
+// maxCommandTxns bounds the time that one command takes. A short transaction can
+// be a thousand times as much work as a plain operation.
+const maxCommandTxns = 64
+
 // A Command is one request to the machine: a kind, and then its fields.
 type Command []byte
 
@@ -18,7 +22,7 @@ type Command []byte
 const (
 	cmdFormat1Read  = iota // origin, value limit, operations
 	cmdFormat1Write        // the same
-	cmdNoop                // nothing
+	cmdFormat1Noop         // nothing
 	cmdSetLimit            // the budget
 	cmdConfigure           // settings
 	cmdStage               // an offset, and the part of a backup that starts there
@@ -34,8 +38,10 @@ func numberCommand(kind byte, n uint64) Command {
 	return Command(e)
 }
 
-// Noop changes nothing. Its outcome shows that the log works.
-func Noop() Command { return Command{cmdNoop} }
+// canTakeLong reports whether the command's work can grow with the size of the data.
+func (c Command) canTakeLong() bool {
+	return len(c) > 0 && (c[0] == cmdSetLimit || c[0] == cmdConfigure || c[0] == cmdStage || c[0] == cmdRestore)
+}
 
 // SetLimit changes the budget.
 func SetLimit(bytes int64) Command { return numberCommand(cmdSetLimit, uint64(bytes)) }
@@ -81,8 +87,12 @@ func AppendOps(dst []byte, b *store.Batch, maxValue int) (c Command, n int) {
 	e := append(codec.Encoder(dst), cmdOps)
 	e.Text(b.User)
 	e.Uint(uint64(valueLimit))
-	for ops := b.Ops[len(b.Results):]; n < len(ops) && len(e)-len(dst) < CommandBytes; n++ {
+	ops, txns := b.Ops[len(b.Results):], 0
+	for ; n < len(ops) && len(e)-len(dst) < CommandBytes && txns < maxCommandTxns; n++ {
 		encodeOp(&e, &ops[n], maxValue)
+		if ops[n].Kind == store.Txn {
+			txns++
+		}
 	}
 	return Command(e), n
 }

@@ -29,11 +29,13 @@ func (m *Machine) applyFormat1(term uint64, data []byte) error {
 	for d.More() && len(m.batch.Values) < format1ReplyBytes {
 		command := &codec.Decoder{Rest: d.Bytes()}
 		var fatal error
-		if kind := command.Uint(); kind == cmdFormat1Read || kind == cmdFormat1Write {
+		switch kind := command.Uint(); kind {
+		case cmdFormat1Noop:
+		case cmdFormat1Read, cmdFormat1Write:
 			command.Uint() // the process that counted the operations
 			m.operate(command, format1, false)
 			fatal = command.Err
-		} else {
+		default:
 			_, fatal = m.administer(kind, command)
 		}
 		if fatal != nil {

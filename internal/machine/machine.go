@@ -81,24 +81,36 @@ func (m *Machine) Close() error { return m.replica.Close() }
 // from a newer program or damaged, or the system refused memory. Proposals that
 // were not reported to local by then have an unknown outcome.
 func (m *Machine) Apply(term uint64, data []byte, local Local) error {
+	_, err := m.ApplyQuickly(term, data, local, nil)
+	return err
+}
+
+// ApplyQuickly is like Apply, but may stop early and return the rest of the entry.
+// It stops before a command that can take long, and as soon as timeIsUp reports true.
+// The rest points into data. If timeIsUp is nil, it never stops early.
+func (m *Machine) ApplyQuickly(term uint64, data []byte, local Local, timeIsUp func() bool) (*Rest, error) {
 	if len(data) > 0 && data[0] == format1 {
-		return m.applyFormat1(term, data)
+		return nil, m.applyFormat1(term, data)
 	}
 	entry := &m.entry
-	if err := entry.Decode(data); err != nil {
-		return err
-	}
+	err := entry.Decode(data)
 	defer clear(entry.Proposals) // they point into data
-	if entry.Term != term {
-		return nil // its time is from a clock that no longer counts
+	if err != nil || entry.Term != term {
+		return nil, err // an entry of another term has its time from a clock that no longer counts
 	}
 	m.beginEntry(entry)
-	for i := range entry.Proposals {
-		if err := m.applyProposal(&entry.Proposals[i], local); err != nil {
-			return err
+	for left := entry.Proposals; ; left = left[1:] {
+		if timeIsUp != nil && (len(left) > 0 && left[0].Command.canTakeLong() || timeIsUp()) {
+			return m.newRest(left, local), m.replica.Err()
+		}
+		if len(left) == 0 {
+			return nil, m.replica.Err()
+		}
+		err = m.applyProposal(&left[0], local)
+		if err != nil {
+			return nil, err
 		}
 	}
-	return m.replica.Err()
 }
 
 func (m *Machine) beginEntry(entry *Entry) {
@@ -171,8 +183,6 @@ func (m *Machine) execute(p *Proposal, counted bool) (refusal, fatal error) {
 func (m *Machine) administer(kind uint64, d *codec.Decoder) (refusal, fatal error) {
 	var run func() error
 	switch kind {
-	case cmdNoop:
-		return nil, d.Err
 	case cmdSetLimit:
 		limit := int64(d.UpTo(math.MaxInt64))
 		run = func() error { return m.replica.SetLimit(limit) }

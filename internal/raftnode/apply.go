@@ -3,6 +3,8 @@ package raftnode
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -12,20 +14,70 @@ import (
 
 var errOutcomeLost = errors.New("a snapshot from the leader hides what became of it")
 
-// applyEntries takes the library's MsgStorageApply.
-func (n *Node) applyEntries(m *raftpb.Message) {
+// applyTimeSlice is how long the node applies entries before it leaves the rest of one to a [Job].
+const applyTimeSlice = 20 * time.Millisecond
+
+// A Job is the part of an entry that takes too long to apply within a call of the node,
+// such as a restore. The host calls Run while the node goes on, and then [Node.EndJob].
+// So heartbeats and votes never wait long for the state machine.
+type Job struct{ rest *machine.Rest }
+
+// Run does the work.
+func (j *Job) Run() { j.rest.Apply() }
+
+// An applyQueue holds the entries that are committed and not yet applied.
+type applyQueue struct {
+	entries   []*raftpb.Entry
+	responses []*raftpb.Message // for the library, once the entries are applied
+	job       *Job              // it has the rest of the first entry; or nil
+}
+
+// machineBusy reports whether the host has the machine. The node then uses only
+// those methods of it that are safe at any time.
+func (n *Node) machineBusy() bool { return n.toApply.job != nil || n.snapshots.installing }
+
+// queueApply takes the library's MsgStorageApply.
+func (n *Node) queueApply(m *raftpb.Message) {
+	q := &n.toApply
+	q.entries = append(q.entries, m.GetEntries()...)
+	q.responses = append(q.responses, m.GetResponses()...)
+	if q.job == nil {
+		n.applyEntries()
+	}
+}
+
+// EndJob reports that the job has run.
+func (n *Node) EndJob(now time.Duration) {
+	defer n.haltOnLibraryError()
+	n.setTime(now)
+	if n.halted == nil {
+		n.applyEntries()
+	}
+}
+
+// applyEntries works through the queue, until it is empty or a job has started.
+func (n *Node) applyEntries() {
+	q := &n.toApply
 	answeredBefore := len(n.out.Done)
-	for _, e := range m.GetEntries() {
+	for i, e := range q.entries {
 		err := n.applyEntry(e)
 		if err != nil {
 			n.halt(fmt.Errorf("cannot apply entry %d of the log: %w", e.GetIndex(), err))
 			return
 		}
+		if q.job != nil {
+			q.entries = slices.Delete(q.entries, 0, i)
+			n.proposals.dropAnswered(n.now)
+			n.cfg.StartJob(q.job)
+			return
+		}
 		n.applied, n.appliedTerm = e.GetIndex(), e.GetTerm()
 	}
-	for _, response := range m.GetResponses() {
+	for _, response := range q.responses {
 		n.step(response)
 	}
+	q.entries = slices.Delete(q.entries, 0, len(q.entries))
+	q.responses = slices.Delete(q.responses, 0, len(q.responses))
 	if !n.leading && n.isLeader() && n.appliedTerm == n.term {
 		n.beginLeading()
 	}
@@ -60,9 +112,28 @@ func (n *Node) applyEntry(e *raftpb.Entry) error {
 	case len(e.GetData()) == 0:
 		return nil // a leader begins its term with such an entry
 	}
-	err := n.machine.Apply(e.GetTerm(), e.GetData(), (*localRequests)(n))
+	err := n.applyData(e)
 	if !n.leading {
 		n.clock.set(n.machine.Replica().Now(), n.now)
+	}
+	return err
+}
+
+// applyData applies an entry of the machine, or starts a job for it, or ends that job.
+func (n *Node) applyData(e *raftpb.Entry) error {
+	q, local := &n.toApply, (*localRequests)(n)
+	if q.job != nil {
+		rest := q.job.rest
+		q.job = nil
+		return rest.Deliver(local)
+	}
+	if n.cfg.StartJob == nil {
+		return n.machine.Apply(e.GetTerm(), e.GetData(), local)
+	}
+	timeIsUp := func() bool { return n.cfg.Clock()-n.now > applyTimeSlice }
+	rest, err := n.machine.ApplyQuickly(e.GetTerm(), e.GetData(), local, timeIsUp)
+	if rest != nil && err == nil {
+		q.job = &Job{rest}
 	}
 	return err
 }

@@ -11,7 +11,8 @@
 //	Receive        a peer's message    ─┤           ├─ Messages   send these
 //	Tick           time has passed     ─┼─▶ Poll ─▶─┼─ WantWrite  call BeginWrite, save, call EndWrite
 //	EndWrite       the log is synced   ─┤           ├─ Transfers  send these snapshots, call EndTransfer
-//	EndTransfer    a snapshot is sent  ─┘           └─ NextTick   call Tick then
+//	EndTransfer    a snapshot is sent  ─┤           └─ NextTick   call Tick then
+//	EndJob         a [Job] has run     ─┘
 //
 // A write takes this path. Submit queues it. On a follower, Poll forwards it to
 // the leader. The leader's BeginWrite puts all that wait into one entry, which

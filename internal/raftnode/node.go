@@ -48,6 +48,12 @@ type Config struct {
 	// WallClock gives tokens a floor, and numbers this run of the node. No promise depends on it.
 	WallClock func() time.Time
 
+	// StartJob has the host run a job. It must return at once. Clock is the host's
+	// monotonic clock, by which the node sees that an entry takes long.
+	// If both are nil, the node applies every entry by itself.
+	StartJob func(*Job)
+	Clock    func() time.Duration
+
 	// RetainBytes is how much applied log a member of a cluster always keeps in
 	// memory for others that are behind. Zero means 4 MiB.
 	RetainBytes int64
@@ -117,6 +123,7 @@ type Node struct {
 
 	clock      clock
 	disk       diskState
+	toApply    applyQueue
 	proposals  proposalQueue
 	reads      readQueue
 	peers      peerTable
@@ -135,8 +142,10 @@ func New(cfg Config, stored Stored, now time.Duration) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	n.cfg.StartJob = nil // nobody waits for the node yet
 	n.startRaft()
 	n.advance()
+	n.cfg.StartJob = cfg.StartJob
 	if n.halted != nil {
 		return nil, n.halted
 	}
@@ -261,7 +270,7 @@ func (n *Node) handleReady(rd raft.Ready) {
 		case raftpb.MsgStorageAppend:
 			n.queueWrite(m, mustSave)
 		case raftpb.MsgStorageApply:
-			n.applyEntries(m)
+			n.queueApply(m)
 		case raftpb.MsgPreVote:
 			n.leadership.preVoteAt = n.now
 			n.deliver(m)

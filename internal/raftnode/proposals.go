@@ -222,7 +222,7 @@ func (n *Node) hasEntryToCut() bool {
 }
 
 func (n *Node) canCutEntry() bool {
-	mayPropose := !n.leadership.handingOver && n.disk.err == nil && n.lastIndex-n.commit < maxUncommitted
+	mayPropose := !n.leadership.handingOver && n.disk.err == nil && !n.machineBusy() && n.lastIndex-n.commit < maxUncommitted
 	return mayPropose && n.hasEntryToCut() && !n.proposals.gather.holds(n.proposals.waiting(), n.now)
 }
 

@@ -105,7 +105,7 @@ func (n *Node) confirmReadRound(answer raft.ReadState) {
 // answers without one, and after a restart its commit index may be too low.
 func (n *Node) answerReads() {
 	q := &n.reads
-	for len(q.rounds) > 0 && !n.snapshots.installing {
+	for len(q.rounds) > 0 && !n.machineBusy() {
 		round := q.rounds[0]
 		if round.term == 0 || n.applied < round.index || n.appliedTerm < round.term {
 			return

@@ -48,12 +48,20 @@ type snapshotState struct {
 }
 
 // Snapshot returns the applied state, for the host to save in place of the log
-// up to its Index. It returns nil if the node has no state, or is replacing it.
+// up to its Index. It returns nil if the node has no state, or the machine is busy.
 func (n *Node) Snapshot() *Snapshot {
-	if n.applied == 0 || n.snapshots.installing || n.halted != nil {
+	if n.applied == 0 || n.machineBusy() || n.halted != nil {
 		return nil
 	}
 	return &Snapshot{SnapshotMeta{n.applied, n.appliedTerm, n.members}, n.machine.Snapshot()}
+}
+
+// Backup returns the applied keys, or nil if the machine is busy.
+func (n *Node) Backup() *machine.Backup {
+	if n.machineBusy() || n.halted != nil {
+		return nil
+	}
+	return n.machine.Backup()
 }
 
 // openTransfer gives the library a snapshot to send. A new one is taken each time.
@@ -125,7 +133,7 @@ func (n *Node) ReceiveSnapshot(now time.Duration, m Message) (accepted bool) {
 	n.setTime(now)
 	n.advance()
 	meta, err := m.SnapshotMeta()
-	if err != nil || m.To != n.cfg.ID || n.halted != nil || n.snapshots.installing {
+	if err != nil || m.To != n.cfg.ID || n.halted != nil || n.machineBusy() {
 		return false
 	}
 	n.snapshots.offered = &meta

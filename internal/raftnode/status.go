@@ -130,6 +130,8 @@ func (n *Node) whyWaiting() error {
 		return err
 	case n.snapshots.installing:
 		return fmt.Errorf("%w: it is loading the leader's snapshot", ErrBehind)
+	case n.toApply.job != nil && n.leader != raft.None:
+		return fmt.Errorf("%w: it is applying a long entry of the log, such as a restore", ErrBehind)
 	case n.leader == raft.None && !isMember:
 		return ErrNotMember
 	case n.leader == raft.None:

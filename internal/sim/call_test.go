@@ -61,7 +61,9 @@ func (h *host) call(op store.Op, then func(*call)) *call {
 	h.calls = append(h.calls, c)
 	l.allowPresentState(c)
 	h.run(func() {
-		h.node.ReadAlone(batch, h.now())
+		if !h.inJob { // the model knows no state in the middle of an entry
+			h.node.ReadAlone(batch, h.now())
+		}
 		if len(batch.Results) > 0 {
 			c.answer(batch.Results[0])
 			return

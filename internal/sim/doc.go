@@ -3,7 +3,8 @@
 // They run real Raft nodes and state machines in one goroutine, on a simulated
 // clock, network and disks. The faults are lost, late and repeated messages,
 // partitions, crashes that tear the write under way, paused processes, slow, stalled
-// and failing disks, clocks that drift or jump, snapshots, and changes of members.
+// and failing disks, entries that take long to apply, clocks that drift or jump,
+// snapshots, and changes of members.
 //
 // TestRandomFaults mixes them on 1, 3 and 5 nodes, and checks that:
 //

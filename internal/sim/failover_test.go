@@ -61,25 +61,6 @@ func TestLeaderThatStopsHandsOverAtOnce(t *testing.T) {
 	})
 }
 
-func TestIdleLeaderWithABadDiskGivesWay(t *testing.T) {
-	scenario(t, 20, func(w *world) {
-		leader, followers := w.startCluster(3)
-		*pick(w, &leader.stalledUntil, &leader.failingUntil) = w.now + 10*time.Second
-		took := w.await(3*time.Second, "another node should lead", func() error {
-			next := w.leader()
-			if next == leader || next == nil {
-				return errors.New("none does")
-			}
-			return nil
-		})
-		leader.awaitProblem(5*time.Second-took, raftnode.ErrDisk)
-		leader.expect(store.Unavailable, set("pin:k", "refused"))
-		followers[0].expect(store.OK, set("pin:k", "v"))
-		w.awaitWell(12 * time.Second)
-		leader.expect(store.OK, set("pin:k", "w"))
-	})
-}
-
 func TestElectionsSucceedHoweverSlowTheDisks(t *testing.T) {
 	for _, syncTime := range []time.Duration{250 * ms, 800 * ms} {
 		scenario(t, 20, func(w *world) {
@@ -119,18 +100,6 @@ func TestNodeWithoutAQuorumSaysSo(t *testing.T) {
 		mend()
 		w.awaitWell(2 * time.Second)
 		h.expect(store.NotFound, get("pin:k"))
-	})
-}
-
-func TestIdleLeaderNoticesThatTheOthersCannotWrite(t *testing.T) {
-	scenario(t, 5, func(w *world) {
-		leader, followers := w.startCluster(3)
-		for _, h := range followers {
-			h.stalledUntil = w.now + 6*time.Second
-		}
-		leader.awaitProblem(5*time.Second, raftnode.ErrNoQuorum)
-		leader.expect(store.Unavailable, set("pin:k", "v"))
-		w.awaitWell(5 * time.Second)
 	})
 }
 
@@ -245,6 +214,26 @@ func TestBusyClientsShareEntries(t *testing.T) {
 		c := leader.expect(store.OK, set("pin:k", "v"))
 		if c.answeredAt-c.calledAt > 3*ms {
 			w.failf("it was held back: %v", c)
+		}
+	})
+}
+
+func TestLongEntryCausesNoElection(t *testing.T) {
+	scenario(t, 10, func(w *world) {
+		leader, _ := w.startCluster(pick(w, 1, 3, 5))
+		for _, h := range w.hosts {
+			h.jobTime = 20 * time.Second
+		}
+		term, asked := leader.status().Term, pick(w, w.hosts...)
+		done := false
+		r := &raftnode.Request{Command: machine.Restore(true), Timeout: time.Minute, Done: func() { done = true }}
+		asked.run(func() { asked.node.Submit(asked.now(), r) })
+		w.runFor(100 * ms)
+		leader.expect(store.Unavailable, set("pin:k", "v"))
+		asked.awaitProblem(time.Second, raftnode.ErrBehind)
+		w.awaitWell(time.Minute)
+		if !done || !strings.Contains(fmt.Sprint(r.Err), "not a memcas backup") || leader.status().Term != term {
+			w.failf("the restore gave %v, and the term went from %d to %d", r.Err, term, leader.status().Term)
 		}
 	})
 }

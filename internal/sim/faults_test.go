@@ -13,7 +13,7 @@ type fault func(w *world, lasting time.Duration)
 var faults = []fault{
 	crashOne, crashAll, restartAtOnce, restartGently, pauseProcess,
 	isolateOne, splitCluster, cutOneWay, disturbNetwork,
-	stallDisk, failDisk, slowDisks,
+	stallDisk, failDisk, slowDisks, slowEntries,
 	moveWallClock, handOver, addMember, removeMember,
 }
 
@@ -111,6 +111,14 @@ func slowDisks(w *world, lasting time.Duration) {
 	for _, h := range w.hosts {
 		h.syncTime = w.between(20*ms, 250*ms)
 		w.after(lasting, func() { h.syncTime = w.syncTime })
+	}
+}
+
+func slowEntries(w *world, lasting time.Duration) {
+	w.logf("entries take long to apply for %v", lasting)
+	for _, h := range w.hosts {
+		h.longEntries, h.jobTime = pick(w, 0.1, 0.5), pick(w, ms, 50*ms, lasting)
+		w.after(lasting, func() { h.longEntries = 0 })
 	}
 }
 

@@ -29,6 +29,8 @@ type host struct {
 	wallOffset time.Duration
 
 	syncTime                                time.Duration
+	longEntries                             float64       // the chance that the time is up at each step of an entry
+	jobTime                                 time.Duration // how long the rest of that entry takes
 	pausedUntil, stalledUntil, failingUntil time.Duration // the process, and the disk
 
 	*process // nil while it is down
@@ -45,6 +47,7 @@ type process struct {
 
 	syncs      int
 	write      *raftnode.Write
+	inJob      bool
 	received   []byte // the state of the snapshot that the node has accepted
 	snapshots  []*machine.Snapshot
 	calls      []*call
@@ -85,7 +88,10 @@ func (h *host) start() {
 	if h.folder.state != nil {
 		w.must(m.Load(bytes.NewReader(h.folder.state)))
 	}
-	cfg := raftnode.Config{ID: h.id, Machine: m, Nonce: w.rng.Uint64(), WallClock: h.wallClock, RetainBytes: w.retainBytes}
+	cfg := raftnode.Config{
+		ID: h.id, Machine: m, Nonce: w.rng.Uint64(), WallClock: h.wallClock, RetainBytes: w.retainBytes,
+		StartJob: h.startJob, Clock: h.clockWhileApplying,
+	}
 	h.node, err = raftnode.New(cfg, h.folder.Stored, h.now())
 	w.must(err)
 	h.poll()
@@ -176,7 +182,11 @@ func (h *host) poll() {
 	w := h.world
 	for {
 		h.node.Poll(&h.out)
-		for ; h.checked < h.node.Applied(); h.checked++ {
+		begun := h.node.Applied()
+		if h.inJob {
+			begun++
+		}
+		for ; h.checked < begun; h.checked++ {
 			w.ledger.applied(h, h.folder.entry(h.checked+1))
 		}
 		for _, m := range h.out.Messages {
@@ -258,6 +268,23 @@ func (h *host) endWrite() {
 
 func (h *host) saveSome() {
 	h.folder.save(h.write, h.received, h.world.rng.IntN(recordsOf(h.write)+1))
+}
+
+func (h *host) clockWhileApplying() time.Duration {
+	if h.world.chance(h.longEntries) {
+		return h.now() + time.Second
+	}
+	return h.now()
+}
+
+func (h *host) startJob(job *raftnode.Job) {
+	h.world.logf("%s applies a long entry", h.name)
+	h.inJob = true
+	h.after(h.world.about(h.jobTime), func() {
+		job.Run()
+		h.inJob = false
+		h.node.EndJob(h.now())
+	})
 }
 
 func (h *host) receiveSnapshot(m raftnode.Message, state []byte) {

@@ -145,7 +145,7 @@ func (w *world) await(limit time.Duration, what string, check func() error) time
 		if w.now-began >= limit {
 			w.failf("%s, but after %v: %v", what, limit, err)
 		}
-		w.runFor(50 * ms)
+		w.runFor(min(50*ms, began+limit-w.now))
 	}
 }
 
