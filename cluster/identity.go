@@ -2,12 +2,10 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
 	"github.com/memcas/memcas/internal/raftnode"
-	"github.com/memcas/memcas/internal/storage"
 )
 
 // This file makes sure that one process at a time acts as each node. Raft is safe
@@ -50,23 +48,6 @@ func (g *group) setState(s standing, problem error) {
 	}
 }
 
-// notes are this package's part of a folder's identity.
-type notes struct {
-	Prefixes []string `json:"prefixes,omitempty"` // routed as pinned, also while the data loads
-	Refused  string   `json:"refused,omitempty"`  // why the folder must not be used again
-}
-
-func notesOf(id storage.Identity) notes {
-	var n notes
-	_ = json.Unmarshal(id.Extra, &n) // The identity has a checksum, so this fails only if there are no notes.
-	return n
-}
-
-func withNotes(id storage.Identity, n notes) storage.Identity {
-	id.Extra, _ = json.Marshal(n) // Strings cannot fail.
-	return id
-}
-
 // A copyError says why a folder is known to be a copy.
 type copyError string
 
@@ -88,12 +69,7 @@ func (g *group) refuseCopy(reason copyError) {
 	if d != nil {
 		d.halt()
 	}
-	g.identityMu.Lock()
-	defer g.identityMu.Unlock()
-	id := g.folder.Identity()
-	n := notesOf(id)
-	n.Refused = string(reason)
-	err := g.folder.SetIdentity(withNotes(id, n))
+	err := g.updateNotes(func(n *notes) { n.Refused = string(reason) })
 	if err != nil {
 		g.log.Error("could not mark the data folder as a copy", "err", err)
 	}
@@ -170,6 +146,10 @@ func (g *group) checkStanding(d *driver, s survey) {
 	if problem == nil && current == moved {
 		problem = g.confirm(s, status.Members)
 	}
+	if problem == nil && current == moved {
+		// After a restart the peers may be unable to confirm it again.
+		problem = g.updateNotes(func(n *notes) { n.MovedTo = g.cfg.Addr })
+	}
 	if problem == nil {
 		current = active
 	}
@@ -216,18 +196,25 @@ func (g *group) isRival(other *report, onlyVoter bool) bool {
 //
 // Its folder may be a copy, with the original still running out of its sight. A
 // peer that has recognized the copy no longer listens to the original. So the node
-// waits until the peers that are left would give the original no majority. It also
-// goes on when it has heard from all of its peers, and none knows of an original.
+// goes on in three cases:
+//
+//   - The peers that are left would give the original no majority.
+//   - It has moved together with a majority, and no original answers at an old address.
+//   - It has heard from all of its peers, and none knows of an original.
 func (g *group) confirm(s survey, members raftnode.Members) error {
-	recognized := 0
+	recognized, movedToo := 0, 0
 	for _, m := range members {
-		if m.Voter && m.ID != g.id() && s.recognizedBy(m.ID) {
-			recognized++
+		if !m.Voter || m.ID == g.id() || !s.recognizedBy(m.ID) {
+			continue
+		}
+		recognized++
+		if s.reportOf(m.ID).hasMoved() {
+			movedToo++
 		}
 	}
 	total := voters(members)
 	quorum := total/2 + 1
-	if total-recognized < quorum {
+	if total-recognized < quorum || total > 1 && movedToo+1 >= quorum {
 		return nil
 	}
 	for _, p := range s {

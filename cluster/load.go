@@ -77,7 +77,7 @@ func (g *group) load() error {
 // last list of members in that.
 func readFolder(ctx context.Context, f *storage.Folder, m *machine.Machine) (raftnode.Stored, raftnode.Members, error) {
 	state, err := f.Load(loadInto(ctx, m))
-	stored := raftnode.Stored{HardState: state.HardState, Entries: state.Entries}
+	stored := raftnode.Stored{HardState: state.HardState, Entries: state.Entries, Promises: notesOf(f.Identity()).Promises}
 	if err != nil || state.Snapshot.Index == 0 {
 		return stored, nil, err
 	}
@@ -152,6 +152,9 @@ func (g *group) startDriver(d *driver) {
 	g.liveBytes.Store(g.stateBytes())
 	g.driver.Store(d)
 	d.start(g.ctx, &g.work)
+	if g.cfg.Addr != "" {
+		g.work.Go(func() { g.savePromises(d) })
+	}
 }
 
 // begin starts a node whose folder has been loaded. d is nil if the folder holds no members.
@@ -201,7 +204,7 @@ func (g *group) resume(d *driver, members raftnode.Members) error {
 	case len(g.cfg.Peers) <= 1 && isOnlyMember(members, g.id()):
 		g.prepareLoneNode(d)
 		g.setState(active, nil)
-	case isMember && self.Addr != g.cfg.Addr:
+	case isMember && self.Addr != g.cfg.Addr && notesOf(g.folder.Identity()).MovedTo != g.cfg.Addr:
 		g.setState(moved, errCheckingPeers)
 	case isMember && voters(members) == 1:
 		g.setState(checking, errCheckingPeers)

@@ -77,15 +77,11 @@ func (r *prefixRoutes) change(prefixes prefix.Set, known bool) {
 
 // savePrefixes writes the routed prefixes to the folder, if they have changed.
 func (g *group) savePrefixes() error {
-	g.identityMu.Lock()
-	defer g.identityMu.Unlock()
-	id := g.folder.Identity()
-	n, routed := notesOf(id), g.node.prefixes.toSave()
-	if routed == nil || slices.Equal(routed, n.Prefixes) {
+	routed := g.node.prefixes.toSave()
+	if routed == nil {
 		return nil
 	}
-	n.Prefixes = routed
-	return g.folder.SetIdentity(withNotes(id, n))
+	return g.updateNotes(func(n *notes) { n.Prefixes = routed })
 }
 
 // learnPrefixes adds the prefixes that the peers were started with. A node that

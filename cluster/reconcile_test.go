@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,4 +94,47 @@ func TestOldFoldersDoNotStopAClusterThatHasMoved(t *testing.T) {
 	}
 	g.checkStanding(g.driver.Load(), s)
 	wantValue(t, nodes[0], "pin:a", "1")
+}
+
+func TestMajorityMovesWhileTheOthersAreDown(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{3, 5} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			t.Parallel()
+			old, moved := openAll(t, clusterConfigs(t, size)), clusterConfigs(t, size)
+			want(t, old[0], set("pin:a", "1"), store.OK)
+			for i, n := range old {
+				must(t, n.Close())
+				moved[i].Dir = n.cfg.Dir
+			}
+			majority := size/2 + 1
+			nodes := openAll(t, moved[:majority])
+			wantValue(t, nodes[0], "pin:a", "1")
+			want(t, reopen(t, nodes[1]), set("pin:a", "2"), store.OK)
+			for _, late := range openAll(t, moved[majority:]) {
+				wantValue(t, late, "pin:a", "2")
+			}
+		})
+	}
+}
+
+func TestOldCopyIsRefusedAfterAllNodesWereDown(t *testing.T) {
+	t.Parallel()
+	nodes := openAll(t, clusterConfigs(t, 3))
+	must(t, nodes[0].Close())
+	old := nodes[0].cfg
+	old.Dir = t.TempDir()
+	must(t, os.CopyFS(old.Dir, os.DirFS(nodes[0].cfg.Dir)))
+	nodes[0] = open(t, nodes[0].cfg)
+	want(t, nodes[0], set("pin:a", "1"), store.OK)
+	id, applied := nodes[0].group.Load().id(), nodes[0].Status().Applied
+	testbed.Eventually(t, "the witness to save what it has seen", func() bool {
+		return notesOf(nodes[1].group.Load().folder.Identity()).Promises[id].Index >= applied
+	})
+	for _, n := range nodes {
+		must(t, n.Close())
+	}
+	open(t, nodes[1].cfg)
+	copied := open(t, old)
+	testbed.Eventually(t, "a refusal", func() bool { return strings.Contains(copied.Status().Problem, "old copy") })
 }

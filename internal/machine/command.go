@@ -110,6 +110,11 @@ func encodeOp(e *codec.Encoder, op *store.Op, maxValue int) {
 	e.Duration(op.TTL)
 	e.Uint(op.Token)
 	e.Uint(op.Delta)
+	if op.Initial|op.NewToken|op.Request.Session|op.Request.Seq == 0 && op.CreateTTL|op.Recache == 0 {
+		e.Uint(0)
+		return
+	}
+	e.Uint(1) // the rare fields follow
 	e.Uint(op.Initial)
 	e.Duration(op.CreateTTL)
 	e.Uint(op.NewToken)
@@ -121,14 +126,17 @@ func encodeOp(e *codec.Encoder, op *store.Op, maxValue int) {
 // decodeOps appends the operations that fill the rest of the input.
 func decodeOps(d *codec.Decoder, ops []store.Op, format byte) []store.Op {
 	for d.More() {
-		ops = append(ops, store.Op{
-			Kind: store.Kind(d.UpTo(uint64(store.Detach))), Mode: store.Mode(d.UpTo(math.MaxUint16)),
-			Flags: uint32(d.UpTo(math.MaxUint32)), Key: d.Bytes(), Value: d.Bytes(), TTL: d.Duration(),
-			Token: d.Uint(), Delta: d.Uint(), Initial: d.Uint(), CreateTTL: d.Duration(),
-			NewToken: d.Uint(), Recache: d.Duration(),
-		})
+		ops = append(ops, store.Op{})
+		op := &ops[len(ops)-1]
+		op.Kind, op.Mode = store.Kind(d.UpTo(uint64(store.Detach))), store.Mode(d.UpTo(math.MaxUint16))
+		op.Flags, op.Key, op.Value = uint32(d.UpTo(math.MaxUint32)), d.Bytes(), d.Bytes()
+		op.TTL, op.Token, op.Delta = d.Duration(), d.Uint(), d.Uint()
+		if format != format1 && d.UpTo(1) == 0 {
+			continue
+		}
+		op.Initial, op.CreateTTL, op.NewToken, op.Recache = d.Uint(), d.Duration(), d.Uint(), d.Duration()
 		if format != format1 {
-			ops[len(ops)-1].Request = store.RequestID{Session: d.Uint(), Seq: d.Uint()}
+			op.Request = store.RequestID{Session: d.Uint(), Seq: d.Uint()}
 		}
 	}
 	return ops

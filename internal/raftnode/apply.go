@@ -29,6 +29,7 @@ func (j *Job) Run() { j.rest.Apply() }
 type applyQueue struct {
 	entries   []*raftpb.Entry
 	responses []*raftpb.Message // for the library, once the entries are applied
+	reported  uint64            // the library knows that the log is applied up to here
 	job       *Job              // it has the rest of the first entry; or nil
 }
 
@@ -76,6 +77,7 @@ func (n *Node) applyEntries() {
 	for _, response := range q.responses {
 		n.step(response)
 	}
+	q.reported = n.applied
 	q.entries = slices.Delete(q.entries, 0, len(q.entries))
 	q.responses = slices.Delete(q.responses, 0, len(q.responses))
 	if !n.leading && n.isLeader() && n.appliedTerm == n.term {

@@ -35,7 +35,20 @@ type changeQueue struct {
 	requests      []*Request
 	proposedIndex uint64 // of the last change that this node proposed in its term
 	proposedTerm  uint64
+	lastIndex     uint64 // its log has no change after this
 	appliedIndex  uint64 // of the last change that it applied
+}
+
+// noteEntries is called for all entries that go into the log.
+func (q *changeQueue) noteEntries(entries []*raftpb.Entry) {
+	if len(entries) > 0 {
+		q.lastIndex = min(q.lastIndex, entries[0].GetIndex()-1) // they replace what follows
+	}
+	for _, e := range entries {
+		if e.GetType() == raftpb.EntryConfChange {
+			q.lastIndex = e.GetIndex()
+		}
+	}
 }
 
 // changePending reports whether this leader has proposed a change that it has not applied yet.
@@ -142,23 +155,13 @@ func (n *Node) promoteLearners() {
 	}
 }
 
-// leavesOnlyThisVoter reports whether the last change of members in a stored log takes
-// the voters from two to this node alone. If no later term has begun, the node may
-// count that change as committed: every quorum before and after it includes this node.
+// mustSaveBeforeSending reports whether a leader must have its entries on disk before it
+// sends them. That is so between two voters, while a change of members is not yet saved as committed.
 //
-// The node also needs to do so. The other node may know that it was removed, and have a longer log.
-// Then it would neither stand for election nor give this node its vote.
-func (n *Node) leavesOnlyThisVoter(entries []*raftpb.Entry) bool {
-	before, after := n.members, n.members
-	for _, e := range entries {
-		if e.GetType() == raftpb.EntryConfChange {
-			before = after
-			after, _ = EntryMembers(e) // an error is reported when the entry is applied
-		}
-	}
-	was, _ := before.Find(n.cfg.ID)
-	is, _ := after.Find(n.cfg.ID)
-	return was.Voter && before.voters() == 2 && is.Voter && after.voters() == 1
+// Otherwise a crash could leave the other node with a longer log, and with the news that
+// it has been removed. It would then neither stand for election nor give this node its vote.
+func (n *Node) mustSaveBeforeSending() bool {
+	return n.changes.lastIndex > n.disk.savedCommit && n.members.voters() <= 2
 }
 
 // applyMembers applies an entry that holds a new list of members.

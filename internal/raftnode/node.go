@@ -66,6 +66,8 @@ type Stored struct {
 	Snapshot  SnapshotMeta
 	HardState *raftpb.HardState // may be nil
 	Entries   []*raftpb.Entry   // all that follow the snapshot
+
+	Promises map[uint64]Promise // as [Node.Promises] gave them at any earlier time; may be nil
 }
 
 // Output is the work that a node has for its host. See [Node.Poll].
@@ -150,7 +152,10 @@ func New(cfg Config, stored Stored, now time.Duration) (*Node, error) {
 		return nil, n.halted
 	}
 	n.beginRun()
-	n.peers.atStart = promise{Term: n.term, Index: n.lastIndex}
+	n.peers.atStart = Promise{Term: n.term, Index: n.lastIndex}
+	for id, promised := range stored.Promises {
+		n.peer(id).promised = promised
+	}
 	n.campaignIfAlone()
 	return n, nil
 }
@@ -171,7 +176,6 @@ func (n *Node) restore(stored Stored) error {
 	n.term, n.vote = stored.HardState.GetTerm(), stored.HardState.GetVote()
 	n.commit = max(stored.HardState.GetCommit(), meta.Index)
 	lastTerm := meta.Term
-	var lastChange uint64
 	for i, e := range stored.Entries {
 		if e.GetIndex() != meta.Index+uint64(i)+1 || e.GetTerm() < lastTerm {
 			return fmt.Errorf("entry %d of term %d is out of order in the log", e.GetIndex(), e.GetTerm())
@@ -180,8 +184,8 @@ func (n *Node) restore(stored Stored) error {
 		// The commit index on disk may be old, and a node must never be two changes of
 		// members behind. A leader proposes a change only when the last one is committed.
 		if e.GetType() == raftpb.EntryConfChange {
-			n.commit = max(n.commit, lastChange)
-			lastChange = e.GetIndex()
+			n.commit = max(n.commit, n.changes.lastIndex)
+			n.changes.lastIndex = e.GetIndex()
 		}
 	}
 	n.log.append(stored.Entries)
@@ -193,13 +197,10 @@ func (n *Node) restore(stored Stored) error {
 	if lastTerm > n.term {
 		n.term, n.vote = lastTerm, raft.None
 	}
-	if lastTerm == n.term && n.leavesOnlyThisVoter(stored.Entries) {
-		n.commit = max(n.commit, lastChange)
-	}
 	n.log.hardState = &raftpb.HardState{Term: new(n.term), Vote: new(n.vote), Commit: new(n.commit)}
 	n.log.confState = n.members.confState()
 	n.log.snapshot = n.openTransfer
-	n.disk.endedAt = n.now
+	n.disk.endedAt, n.disk.savedCommit = n.now, n.commit
 	return nil
 }
 
@@ -268,6 +269,7 @@ func (n *Node) handleReady(rd raft.Ready) {
 	for _, m := range rd.Messages {
 		switch m.GetType() {
 		case raftpb.MsgStorageAppend:
+			n.changes.noteEntries(m.GetEntries())
 			n.queueWrite(m, mustSave)
 		case raftpb.MsgStorageApply:
 			n.queueApply(m)
@@ -276,14 +278,25 @@ func (n *Node) handleReady(rd raft.Ready) {
 			n.deliver(m)
 		case raftpb.MsgVote:
 			// A candidate that won before its term was on disk could crash, and lead that term again.
-			n.disk.queued.needed = true
-			n.afterWrite(m)
+			n.afterNextWrite(m)
+		case raftpb.MsgApp:
+			if n.mustSaveBeforeSending() {
+				n.afterNextWrite(m)
+			} else {
+				n.deliver(m)
+			}
 		case raftpb.MsgSnap:
 			n.startTransfer(m)
 		default:
 			n.deliver(m)
 		}
 	}
+}
+
+// afterNextWrite delivers a message once all of the present Ready is on disk.
+func (n *Node) afterNextWrite(m *raftpb.Message) {
+	n.disk.queued.needed = true
+	n.afterWrite(m)
 }
 
 // followState copies the library's state, and reports whether the term or the vote is new.

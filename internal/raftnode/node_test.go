@@ -75,21 +75,6 @@ func TestOnlyTheLastChangeOfMembersIsInDoubt(t *testing.T) {
 	}
 }
 
-func TestLastOfTwoVotersNeedsNoVoteFromTheOneThatItRemoved(t *testing.T) {
-	for _, test := range []struct {
-		before Members
-		term   uint64
-		want   int
-	}{{voters(1, 2), 2, 1}, {voters(1, 2), 3, 2}, {voters(1, 2, 3), 2, 3}} {
-		stored := founded(test.before, MembersEntry(2, 2, test.before.without(2)))
-		stored.HardState = &raftpb.HardState{Term: &test.term}
-		got := mustStart(t, 1, stored).Members()
-		if len(got) != test.want {
-			t.Errorf("from %v in term %d, the members are %v", test.before, test.term, got)
-		}
-	}
-}
-
 func TestImpossibleMessageHaltsTheNodeWithoutAPanic(t *testing.T) {
 	n := mustStart(t, 1, founded(voters(1, 2)))
 	// It would replace an entry that is committed.
@@ -139,7 +124,7 @@ func FuzzMessage(f *testing.F) {
 		f.Add(m.Append(nil))
 	}
 	greeting, forward := from, from
-	greeting.hello = &hello{Promised: promise{Term: 5, Index: 9}}
+	greeting.hello = &hello{Promised: Promise{Term: 5, Index: 9}}
 	forward.forward = encodeEntry(&machine.Entry{Proposals: []machine.Proposal{{Node: 2, Run: 1, Seq: 1, Command: machine.Disconnect(2)}}})
 	f.Add(greeting.Append(nil))
 	f.Add(greeting.Append(nil)[:messageHeaderBytes+1])

@@ -1,7 +1,6 @@
 package raftnode
 
 import (
-	"fmt"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -18,29 +17,19 @@ const (
 	stalled           // it cannot write
 )
 
-// A promise is the least that a node's folder must hold, since the node has told others that it does.
-type promise struct {
-	Term  uint64 // that it has voted, led or followed in
-	Index uint64 // of a committed entry that it has acknowledged
-}
-
 // A hello is a member's report to another member. It is sent twice a second, and
 // when the sender notices that the receiver has started.
 type hello struct {
 	Condition condition
-
-	// Promised is what the receiver had promised, when it ran with the nonce PromisedBy.
-	Promised   promise
-	PromisedBy uint64
+	Applied   uint64  // the sender's folder holds the log at least up to here
+	Promised  Promise // by an earlier run of the receiver
 }
 
 type peer struct {
 	heardAt   time.Duration
 	condition condition
 
-	// The promises of its present run, and of the one before.
-	nonce, earlierNonce       uint64
-	promised, earlierPromised promise
+	promised, earlierPromised Promise // by its present run, and by an earlier one
 
 	// unanswered is the index of the first entry in the last append that was sent to
 	// this peer. It is zero again when the peer answers any append.
@@ -54,7 +43,7 @@ type peer struct {
 type peerTable struct {
 	byID    map[uint64]*peer
 	greetAt time.Duration // when the next hellos are due
-	atStart promise       // what this node's folder held when it started
+	atStart Promise       // what this node's folder held when it started
 }
 
 func (n *Node) peer(id uint64) *peer {
@@ -85,11 +74,9 @@ func (n *Node) Receive(now time.Duration, m Message) {
 	}
 	p := n.peer(m.From)
 	p.heardAt = now
-	if m.nonce != p.nonce {
-		if p.promised != (promise{}) {
-			p.earlierNonce, p.earlierPromised = p.nonce, p.promised
-		}
-		p.nonce, p.promised = m.nonce, promise{}
+	if m.nonce != p.promised.Nonce {
+		p.earlierPromised = p.highestPromise()
+		p.promised = Promise{Nonce: m.nonce}
 		n.greet(m.From)
 	}
 	switch {
@@ -117,7 +104,7 @@ func (n *Node) receiveRaft(p *peer, m *raftpb.Message) {
 	case raftpb.MsgHeartbeat:
 		// A leader sends no commit index above what this node has acknowledged.
 		if m.GetCommit() > n.log.lastIndex() {
-			n.haltAsOldCopy(m.GetFrom(), promise{Index: m.GetCommit()})
+			n.haltAsOldCopy(m.GetFrom(), Promise{Index: m.GetCommit()})
 			return
 		}
 		p.promised.Term = max(p.promised.Term, m.GetTerm())
@@ -137,20 +124,10 @@ func (n *Node) receiveRaft(p *peer, m *raftpb.Message) {
 
 func (n *Node) receiveHello(p *peer, from uint64, h *hello) {
 	p.condition = h.Condition
-	had := n.peers.atStart
-	if h.PromisedBy != n.cfg.Nonce && (h.Promised.Term > had.Term || h.Promised.Index > had.Index) {
+	p.promised.Index = max(p.promised.Index, h.Applied)
+	if h.Promised.Nonce != n.cfg.Nonce && h.Promised.exceeds(n.peers.atStart) {
 		n.haltAsOldCopy(from, h.Promised)
 	}
-}
-
-func (n *Node) haltAsOldCopy(witness uint64, promised promise) {
-	had := n.peers.atStart
-	evidence := fmt.Sprintf("acknowledge entry %d, but its log ended at %d", promised.Index, had.Index)
-	if promised.Index <= had.Index {
-		evidence = fmt.Sprintf("in term %d, but its folder was in term %d", promised.Term, had.Term)
-	}
-	n.halt(fmt.Errorf("%w: node %016x saw this node %s; start it with an empty folder, and it will join as a new member",
-		ErrOldCopy, witness, evidence))
 }
 
 func (n *Node) condition() condition {
@@ -178,7 +155,7 @@ func (n *Node) greetPeers() {
 func (n *Node) greet(id uint64) {
 	p := n.peer(id)
 	m := n.messageTo(id)
-	m.hello = &hello{Condition: n.condition(), Promised: p.earlierPromised, PromisedBy: p.earlierNonce}
+	m.hello = &hello{Condition: n.condition(), Applied: n.applied, Promised: p.earlierPromised}
 	n.out.Messages = append(n.out.Messages, m)
 }
 

@@ -163,22 +163,21 @@ func (n *Node) adoptSnapshot(meta SnapshotMeta) {
 // is written than the snapshot is long. So a leader that keeps twice the size of
 // the data has all that the follower needs next, and its memory is still bounded.
 func (n *Node) trimLog() {
-	retain := n.cfg.RetainBytes
+	upTo, retain := n.toApply.reported, n.cfg.RetainBytes
 	if n.log.bytes <= retain {
 		return
 	}
 	if !n.isLeader() {
-		n.log.trim(n.applied, retain)
+		n.log.trim(upTo, retain)
 		return
 	}
 	stats := n.machine.Replica().Stats()
 	dataBytes := stats.Bytes + stats.Txn.ReceiptBytes + stats.Txn.SessionBytes
-	n.log.trim(n.applied, catchUpFactor*retain+2*dataBytes)
+	n.log.trim(upTo, catchUpFactor*retain+2*dataBytes)
 
 	// A follower that is down may never return. So the leader keeps less log for it,
 	// and only while that log is smaller than a snapshot.
 	keepForSilent := n.log.bytes <= min(catchUpFactor*retain, dataBytes)
-	upTo := n.applied
 	n.raft.WithProgress(func(id uint64, _ raft.ProgressType, pr tracker.Progress) {
 		if id == n.cfg.ID {
 			return

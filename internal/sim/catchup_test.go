@@ -181,6 +181,24 @@ func TestOldCopyOfAFolderIsRefused(t *testing.T) {
 	}
 }
 
+func TestOldCopyIsRefusedByAFollowerThatWasDown(t *testing.T) {
+	scenario(t, 10, func(w *world) {
+		leader, followers := w.startCluster(3)
+		h, witness := followers[0], followers[1]
+		old := h.folder.clone()
+		leader.fill(5, 1)
+		w.runFor(time.Second)
+		witness.folder.Promises = witness.node.Promises()
+		for _, each := range w.hosts {
+			each.crash()
+		}
+		h.folder = old
+		h.start()
+		witness.start()
+		h.awaitProblem(time.Second, raftnode.ErrOldCopy)
+	})
+}
+
 func TestNodeStopsAtAFeatureLevelThatItDoesNotKnow(t *testing.T) {
 	scenario(t, 1, func(w *world) {
 		h, _ := w.startCluster(1)
@@ -192,5 +210,50 @@ func TestNodeStopsAtAFeatureLevelThatItDoesNotKnow(t *testing.T) {
 			w.failf("the request gave %v, and the status is %+v", r.Err, s)
 		}
 		h.expect(store.Unavailable, get("pin:k"))
+	})
+}
+
+// A removed node that knows of its removal stands in no election. If it also had the longer
+// log, it would refuse its vote to a survivor that does not know yet.
+func TestLastOfTwoVotersIsNeverStranded(t *testing.T) {
+	scenario(t, 40, func(w *world) {
+		w.syncTime, w.network.delay = 10*ms, ms
+		survivor, followers := w.startCluster(2)
+		removed := followers[0]
+		until := func(happened func() bool) {
+			for end := w.now + 5*time.Second; w.now < end && !happened(); {
+				w.runFor(ms / 4)
+			}
+		}
+		lastIndex := func(h *host) uint64 { return h.folder.Snapshot.Index + uint64(len(h.folder.Entries)) }
+		crashBeforeItsSync := func() {
+			survivor.stalledUntil = w.now + 30*ms
+			w.runFor(25 * ms)
+			survivor.crash()
+			survivor.start()
+		}
+
+		survivor.change(raftnode.Change{ID: removed.id, Remove: true}, func(error) {})
+		if w.chance(0.3) {
+			// The survivor commits the change, but does not get to save that.
+			w.runFor(ms)
+			survivor.call(set("pin:k", "v"), nil)
+			until(func() bool { return len(survivor.node.Members()) == 1 })
+		} else {
+			// The other node may become the leader and commit it, while the survivor hears nothing.
+			w.runFor(ms)
+			mend := w.network.partition(removed)
+			until(func() bool { return w.leader() == nil })
+			mend()
+			before := lastIndex(survivor)
+			until(func() bool { return lastIndex(survivor) > before })
+			mend = w.network.cut([]*host{removed}, []*host{survivor})
+			w.runFor(100 * ms)
+			mend()
+			until(func() bool { return w.leader() == survivor })
+		}
+		crashBeforeItsSync()
+		w.awaitWell(10 * time.Second)
+		survivor.expect(store.OK, set("pin:k", "v"))
 	})
 }

@@ -229,6 +229,9 @@ func TestLongEntryCausesNoElection(t *testing.T) {
 		r := &raftnode.Request{Command: machine.Restore(true), Timeout: time.Minute, Done: func() { done = true }}
 		asked.run(func() { asked.node.Submit(asked.now(), r) })
 		w.runFor(100 * ms)
+		for _, h := range w.hosts {
+			h.jobTime = ms // for the copies that a follower sends while it waits
+		}
 		leader.expect(store.Unavailable, set("pin:k", "v"))
 		asked.awaitProblem(time.Second, raftnode.ErrBehind)
 		w.awaitWell(time.Minute)

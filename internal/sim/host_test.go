@@ -104,6 +104,9 @@ func (h *host) crash() {
 	}
 	h.world.logf("%s is down", h.name)
 	h.checkNotHalted()
+	if h.world.chance(0.5) {
+		h.folder.Promises = h.node.Promises()
+	}
 	if h.write != nil {
 		h.saveSome()
 	}

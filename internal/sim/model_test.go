@@ -20,13 +20,16 @@ func (l *ledger) runInModel(op store.Op, origin uint64) store.Result {
 	return b.Results[0]
 }
 
-// applyToModel runs a proposal that is not a copy. It is a client's call, or a node's Disconnect.
+// applyToModel runs a proposal that is not a copy. It is a client's call, a restore, or a node's Disconnect.
 func (l *ledger) applyToModel(index uint64, p *machine.Proposal) {
 	c := l.byCommand[string(p.Command)]
 	if c != nil {
 		c.apply(index)
 		c.allowed = []store.Result{l.runInModel(c.op, p.Node)}
 		return
+	}
+	if bytes.Equal(p.Command, machine.Restore(true)) {
+		return // no backup has been staged, so it is refused
 	}
 	origins := []uint64{0}
 	for _, h := range l.world.hosts {
