@@ -27,7 +27,8 @@ func (it Item) same(other Item) bool {
 // Get reads a key, or gives [ErrCacheMiss].
 func (c *Client) Get(ctx context.Context, key string) (_ Item, err error) {
 	defer c.trace(&ctx, "get", key).end(&err)
-	return c.get(ctx, key)
+	r, err := c.send(ctx, key, &store.Op{Kind: store.Get}, requestOf(ctx))
+	return itemOf(key, &r), err
 }
 
 // Set stores an item, whatever the key held. It ignores the item's token.
@@ -36,7 +37,9 @@ func (c *Client) Set(ctx context.Context, item Item, ttl time.Duration) (err err
 	if err := checkTTL(ttl); err != nil {
 		return err
 	}
-	return c.set(ctx, item, ttl)
+	op := storeOp(store.Set, item, ttl)
+	_, err = c.send(ctx, item.Key, &op, requestOf(ctx))
+	return err
 }
 
 // Replace stores an item, or gives [ErrNotStored] if the key is absent. It ignores

@@ -52,6 +52,8 @@ func (c *core) do(ctx context.Context, key string, op store.Op) (store.Result, e
 	return c.send(ctx, key, &op, requestOf(ctx))
 }
 
+// send is do with a request. Get and Set call it directly: after a goroutine has
+// waited, each function that it returns through costs about 1% of such a call.
 func (c *core) send(ctx context.Context, key string, op *store.Op, req placement.Request) (store.Result, error) {
 	if err := c.checkSendable(key); err != nil {
 		return store.Result{}, err

@@ -85,16 +85,17 @@ func TestStalledPinnedWriteAndWaitHoldUpNothing(t *testing.T) {
 	write := p.arm(holdRequest, []string{"ma pin:n"})
 	stalled := later(func() (uint64, error) { return c.Incr(ctx, "pin:n", 1) })
 	waitFor(t, "the write", write.sprung)
+	equal(t, "a write that was sent right behind it", got(c.Incr(ctx, "pin:n", 10))(t), 11)
 	taking := later(func() (*client.Message, error) { return c.Queue("q", 1, time.Minute).Take(ctx) })
 	waitForWaiters(t, c, 1)
 
 	must(t, writeAndReadBack(ctx, c, "k", 3, func(int) int { return 0 }))
-	equal(t, "a pinned read", valueOf(t, c, "pin:n"), "1")
-	time.Sleep(50 * time.Millisecond) // by then, other pinned writes avoid its connection
+	equal(t, "a pinned read", valueOf(t, c, "pin:n"), "11")
 	must(t, c.Queue("q", 1, time.Minute).Put(ctx, nil))
 	got(taking())(t)
 	close(write.letGo)
-	equal(t, "the sum", got(stalled())(t), 2)
+	equal(t, "the sum", got(stalled())(t), 12)
+	equal(t, "the sum, with both copies of the other write", got(c.Incr(ctx, "pin:n", 0))(t), 12)
 }
 
 // A throttledConn stops in the middle of a large reply until the test lets it go on.
@@ -105,10 +106,10 @@ type throttledConn struct {
 }
 
 func (c *throttledConn) Read(p []byte) (int, error) {
-	if c.received > 100<<10 {
+	if c.received > 20<<10 {
 		<-c.proceed
 	}
-	n, err := c.Conn.Read(p[:min(len(p), 32<<10)])
+	n, err := c.Conn.Read(p[:min(len(p), 8<<10)])
 	c.received += n
 	return n, err
 }
@@ -117,7 +118,7 @@ func TestReadsBehindALargeValueGoAround(t *testing.T) {
 	t.Parallel()
 	opts, ctx := at(servertest.Start(t)), patient(t)
 	direct := connect(t, opts)
-	put(t, direct, "large", strings.Repeat("x", 900<<10))
+	put(t, direct, "large", strings.Repeat("x", 40<<10))
 	put(t, direct, "small", "v")
 	proceed := make(chan struct{})
 	opts.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -135,7 +136,25 @@ func TestReadsBehindALargeValueGoAround(t *testing.T) {
 	equal(t, "the value that was behind", string(got(behind())(t).Value), "v")
 	equal(t, "a later value", valueOf(t, c, "small"), "v")
 	close(proceed)
-	equal(t, "the large value's size", len(got(large())(t).Value), 900<<10)
+	equal(t, "the large value's size", len(got(large())(t).Value), 40<<10)
+}
+
+func TestCallsInABusyPipelineEndWithTheirContexts(t *testing.T) {
+	t.Parallel()
+	opts := at(servertest.Start(t))
+	opts.Timeout = time.Hour
+	c, p := throughProxy(t, opts)
+	must(t, writeAndReadBack(t.Context(), c, "k", 1, func(int) int { return 0 }))
+	p.silent.Store(true)
+	var calls []func() (bool, error)
+	for range 100 {
+		calls = append(calls,
+			later(func() (bool, error) { return true, c.Delete(within(t, 50*time.Millisecond), "k") }),
+			later(func() (bool, error) { return true, errOf(c.Get(within(t, 50*time.Millisecond), "k")) }))
+	}
+	for _, call := range calls {
+		wantError(t, errOf(call()), context.DeadlineExceeded)
+	}
 }
 
 func TestSilentServerTimesOut(t *testing.T) {

@@ -41,6 +41,19 @@ func hasWrite(calls []Call) bool {
 	return false
 }
 
+// HasRequestID reports whether the server runs the call only once, however often it is sent.
+func (c *Call) HasRequestID() bool { return c.Op.Request != store.RequestID{} }
+
+// areRepeatable reports whether it does no harm to send the calls twice.
+func areRepeatable(calls []Call) bool {
+	for i := range calls {
+		if calls[i].IsWrite() && !calls[i].HasRequestID() {
+			return false
+		}
+	}
+	return true
+}
+
 // Fail gives all calls the same error.
 func Fail(calls []Call, err error) {
 	for i := range calls {

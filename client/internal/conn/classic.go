@@ -122,11 +122,11 @@ func (s *Server) doClassic(ctx context.Context, calls []Call, opts Options) {
 		op := &copies[i].Op
 		op.Key, op.Value = bytes.Clone(op.Key), bytes.Clone(op.Value)
 	}
-	t := &ticket{done: make(chan struct{}, 1)}
+	t := newTicket()
 	go func() {
 		s.runClassic(ctx, copies)
 		<-s.connLimiter(opts)
-		t.done <- struct{}{}
+		t.done <- true
 	}()
 	if !t.await(ctx, hasWrite(calls)) {
 		s.failUnanswered(ctx, calls, true, nil)

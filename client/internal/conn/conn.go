@@ -69,7 +69,7 @@ func (cn *conn) canCarry(calls []Call, opts Options) bool {
 	}
 	if !cn.identity.Transactions {
 		for i := range calls {
-			if calls[i].Op.Request != (store.RequestID{}) {
+			if calls[i].HasRequestID() {
 				return false
 			}
 		}

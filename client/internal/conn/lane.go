@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/memcas/memcas/client/internal/errs"
 )
 
 // Replies come in the order of the requests, so a slow call holds up those behind
@@ -21,44 +23,79 @@ const (
 
 // A lane is a few pipelines. A call takes the first one that is not congested, so
 // that batches are as large as they can be.
-type lane [4]atomic.Pointer[pipeline]
+type lane struct {
+	pipelines [4]atomic.Pointer[pipeline]
+	delay     atomic.Int64 // see usualDelay
+}
+
+// usualDelay returns the longest time that a reply has taken of late.
+func (l *lane) usualDelay() time.Duration { return time.Duration(l.delay.Load()) }
+
+// noteDelay adds a reply's delay to usualDelay. Each reply makes the earlier ones count less.
+func (l *lane) noteDelay(d time.Duration) { l.delay.Store(int64(max(d, l.usualDelay()*7/8))) }
 
 // A ticket is the place of a group of calls in a pipeline.
 type ticket struct {
 	replies
-	sent bool          // some of the request may have left
-	err  error         // why replies are missing
-	done chan struct{} // gets one message when the fields above are final
+	mayDivert bool  // the calls may be sent a second time
+	sent      bool  // some of the request may have left
+	err       error // why replies are missing
+
+	// done gets true when the fields above are final. For a watched ticket, it gets
+	// false before that if the caller's context ends.
+	done    chan bool
+	watched bool
+	ctx     context.Context // of a watched ticket, until it has ended; guarded by pipeline.mu
 }
 
-var tickets = sync.Pool{New: func() any { return &ticket{done: make(chan struct{}, 1)} }}
+func newTicket() *ticket { return &ticket{done: make(chan bool, 2)} }
+
+var tickets = sync.Pool{New: func() any { return newTicket() }}
 
 // doShared sends calls on a shared connection. It reports false if that
 // connection failed in a way that makes it safe to send them on another.
-func (s *Server) doShared(ctx context.Context, calls []Call, opts Options) (finished bool) {
+// With mayDivert, calls that are safe to repeat go around a stalled call.
+func (s *Server) doShared(ctx context.Context, calls []Call, opts Options, mayDivert bool) (finished bool) {
 	write := hasWrite(calls)
 	t := tickets.Get().(*ticket)
 	t.expect(calls)
-	t.sent, t.err = false, nil
+	t.mayDivert = mayDivert && areRepeatable(calls)
 	p, err := s.submit(ctx, t, calls, opts, write)
 	if err != nil {
 		Fail(calls, err)
 		return !errors.Is(err, errChanged)
 	}
-	done := t.await(ctx, write)
+	done := t.watched && <-t.done || t.await(ctx, write)
 	p.resume()
 	if !done {
 		s.failUnanswered(ctx, calls, true, nil) // the pipeline keeps the ticket, and drops the replies
 		return true
 	}
-	defer tickets.Put(t)
 	unanswered := s.deliver(&t.replies, calls)
-	if len(unanswered) == 0 {
+	sent, err := t.sent, t.err
+	*t = ticket{replies: t.replies, done: t.done}
+	tickets.Put(t)
+	switch {
+	case len(unanswered) == 0:
 		return true
+	case errors.Is(err, errDiverted) && ctx.Err() == nil:
+		return s.sendAgain(ctx, calls, opts)
 	}
-	finished = write && t.sent || errors.Is(t.err, errSlow) || s.config.Life.Ended(ctx) != nil
-	s.failUnanswered(ctx, unanswered, t.sent, t.err)
-	return finished
+	s.failUnanswered(ctx, unanswered, sent, err)
+	return write && sent || errors.Is(err, errSlow) || s.config.Life.Ended(ctx) != nil
+}
+
+// sendAgain is doShared for calls that were diverted. If a write fails now, its
+// first copy may still be applied.
+func (s *Server) sendAgain(ctx context.Context, calls []Call, opts Options) (finished bool) {
+	finished = s.doShared(ctx, calls, opts, false)
+	for i := range calls {
+		call := &calls[i]
+		if call.IsWrite() && !call.Answered() && !errors.Is(call.Err, errs.ErrOutcomeUnknown) {
+			s.failUnanswered(ctx, calls[i:i+1], true, errDiverted)
+		}
+	}
+	return finished || hasWrite(calls)
 }
 
 // await reports false if the caller gave up before the ticket was done.
@@ -95,13 +132,14 @@ func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Optio
 	l := &s.lanes[number]
 	// The pipelines are tried in turn. If none has room, force makes one take the calls.
 	for i, force := 0, false; ; {
-		p := l[i].Load()
+		place := &l.pipelines[i]
+		p := place.Load()
 		if p == nil {
-			p = &pipeline{server: s, onlyReads: !write, connected: make(chan struct{})}
-			if !l[i].CompareAndSwap(nil, p) {
+			p = &pipeline{server: s, lane: l, connected: make(chan struct{})}
+			if !place.CompareAndSwap(nil, p) {
 				continue
 			}
-			go p.connect(&l[i])
+			go p.connect(place)
 		}
 		if !p.ready.Load() {
 			if err := s.config.Life.For(ctx, p.connected); err != nil {
@@ -118,14 +156,14 @@ func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Optio
 		err := p.submit(ctx, t, calls, opts, force)
 		switch {
 		case errors.Is(err, errRetired):
-			l[i].CompareAndSwap(p, nil)
+			place.CompareAndSwap(p, nil)
 			if p.carried.Load() == 0 { // to connect again might never end
 				return nil, errChanged
 			}
 		case errors.Is(err, errCongested):
 			i++
-			if i == len(l) {
-				i, force = rand.N(len(l)), true
+			if i == len(l.pipelines) {
+				i, force = rand.N(len(l.pipelines)), true
 			}
 		default:
 			return p, err

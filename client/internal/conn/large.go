@@ -11,10 +11,6 @@ const (
 	// largeValue is the size above which a value travels on a connection of its own.
 	largeValue = 32 << 10
 
-	// hugeValue is the size above which it is quicker to send the reads behind a
-	// value again than to wait for that value.
-	hugeValue = 256 << 10
-
 	// largeBatch is the number of calls above which a group has a connection of its own.
 	largeBatch = 256
 )

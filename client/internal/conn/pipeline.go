@@ -10,34 +10,40 @@ import (
 )
 
 const (
-	// A pipeline is congested if it has fullPipeline tickets without an answer,
-	// or has received nothing for stallTime although it expects a reply.
+	// fullPipeline is the number of unanswered tickets from which new calls take another pipeline.
 	fullPipeline = 256
-	stallTime    = 20 * time.Millisecond
 
-	// goodBatch is the number of tickets that is sent without regard to callers who
-	// are about to add more. The server then works while those callers run.
+	// goodBatch is the number of tickets that is sent at once, even if more callers
+	// are ready to run. The server then works while those callers run.
 	goodBatch = 32
+
+	// busyPipeline is the number of unanswered tickets from which the reader watches
+	// the contexts of further callers. See [pipeline.watch].
+	busyPipeline = 8
+
+	// maxSpare is the size of the largest request buffer that is kept for the next batch.
+	maxSpare = 256 << 10
 )
 
 var (
 	errCongested = errors.New("the pipeline is congested")
 	errRetired   = errors.New("the pipeline takes no more calls")
+	errDiverted  = errors.New("an earlier call holds up the connection")
 )
 
 // A pipeline is a connection that many goroutines use at once.
 //
 // A caller appends its request to a buffer and its ticket to a queue. At most one
 // goroutine writes: it sends all that has gathered, in one system call. At most
-// one reads: it hands the replies to the tickets in order. No timer is involved.
+// one reads: it hands the replies to the tickets in order. No timer delays a call.
 // A batch is the calls of the goroutines that were ready to run before the writer.
 // The writer and the reader exist only while they have work.
 //
 // A caller that is alone does the writing and the reading itself, because each
 // switch to another goroutine would cost it more than the server's work does.
 type pipeline struct {
-	server    *Server
-	onlyReads bool
+	server *Server
+	lane   *lane
 
 	connected chan struct{} // closed when conn or dialErr is set
 	ready     atomic.Bool   // conn is set
@@ -47,18 +53,20 @@ type pipeline struct {
 	carried  atomic.Int64 // tickets that were ever submitted
 	answered atomic.Int64 // tickets that are done
 	resumed  atomic.Int64 // tickets whose callers have stopped waiting
-	progress atomic.Int64 // the monotonic time of the last read, or of the end of idleness
 	heldBack atomic.Bool  // there are unsent tickets, and no writer
-	inLarge  atomic.Bool  // the reader is in the middle of a large value
+	blocked  atomic.Bool  // the oldest ticket is slow, or is getting a large value
 
 	// These belong to the reader.
-	batch []*ticket // taken from inFlight
-	next  int       // the first ticket in batch that is not done
+	batch      []*ticket     // taken from inFlight
+	next       int           // the first ticket in batch that is not done
+	lastRead   time.Duration // when bytes last came, or the reader started
+	lastAnswer time.Duration // when a ticket was last done, or the reader started
 
 	mu               sync.Mutex // guards the fields below
 	requests, spare  []byte     // requests are those of the unsent tickets
 	unsent, inFlight []*ticket
 	writing, reading bool
+	watching         bool  // the reader wakes up each watchInterval
 	retired          error // why it takes no more calls
 }
 
@@ -76,10 +84,9 @@ func (p *pipeline) connect(place *atomic.Pointer[pipeline]) {
 
 // submit adds calls to the pipeline. Unless it returns an error, t will be done.
 func (p *pipeline) submit(ctx context.Context, t *ticket, calls []Call, opts Options, force bool) error {
-	now := monotonic()
 	p.mu.Lock()
 	idle := !p.writing && !p.reading && len(p.unsent) == 0
-	err := p.checkAccepts(calls, opts, now, idle, force)
+	err := p.checkAccepts(calls, opts, idle, force)
 	if err == nil {
 		p.requests, err = appendCalls(p.requests, calls, 0)
 	}
@@ -89,9 +96,8 @@ func (p *pipeline) submit(ctx context.Context, t *ticket, calls []Call, opts Opt
 	}
 	// Callers that have their replies but have not run yet are likely to call again.
 	alone := idle && p.resumed.Load() == p.carried.Load()
-	p.carried.Add(1)
-	if idle {
-		p.progress.Store(int64(now))
+	if p.carried.Add(1)-p.answered.Load() > busyPipeline {
+		p.watch(ctx, t)
 	}
 	if alone {
 		p.runAlone(ctx, t)
@@ -114,7 +120,7 @@ func (p *pipeline) startWriter() {
 	if len(p.unsent) >= goodBatch || p.resumed.Load() >= p.answered.Load() {
 		p.heldBack.Store(false)
 		p.writing = true
-		go p.writeBatch()
+		go p.writeBatch(len(p.unsent) < goodBatch)
 	}
 }
 
@@ -128,11 +134,11 @@ func (p *pipeline) resume() {
 }
 
 // checkAccepts returns an error unless the pipeline takes the calls. The caller holds p.mu.
-func (p *pipeline) checkAccepts(calls []Call, opts Options, now time.Duration, idle, force bool) error {
+func (p *pipeline) checkAccepts(calls []Call, opts Options, idle, force bool) error {
 	switch {
 	case p.retired != nil:
 		return errRetired
-	case idle && (!p.conn.canCarry(calls, opts) || !p.conn.isAlive(now)):
+	case idle && (!p.conn.canCarry(calls, opts) || !p.conn.isAlive(monotonic())):
 		p.retire(errHungUp)
 		p.server.discard(p.conn)
 		return errRetired
@@ -140,11 +146,7 @@ func (p *pipeline) checkAccepts(calls []Call, opts Options, now time.Duration, i
 		return nil
 	case !p.conn.canCarry(calls, opts):
 		return errChanged
-	case force:
-		return nil
-	}
-	stalled := p.inLarge.Load() || now-time.Duration(p.progress.Load()) > stallTime
-	if stalled || p.carried.Load()-p.answered.Load() >= fullPipeline {
+	case !force && (p.blocked.Load() || p.carried.Load()-p.answered.Load() >= fullPipeline):
 		return errCongested
 	}
 	return nil
@@ -161,6 +163,7 @@ func (p *pipeline) runAlone(ctx context.Context, t *ticket) {
 	p.mu.Unlock()
 
 	p.batch, p.next = append(p.batch[:0], t), 0
+	p.startClock()
 	if err == nil {
 		err = p.readUntilCancelled(ctx)
 	}
@@ -181,35 +184,29 @@ func (p *pipeline) readUntilCancelled(ctx context.Context) error {
 	return p.readBatch(ctx)
 }
 
-// wakeReader ends the reader's wait. A reader that has no reason to stop goes on.
-func (p *pipeline) wakeReader() { _ = p.conn.SetReadDeadline(time.Now()) }
-
 // flush sends the gathered requests. It releases p.mu meanwhile.
 func (p *pipeline) flush() (sent bool, err error) {
 	requests := p.requests
 	p.requests, p.spare = p.spare[:0], nil
+	if p.conn.noReadDeadline {
+		p.conn.noReadDeadline = false
+		p.wakeReaderIn(min(p.server.config.Timeout, stallTime))
+	}
 	p.mu.Unlock()
-	p.armDeadlines()
+	_ = p.conn.SetWriteDeadline(time.Now().Add(p.server.config.Timeout)) // a failure shows in Write
 	sent, err = p.conn.write(requests)
 	p.mu.Lock()
-	if cap(requests) <= hugeValue {
+	if cap(requests) <= maxSpare {
 		p.spare = requests
 	}
 	return sent, err
 }
 
-// armDeadlines bounds the next write, and makes sure that the reader will wake up.
-func (p *pipeline) armDeadlines() {
-	deadline := time.Now().Add(p.server.config.Timeout)
-	_ = p.conn.SetWriteDeadline(deadline) // a failure shows in Write
-	if p.conn.noReadDeadline {
-		p.conn.noReadDeadline = false
-		_ = p.conn.SetReadDeadline(deadline)
+// writeBatch is the writer. With yield, goroutines that are ready to run add their calls first.
+func (p *pipeline) writeBatch(yield bool) {
+	if yield {
+		runtime.Gosched()
 	}
-}
-
-func (p *pipeline) writeBatch() {
-	runtime.Gosched() // goroutines that are ready to run add their calls first
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.unsent) > 0 {
@@ -228,6 +225,7 @@ func (p *pipeline) sendBatch() {
 	p.unsent = p.unsent[:0]
 	if !p.reading { // it must run during the write, which may block until replies are read
 		p.reading = true
+		p.startClock()
 		go p.readLoop()
 	}
 	if _, err := p.flush(); err != nil {
@@ -249,6 +247,6 @@ func (p *pipeline) retire(cause error) {
 func (p *pipeline) failTickets(list []*ticket) {
 	for _, t := range list {
 		t.err = p.retired
-		t.done <- struct{}{}
+		t.done <- true
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"time"
 
 	"github.com/memcas/memcas/protocol"
 )
@@ -29,7 +28,7 @@ func (p *pipeline) nextBatch() bool {
 	p.batch, p.inFlight, p.next = p.inFlight, p.batch[:0], 0
 	p.reading = len(p.batch) > 0
 	if !p.reading {
-		p.conn.used = time.Duration(p.progress.Load())
+		p.conn.used = p.lastRead
 		if p.retired != nil {
 			p.server.discard(p.conn)
 		}
@@ -50,53 +49,33 @@ func (p *pipeline) readBatch(ctx context.Context) error {
 			return err
 		}
 		if done {
+			p.noteAnswer()
 			p.next++
 			p.answered.Add(1)
-			t.done <- struct{}{}
+			t.done <- true
 		}
 	}
 	return nil
 }
 
-// fill waits for more bytes. A deadline is only a reason to look at ctx and at the
-// clock, since it is not moved for each request.
+// fill waits for more bytes. To save time, the read deadline is not moved for each
+// request. So when it passes, that only means that it is time for a check.
 func (p *pipeline) fill(ctx context.Context) error {
-	size := protocol.MetaReplySize(p.conn.unread)
-	if size > largeValue {
-		p.inLarge.Store(true)
-		defer p.inLarge.Store(false)
-	}
-	if size > hugeValue && p.onlyReads {
-		p.returnQueuedReads()
+	large := protocol.MetaReplySize(p.conn.unread) > largeValue
+	if large && !p.blocked.Swap(true) {
+		p.wakeReader() // the next check must come sooner
 	}
 	for ctx.Err() == nil {
 		err := p.conn.fill()
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			p.progress.Store(int64(monotonic()))
+			p.lastRead = monotonic()
 			return err
 		}
-		left := time.Duration(p.progress.Load()) + p.server.config.Timeout - monotonic()
-		if left <= 0 {
-			return errSlow
+		if err := p.check(large); err != nil {
+			return err
 		}
-		_ = p.conn.SetReadDeadline(time.Now().Add(left)) // a failure shows in the next read
 	}
 	return context.Canceled
-}
-
-// returnQueuedReads sends the reads behind the current one back to their callers, who
-// repeat them on other connections. This connection ends after the current read.
-func (p *pipeline) returnQueuedReads() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	behind := p.batch[p.next+1:]
-	if len(behind)+len(p.inFlight)+len(p.unsent) == 0 {
-		return
-	}
-	p.retire(errRetired)
-	p.failTickets(behind)
-	p.failTickets(p.inFlight)
-	p.batch, p.inFlight = p.batch[:p.next+1], nil
 }
 
 // fail ends the connection and all tickets that are not done.

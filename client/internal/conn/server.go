@@ -1,5 +1,5 @@
 // Package conn carries calls to one server. It knows nothing of other servers,
-// and never repeats a write that may have arrived.
+// and repeats a write that may have arrived only if that has a request id.
 //
 // A call takes one of three ways:
 //
@@ -111,7 +111,7 @@ func (s *Server) Do(ctx context.Context, calls []Call, opts Options) {
 		return
 	}
 	shared := memcas && opts.Wait == 0 && !opts.Urgent && !s.isLarge(calls)
-	if shared && s.doShared(ctx, calls, opts) {
+	if shared && s.doShared(ctx, calls, opts, true) {
 		return
 	}
 	s.doExclusive(ctx, calls, opts)

@@ -149,7 +149,7 @@ func (d *delivery) attempt(ctx context.Context, n *node, cluster string) {
 	}
 	opts := conn.Options{Pinned: id.Pins(d.req.Key), Cluster: cluster, Wait: d.req.Wait, Urgent: d.req.Urgent}
 	for _, call := range d.pending {
-		if opts.Pinned && id.Transactions && call.IsWrite() && !hasRequestID(call) {
+		if opts.Pinned && id.Transactions && call.IsWrite() && !call.HasRequestID() {
 			call.Op.Request = d.router.sessions.next()
 		}
 	}
@@ -188,8 +188,6 @@ func (d *delivery) send(ctx context.Context, n *node, opts conn.Options) {
 	}
 }
 
-func hasRequestID(call *conn.Call) bool { return call.Op.Request != store.RequestID{} }
-
 func (d *delivery) failPending(err error) {
 	for _, call := range d.pending {
 		call.Err = err
@@ -204,7 +202,7 @@ func (d *delivery) keepRepeatable() {
 		case call.Answered():
 			delete(d.unknown, call)
 			return true
-		case errors.Is(call.Err, errs.ErrOutcomeUnknown) && hasRequestID(call):
+		case errors.Is(call.Err, errs.ErrOutcomeUnknown) && call.HasRequestID():
 			if d.unknown == nil {
 				d.unknown = make(map[*conn.Call]error)
 			}
@@ -236,7 +234,7 @@ func (d *delivery) withdraw(ctx context.Context) {
 func (d *delivery) finish(ctx context.Context) {
 	for i := range d.calls {
 		call := &d.calls[i]
-		if hasRequestID(call) {
+		if call.HasRequestID() {
 			d.router.sessions.release(call.Op.Request)
 			call.Op.Request = store.RequestID{}
 		}
