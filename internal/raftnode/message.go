@@ -15,6 +15,7 @@ const (
 	kindRaft    = 1
 	kindForward = 2
 	kindHello   = 3
+	kindQuery   = 4
 )
 
 // messageHeaderBytes covers the kind, From, To and the nonce.
@@ -29,6 +30,7 @@ type Message struct {
 	raft    *raftpb.Message
 	forward []byte // proposals for the leader, encoded as an entry
 	hello   *hello
+	query   *commitQuery
 }
 
 // Bulk reports whether the message may be large. Send such messages on a connection
@@ -39,10 +41,13 @@ func (m Message) Bulk() bool { return m.forward != nil || m.raft.GetType() == ra
 // Append appends the encoded message to dst.
 func (m Message) Append(dst []byte) []byte {
 	kind := byte(kindHello)
-	if m.raft != nil {
+	switch {
+	case m.raft != nil:
 		kind = kindRaft
-	} else if m.forward != nil {
+	case m.forward != nil:
 		kind = kindForward
+	case m.query != nil:
+		kind = kindQuery
 	}
 	dst = append(dst, kind)
 	dst = binary.LittleEndian.AppendUint64(dst, m.From)
@@ -53,8 +58,10 @@ func (m Message) Append(dst []byte) []byte {
 		dst, _ = proto.MarshalOptions{}.MarshalAppend(dst, m.raft) // it has no required fields, so it cannot fail
 	case kindForward:
 		dst = append(dst, m.forward...)
+	case kindQuery:
+		dst, _ = binary.Append(dst, binary.LittleEndian, m.query) // it has a fixed size, so it cannot fail
 	default:
-		dst, _ = binary.Append(dst, binary.LittleEndian, m.hello) // it has a fixed size, so it cannot fail
+		dst, _ = binary.Append(dst, binary.LittleEndian, m.hello) // the same
 	}
 	return dst
 }
@@ -83,6 +90,9 @@ func ParseMessage(data []byte) (Message, error) {
 	case kindHello:
 		m.hello = new(hello)
 		_, err = binary.Decode(body, binary.LittleEndian, m.hello)
+	case kindQuery:
+		m.query = new(commitQuery)
+		_, err = binary.Decode(body, binary.LittleEndian, m.query)
 	}
 	if err != nil {
 		return Message{}, fmt.Errorf("a peer's message is malformed: %w", err)

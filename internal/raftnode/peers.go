@@ -84,6 +84,8 @@ func (n *Node) Receive(now time.Duration, m Message) {
 		n.receiveRaft(p, m.raft)
 	case m.forward != nil:
 		n.receiveProposals(m.forward)
+	case m.query != nil:
+		n.receiveQuery(m.From, *m.query)
 	case m.hello != nil:
 		n.receiveHello(p, m.From, m.hello)
 	}

@@ -77,7 +77,8 @@ func (n *Node) startReadRound() {
 		q.rounds = append(q.rounds, readRound{number: q.lastNumber, startedAt: n.now, requests: q.waiting})
 		q.waiting, q.spare = q.spare, nil
 		q.waitingSince = min(q.waitingSince, n.now)
-		q.probe, q.askAgain = false, true
+		q.probe, q.askedAt = false, n.now
+		q.askAgain = !n.sendQuery(q.lastNumber)
 	}
 	if q.askAgain && n.leader != raft.None {
 		q.askAgain, q.askedAt = false, n.now
