@@ -30,8 +30,13 @@ func (s *Stock) Hold(ctx context.Context, id string, n uint64, ttl time.Duration
 // HoldStep is [Stock.Hold] as a step of a transaction. Its result has what is left as Number.
 func (s *Stock) HoldStep(id string, n uint64, ttl time.Duration) Step {
 	h := s.HoldNamed(id)
-	step := Step{key: s.key, wire: txn.Step{Op: txn.Hold, As: []byte(h.Key()), By: n, TTL: ttl}, meanings: soldOut}
+	step := Step{key: s.key, wire: txn.Step{Op: txn.Hold, As: []byte(h.Key()), By: n, TTL: ttl, Holder: s.c.holderOfHolds()}, meanings: soldOut}
 	return step.check(h.checkID()).check(checkAmount(n)).check(checkPeriod("TTL", ttl))
+}
+
+// holderOfHolds returns as much of [Options.Name] as a hold can carry.
+func (c *core) holderOfHolds() []byte {
+	return []byte(c.opts.Name[:min(len(c.opts.Name), txn.MaxHolderLen)])
 }
 
 // HoldNamed returns the hold with the given id, which any process may have made.

@@ -50,7 +50,7 @@ func (c *core) newLockLease(keys []string, length time.Duration) *Lease {
 // newHoldLease returns a lease, not yet acquired, on an amount out of a key's total.
 func (c *core) newHoldLease(key string, amount, total uint64, length time.Duration) *Lease {
 	own := beside(key, rand.Text())
-	hold := txn.Step{Op: txn.Hold, As: []byte(own), By: amount, Of: total, TTL: length}
+	hold := txn.Step{Op: txn.Hold, As: []byte(own), By: amount, Of: total, TTL: length, Holder: c.holderOfHolds()}
 	r := &txnRecord{
 		c: c, keys: []string{own}, length: length, line: "hold " + key,
 		steps: []Step{{key: key, wire: hold, meanings: holdMeanings}},

@@ -46,6 +46,7 @@ type DumpEntry struct {
 	// Only memcas gives these.
 	Type    string        // "hold", "semaphore", "queue" or "limit"; empty for an ordinary key
 	Number  uint64        // the value of a key that has a Type
+	Holder  string        // of a hold, if its step has named one
 	Oldest  time.Duration // the age of a queue's oldest message
 	Waiters int           // how many wait for the key
 }
@@ -105,6 +106,8 @@ func (e *DumpEntry) set(name, value string) (err error) {
 		e.Type = value
 	case "number":
 		e.Number, err = strconv.ParseUint(value, 10, 64)
+	case "holder":
+		e.Holder, err = url.PathUnescape(value)
 	case "oldest":
 		e.Oldest, err = time.ParseDuration(value + "s")
 	case "waiters":

@@ -64,6 +64,9 @@ func appendTxnFields(line []byte, item *store.Item) []byte {
 	if item.Type != store.PlainItem {
 		line = fmt.Appendf(line, "type=%s number=%d ", item.Type, item.Number)
 	}
+	if item.Holder != "" {
+		line = fmt.Appendf(line, "holder=%s ", EscapeStat(item.Holder))
+	}
 	if item.Age > 0 {
 		line = fmt.Appendf(line, "oldest=%.3f ", item.Age.Seconds())
 	}

@@ -25,6 +25,7 @@ type Item struct {
 	// Only listings, such as [Store.All], set the fields below.
 	Type    ItemType
 	Number  uint64        // the value of any type but PlainItem, even if Value was left out
+	Holder  string        // of a hold, if its step has named one
 	Age     time.Duration // of a queue's oldest message
 	Waiters int           // the transactions that wait for the key
 }

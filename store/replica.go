@@ -144,6 +144,7 @@ func (r *Replica) nextObject(e *engine.Engine, next func() (engine.Info, bool), 
 	item := Item{
 		Key: info.Key, Size: len(value), Token: info.Token, TTL: deadlineAt(info.Deadline).left(r.Now()),
 		Type: itemTypes[info.Kind], Waiters: e.Waiters(info.Key), Age: e.Age(info.Key), Number: info.Number,
+		Holder: info.Holder,
 	}
 	if values {
 		item.Value = value

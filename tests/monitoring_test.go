@@ -135,7 +135,7 @@ func TestCtlLocksAndLongList(t *testing.T) {
 			runTxn(t, conn, "1", `{"steps":[
 				{"op":"add","key":"job/raw","value":"bob","ttl":600},
 				{"op":"add","key":"pin:session","value":"data","ttl":600},
-				{"op":"hold","key":"pin:pool","of":5,"by":2,"as":"pin:pool/\n","ttl":600},
+				{"op":"hold","key":"pin:pool","of":5,"by":2,"as":"pin:pool/\n","ttl":600,"holder":"eve=1%\t"},
 				{"op":"put","key":"pin:queue"},{"op":"put","key":"pin:queue"}]}`)
 			waiting := `{"wait":60,"steps":[{"op":"add","key":"job/raw"}]}`
 			testbed.Dial(t, s.Addr).Send(fmt.Sprintf("set memcas:txn:2 0 0 %d\r\n%s\r\n", len(waiting), waiting))
@@ -150,7 +150,7 @@ func TestCtlLocksAndLongList(t *testing.T) {
 				"job/raw lock bob - "+age+" "+left+" 2",
 				`pin:go lock "ann\\x1b\[2J" - `+age+` \S+ 0`,
 				"pin:pool semaphore - 3 - - 0",
-				`"pin:pool/\\n" hold - 2 `+age+" "+left+" 0")
+				`"pin:pool/\\n" hold "eve=1%\\t" 2 `+age+" "+left+" 0")
 			matchesLines(t, c.run(0, "locks", "--all", "pin:s"), "KEY .*", "pin:session lock data - "+age+" "+left+" 0")
 			number, _ := c.json("locks", "job/")["age"].(json.Number)
 			if got, _ := number.Float64(); got < 1 || got > time.Since(began).Seconds()+1 {

@@ -113,7 +113,7 @@ func describeLock(k client.KeyInfo, item client.Item, all bool) (r lockRecord, l
 	holder, isLease := item.Holder()
 	switch {
 	case k.Type == store.HoldItem.String():
-		r.Amount, r.Fence = new(k.Number), new(k.Token)
+		r.Holder, r.Amount, r.Fence = k.Holder, new(k.Number), new(k.Token)
 	case k.Type == store.SemaphoreItem.String():
 		r.Amount = new(k.Number)
 	case isLease:

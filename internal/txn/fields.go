@@ -30,6 +30,7 @@ const (
 	Count
 	Rate
 	Burst
+	Holder
 
 	allFields Fields = 1<<iota - 1
 )
@@ -71,6 +72,7 @@ var fields = [...]field{
 	{name: "count", integer: func(s *Step) *uint64 { return &s.Count }, least: 1, most: math.MaxUint64},
 	{name: "rate", float: func(s *Step) *float64 { return &s.Rate }},
 	{name: "burst", integer: func(s *Step) *uint64 { return &s.Burst }, least: 1, most: maxRate},
+	{name: "holder", bytes: func(s *Step) *[]byte { return &s.Holder }, most: MaxHolderLen},
 }
 
 // first returns the field of the lowest bit. The set must not be empty.

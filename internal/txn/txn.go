@@ -19,6 +19,9 @@ const (
 	MaxResults = 1 << 20 // the bytes of all values and messages that it returns
 	MaxKeyLen  = 250
 
+	// MaxHolderLen bounds the name that a hold shows in listings.
+	MaxHolderLen = 250
+
 	// MaxTaken bounds the messages that a transaction takes. Beyond it, each further
 	// take gives one message.
 	MaxTaken = 1000
@@ -80,7 +83,7 @@ var ops = [...]struct {
 	Touch:   {"touch", TTL, Token},
 	Incr:    {"incr", 0, By | Max | Initial | TTL},
 	Decr:    {"decr", 0, By | Max | Initial | TTL},
-	Hold:    {"hold", As | TTL, By | Of},
+	Hold:    {"hold", As | TTL, By | Of | Holder},
 	Confirm: {"confirm", 0, Token},
 	Put:     {"put", 0, Value | Delay | Capacity | ID | Deliveries},
 	Take:    {"take", TTL, Count},
@@ -113,6 +116,7 @@ type Step struct {
 
 	Absent         bool
 	Key, Value, As []byte
+	Holder         []byte
 	TTL, Delay     time.Duration
 	Rate           float64
 
@@ -131,10 +135,6 @@ func (s *Step) Amount() uint64 {
 	}
 	return 1
 }
-
-// IsLock reports whether the step takes its key for itself alone: it is an add, or
-// a hold of all that "of" allows.
-func (s *Step) IsLock() bool { return s.Op == Add || s.Op == Hold && s.Amount() == s.Of }
 
 // validate checks a step whose Has is complete.
 func (s *Step) validate() error {

@@ -30,11 +30,12 @@ type draft struct {
 	resultRoom  int // what the budget for receipts or sessions allows
 	taken       int // messages
 
-	arrival uint64  // of the waiter that is tried; above all for a newcomer
-	blocked blocker // set by a step that fails, unless waiting would not help
-	blocks  []blocker
-	fits    []blocker // see noteFit
-	mayWait bool
+	arrival  uint64  // of the waiter that is tried; above all for a newcomer
+	blocked  blocker // set by a step that fails, unless waiting would not help
+	blocks   []blocker
+	fits     []blocker // the claims that have succeeded so far
+	mayWait  bool
+	lacksAny bool // a claim has lacked its key
 }
 
 // A slot is a draft's copy of one key.
@@ -69,7 +70,7 @@ func (e *Engine) begin() *draft {
 		*d = draft{Engine: e}
 	}
 	d.slots, d.messages, d.dropped, d.buffer = d.slots[:0], d.messages[:0], d.dropped[:0], d.buffer[:0]
-	d.byKey, d.blocks, d.fits = nil, d.blocks[:0], d.fits[:0]
+	d.byKey, d.blocks, d.fits, d.lacksAny = nil, d.blocks[:0], d.fits[:0], false
 	d.token, d.serial, d.id = e.host.LastToken(), e.lastSerial, e.lastID
 	d.growth, d.resultBytes, d.taken, d.arrival = 0, 0, 0, math.MaxUint64
 	d.receipt = txn.Receipt{Results: d.receipt.Results[:0]}
@@ -198,10 +199,11 @@ func (d *draft) setObject(s *slot, o *object) {
 	d.growth += o.charge(&s.state)
 }
 
-func (d *draft) create(s *slot, kind Kind) *object {
+// create gives a new object its serial and its key, and puts it into the slot.
+func (d *draft) create(s *slot, o *object) {
 	d.serial++
-	d.setObject(s, &object{kind: kind, serial: d.serial, key: string(s.key)})
-	return s.object
+	o.serial, o.key = d.serial, string(s.key)
+	d.setObject(s, o)
 }
 
 // edit gives a visible object a new token.

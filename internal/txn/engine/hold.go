@@ -11,27 +11,27 @@ func (d *draft) hold(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 	if !d.canAdd(as) {
 		return d.lack(as, txn.Add, txn.Exists)
 	}
-	if by > left || d.behind(s, txn.Hold) {
+	if by > left || d.mustYield(s, txn.Hold, left-by) {
 		return d.lack(s, txn.Hold, txn.OutOfRange)
 	}
 	d.noteFit(s, step)
 
 	if step.Gives(txn.Of) {
 		if !s.exists() {
-			d.create(s, Semaphore)
+			d.create(s, &object{kind: Semaphore})
 			s.state.amount = step.Of
 		}
 		d.edit(s)
 		s.state.total += by
 	} else {
 		if s.object == nil {
-			d.create(s, stock)
+			d.create(s, &object{kind: stock})
 		}
 		d.setNumber(s, left-by)
 	}
 	s.state.members++
 
-	d.create(as, Hold).source = s.object
+	d.create(as, &object{kind: Hold, holder: string(step.Holder), source: s.object})
 	d.edit(as)
 	as.state.amount, as.state.deadline = by, d.deadline(step.TTL)
 	res.Number, res.Token = left-by, as.state.token

@@ -8,20 +8,40 @@ import (
 )
 
 // A line is the waiters that wait for the same thing of one key, in order of
-// arrival. If the first cannot go on, none can. So a change of the key wakes only
-// the first, and each waiter that leaves the line wakes the next.
-//
-// The lines of add and hold do more: a later add or hold goes behind them, even if
-// it would fit.
+// arrival. What is true for the first of them is true for all. So a change of the
+// key wakes only the first, and when that one leaves the line, it wakes the next.
 type line struct {
 	key       string
 	condition condition
-	waiters   heapOf[*waiter]
+	members   heapOf[*membership] // never empty
 }
+
+func (l *line) first() *waiter { return l.members.first().waiter }
+
+// A role says why the waiters are in a line. The values are written to disk.
+type role uint8
+
+const (
+	// failing: a step fails until the key changes.
+	failing role = iota
+
+	// lacking: a claim cannot have the key. Later adds or holds of the key wait
+	// behind this line, even if they would fit.
+	lacking
+
+	// fitting: a claim would succeed, but another step fails. The waiter must be tried
+	// again when the key changes, because it may lack the key then.
+	fitting
+
+	// reserving: a claim would succeed after it has had to wait, but a later claim fails.
+	// Later adds or holds of the key must leave enough for the first in this line.
+	reserving
+)
 
 // A condition tells the lines of one key apart. Steps with equal conditions
 // succeed and fail together.
 type condition struct {
+	role    role
 	op      txn.Op
 	fields  txn.Fields
 	numbers [3]uint64
@@ -29,135 +49,23 @@ type condition struct {
 	arrival uint64 // if not zero, the line is for that waiter alone
 }
 
-// A blocker is a line that a transaction has to wait in.
-type blocker struct {
-	key       []byte
-	condition condition
-	private   bool          // the condition is no other waiter's
-	until     time.Duration // when time alone could unblock it, or never
-}
-
-// block notes that a step fails for now, and could succeed once its key changes.
-func (d *draft) block(s *slot, step *txn.Step, reason txn.Reason) txn.Reason {
-	c := condition{op: step.Op, fields: step.Has & (txn.Token | txn.Max | txn.Initial | txn.Deliveries)}
-	switch step.Op {
-	case txn.Incr, txn.Decr:
-		c.numbers = [3]uint64{step.Amount(), step.Max, step.Initial}
-	case txn.Limit:
-		c.numbers, c.rate = [3]uint64{step.Amount(), step.Burst}, step.Rate
-	case txn.Put:
-		c.numbers[0] = step.Capacity
-	default:
-		c.numbers = [3]uint64{step.Token, step.ID, step.Deliveries}
-	}
-	if step.Absent {
-		c.fields |= txn.Absent
-	}
-	// After its own earlier steps, a transaction sees the key as no other does.
-	private := s.dirty || step.Op == txn.Check && step.Gives(txn.Value)
-	d.blocked = blocker{s.key, c, private, never}
-	return reason
-}
-
-// lack notes that an add or a hold cannot have its key for now.
-func (d *draft) lack(s *slot, op txn.Op, reason txn.Reason) txn.Reason {
-	d.blocked = blocker{key: s.key, condition: condition{op: op}, until: never}
-	return reason
-}
-
-// noteFit notes an add or a hold that fits for now. If another step makes the
-// transaction wait, somebody may take the key meanwhile, and later ones must then go
-// behind the waiter. So it joins a line of those for which this step still fits.
-func (d *draft) noteFit(s *slot, step *txn.Step) {
-	if d.mayWait {
-		c := condition{op: step.Op, fields: txn.By, numbers: [3]uint64{step.Amount(), step.Of}}
-		d.fits = append(d.fits, blocker{s.key, c, s.dirty, never})
-	}
-}
-
-// fits reports whether the condition is from noteFit.
-func (c *condition) fits() bool { return c.fields == txn.By }
-
-// behind reports whether an earlier waiter lacks the key for an add, or for a hold.
-func (d *draft) behind(s *slot, op txn.Op) bool {
-	first := d.firstToLack(s.key, op)
-	return first != nil && first.arrival < d.arrival
-}
-
-// firstToLack returns the earliest waiter that lacks a key for an add or for a hold, or nil.
-func (d *draft) firstToLack(key []byte, op txn.Op) *waiter {
-	if len(d.lines) == 0 {
-		return nil
-	}
-	l := d.lines[string(key)][condition{op: op}]
-	if l == nil {
-		return nil
-	}
-	return l.waiters.first()
-}
-
-// keepPlaces is for a waiter that takes several locks, and is blocked at the last
-// of steps. It stays first in line for the locks before that which it has had to
-// wait for. Otherwise it would never run while others use those locks in turn.
-//
-// That is like taking the locks one by one, in the order of the steps. But waiters
-// cannot deadlock, because the earliest one goes behind nobody.
-func (d *draft) keepPlaces(w *waiter, steps []txn.Step) {
-	for i := range steps {
-		if !steps[i].IsLock() {
-			return
-		}
-	}
-	for i := range len(steps) - 1 {
-		step := &steps[i]
-		if d.firstToLack(step.Key, step.Op) == w {
-			d.addBlock(blocker{key: step.Key, condition: condition{op: step.Op}, until: never})
-		}
-	}
-}
-
-// findBlocks lists the lines that a transaction must wait in, after a step has been
-// blocked: that step's, and those of the later adds and holds that lack their keys too.
-func (d *draft) findBlocks(later []txn.Step) {
-	d.addBlock(d.blocked)
-	for len(later) > 0 && !claims(&later[len(later)-1]) {
-		later = later[:len(later)-1]
-	}
-	var unused txn.Result
-	for i := range later {
-		step := &later[i]
-		unused.Messages = unused.Messages[:0]
-		d.step(step, &unused)
-		if claims(step) && d.blocked.key != nil && d.blocked.condition.fields == 0 {
-			d.addBlock(d.blocked)
-		}
-	}
-	for _, b := range d.fits {
-		d.addBlock(b)
-	}
-}
-
-func claims(step *txn.Step) bool { return step.Op == txn.Add || step.Op == txn.Hold }
-
-func (d *draft) addBlock(b blocker) {
-	if expires := d.slot(b.key).expires; expires != 0 {
-		b.until = min(b.until, expires)
-	}
-	d.blocks = append(d.blocks, b)
-}
-
 // A membership is a waiter's place in a line.
 type membership struct {
-	line  *line
-	place place[*waiter]
-	stale bool
+	line   *line
+	waiter *waiter
+	place  place[*membership]
+	amount uint64 // that the waiter has reserved
+
+	// These are valid only during join.
+	stays     bool
+	newAmount uint64
 }
 
 // join puts a waiter into the lines of blocks, and takes it out of all others. It
 // returns the earliest time that could unblock a line in which the waiter is first.
 func (e *Engine) join(w *waiter, blocks []blocker) time.Duration {
 	for _, m := range w.lines {
-		m.stale = true
+		m.stays, m.newAmount = false, 0
 	}
 	until := never
 	for i := range blocks {
@@ -167,18 +75,47 @@ func (e *Engine) join(w *waiter, blocks []blocker) time.Duration {
 		}
 		l := e.line(b.key, b.condition)
 		m := w.membership(l)
-		m.stale = false
-		if l.waiters.first() == w {
+		if m == nil {
+			m = w.enter(l)
+			e.wakeOvertaken(m)
+		}
+		m.stays = true
+		if l.condition.role == reserving {
+			m.newAmount = saturatingAdd(m.newAmount, b.amount)
+		}
+		if l.first() == w {
 			until = min(until, b.until)
 		}
 	}
-	w.lines = slices.DeleteFunc(w.lines, func(m *membership) bool {
-		if m.stale {
+	for _, m := range w.lines {
+		switch {
+		case !m.stays:
 			e.leave(m)
+		case m.newAmount != m.amount:
+			m.amount = m.newAmount
+			e.wakeLines(e.lines[m.line.key])
 		}
-		return m.stale
-	})
+	}
+	w.lines = slices.DeleteFunc(w.lines, func(m *membership) bool { return !m.stays })
 	return until
+}
+
+// wakeOvertaken is for a new membership. If its waiter is now the first to lack a
+// key, later waiters whose claims have fitted so far must go behind it.
+func (e *Engine) wakeOvertaken(m *membership) {
+	if m.line.condition.role != lacking || m.line.first() != m.waiter {
+		return
+	}
+	for c, l := range e.lines[m.line.key] {
+		if c.role != fitting || c.op != m.line.condition.op {
+			continue
+		}
+		for _, p := range l.members {
+			if later := p.item.waiter; later.arrival > m.waiter.arrival {
+				e.makeReady(later)
+			}
+		}
+	}
 }
 
 // line returns a key's line, and makes it if there is none.
@@ -196,51 +133,72 @@ func (e *Engine) line(key []byte, c condition) *line {
 	return l
 }
 
-// membership returns the waiter's place in a line, and adds it if it has none.
+// membership returns the waiter's place in a line, or nil. The line may be nil.
 func (w *waiter) membership(l *line) *membership {
+	if l == nil {
+		return nil
+	}
 	for _, m := range w.lines {
 		if m.line == l {
 			return m
 		}
 	}
-	m := &membership{line: l}
-	l.waiters.set(&m.place, w, 0, w.arrival)
+	return nil
+}
+
+func (w *waiter) enter(l *line) *membership {
+	m := &membership{line: l, waiter: w}
+	l.members.set(&m.place, m, 0, w.arrival)
 	w.lines = append(w.lines, m)
 	return m
 }
 
 func (e *Engine) leave(m *membership) {
-	l := m.line
-	wasFirst := l.waiters.first() == m.place.item
-	l.waiters.remove(&m.place)
+	l, lines := m.line, e.lines[m.line.key]
+	wasFirst := l.members.first() == m
+	l.members.remove(&m.place)
+	if len(l.members) == 0 {
+		delete(lines, l.condition)
+	}
 	switch {
-	case len(l.waiters) > 0 && wasFirst:
-		e.makeReady(l.waiters.first())
-	case len(l.waiters) > 0:
-	case len(e.lines[l.key]) == 1:
+	case len(lines) == 0:
 		delete(e.lines, l.key)
-	default:
-		delete(e.lines[l.key], l.condition)
+	case wasFirst && l.condition.role == reserving: // more of the key is free for the others
+		e.wakeLines(lines)
+	case wasFirst && len(l.members) > 0:
+		e.makeReady(l.first())
 	}
 }
 
-// wake lets the first waiter of each of a key's lines try again. The order of the
-// map does not matter, because they are tried in order of arrival.
+// wake is for a key that has changed.
 func (e *Engine) wake(key []byte) {
-	if len(e.lines) == 0 {
-		return
+	if len(e.lines) > 0 {
+		e.wakeLines(e.lines[string(key)])
 	}
-	for _, l := range e.lines[string(key)] {
-		e.makeReady(l.waiters.first())
+}
+
+// wakeLines lets the first waiter of each line try again. The order of the map does
+// not matter, because waiters are tried in order of arrival.
+func (e *Engine) wakeLines(lines map[condition]*line) {
+	for _, l := range lines {
+		e.makeReady(l.first())
 	}
 }
 
 // Waiters returns how many transactions wait for a key. It changes nothing.
-func (e *Engine) Waiters(key string) (n int) {
-	for _, l := range e.lines[key] {
-		if !l.condition.fits() {
-			n += len(l.waiters)
+func (e *Engine) Waiters(key string) int {
+	lines := e.lines[key]
+	if len(lines) == 0 {
+		return 0
+	}
+	waiters := map[*waiter]bool{}
+	for c, l := range lines {
+		if c.role == fitting {
+			continue
+		}
+		for _, p := range l.members {
+			waiters[p.item.waiter] = true
 		}
 	}
-	return n
+	return len(waiters)
 }

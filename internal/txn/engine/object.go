@@ -32,6 +32,7 @@ type object struct {
 	kind   Kind
 	serial uint64 // never used again; names its record
 	key    string
+	holder string  // of a hold: who made it, in that caller's own words
 	source *object // of a hold: its stock or semaphore. That may be gone.
 	queue  *queue
 	expiry place[*object]
@@ -55,7 +56,8 @@ type state struct {
 	total   uint64 // the sum of those holds, or the charge of those messages
 }
 
-// objectCharge is about the memory of an object and its record, besides the key in each.
+// objectCharge is about the memory of an object and its record, besides the key
+// and the holder, which both of them have.
 const objectCharge = 224
 
 // charge returns what an object in a state counts toward the budget. o may be nil.
@@ -63,7 +65,7 @@ func (o *object) charge(s *state) int64 {
 	if o == nil {
 		return 0
 	}
-	charge := int64(objectCharge + 2*len(o.key))
+	charge := int64(objectCharge + 2*len(o.key) + 2*len(o.holder))
 	if o.kind == Queue {
 		charge += int64(s.total)
 	}
@@ -176,12 +178,15 @@ func (e *Engine) Step(s *txn.Step) txn.Reason {
 type Info struct {
 	Key      string
 	Kind     Kind
+	Holder   string
 	Number   uint64 // its value: what a hold holds, a semaphore has left, a queue's length, a limit's use
 	Token    uint64
 	Deadline time.Duration // zero for none
 }
 
-func (o *object) info() Info { return Info{o.key, o.kind, o.number(&o.state), o.token, o.deadline} }
+func (o *object) info() Info {
+	return Info{o.key, o.kind, o.holder, o.number(&o.state), o.token, o.deadline}
+}
 
 // Describe returns the object at a key, if there is one. It changes nothing.
 func (e *Engine) Describe(key []byte) (Info, bool) {

@@ -44,8 +44,8 @@ func (d *draft) put(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 		return d.block(s, step, txn.Full)
 	}
 	if !s.exists() {
-		o := d.create(s, Queue)
-		o.queue = &queue{serial: o.serial}
+		d.create(s, &object{kind: Queue})
+		s.object.queue = &queue{serial: s.object.serial}
 	}
 	m := message{id: d.id + 1, due: d.deadline(step.Delay), size: uint32(len(step.Value)), deliveries: uint32(step.Deliveries)}
 	if step.Gives(txn.ID) {

@@ -12,7 +12,7 @@ import (
 // size is given.
 //
 //	         key                    value
-//	object   'o', serial            kind, key, token, deadline, amount, used, countedAt, source's serial
+//	object   'o', serial            kind, key, holder, token, deadline, amount, used, countedAt, source's serial
 //	message  'm', queue serial, id  due (8), time of the put (8), value
 //	delivery 'd', queue serial, id  due (8), deliveries (4)
 //	receipt  'r', hash (15)         fingerprint of the form (4), receipt unless deleted
@@ -69,6 +69,7 @@ func (e *Engine) saveObject(o *object) {
 	enc := codec.Encoder(e.scratch.value)
 	enc.Uint(uint64(o.kind))
 	enc.Text(o.key)
+	enc.Text(o.holder)
 	enc.Uint(o.token)
 	enc.Duration(o.deadline)
 	enc.Uint(o.amount)
@@ -80,7 +81,7 @@ func (e *Engine) saveObject(o *object) {
 
 // decodeObject returns an object without its serial, and the serial of its source.
 func decodeObject(d *codec.Decoder) (*object, uint64) {
-	o := &object{kind: Kind(d.UpTo(uint64(kinds - 1))), key: d.Text()}
+	o := &object{kind: Kind(d.UpTo(uint64(kinds - 1))), key: d.Text(), holder: d.Text()}
 	o.state = state{
 		token: d.Uint(), deadline: d.Duration(), amount: d.Uint(),
 		used: math.Float64frombits(d.Uint()), countedAt: d.Duration(),

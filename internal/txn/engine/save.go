@@ -55,6 +55,7 @@ func (w *waiter) encode(e *codec.Encoder) {
 	for _, m := range w.lines {
 		c := &m.line.condition
 		e.Text(m.line.key)
+		e.Uint(uint64(c.role))
 		e.Uint(uint64(c.op))
 		e.Uint(uint64(c.fields))
 		for _, n := range c.numbers {
@@ -62,6 +63,7 @@ func (w *waiter) encode(e *codec.Encoder) {
 		}
 		e.Uint(math.Float64bits(c.rate))
 		e.Uint(c.arrival)
+		e.Uint(m.amount)
 	}
 }
 
@@ -101,10 +103,11 @@ func (e *Engine) decodeWaiter(d *codec.Decoder) *waiter {
 	for n := d.Uint(); n > 0 && d.Err == nil; n-- {
 		key := d.Bytes()
 		c := condition{
-			op: txn.Op(d.Uint()), fields: txn.Fields(d.Uint()), numbers: [3]uint64{d.Uint(), d.Uint(), d.Uint()},
+			role: role(d.UpTo(uint64(reserving))), op: txn.Op(d.Uint()),
+			fields: txn.Fields(d.Uint()), numbers: [3]uint64{d.Uint(), d.Uint(), d.Uint()},
 			rate: math.Float64frombits(d.Uint()), arrival: d.Uint(),
 		}
-		w.membership(e.line(key, c))
+		w.enter(e.line(key, c)).amount = d.Uint()
 	}
 	return w
 }

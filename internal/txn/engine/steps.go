@@ -34,10 +34,7 @@ func (e *Engine) attempt(t *txn.Txn, w *waiter, resultRoom int) *draft {
 		if r.Reason != txn.OK {
 			r.Step = i
 			if d.mayWait && d.blocked.key != nil {
-				d.findBlocks(t.Steps[i+1:])
-				if w != nil {
-					d.keepPlaces(w, t.Steps[:i+1])
-				}
+				d.findBlocks(t.Steps[i+1:], w)
 			}
 			break
 		}
@@ -47,7 +44,7 @@ func (e *Engine) attempt(t *txn.Txn, w *waiter, resultRoom int) *draft {
 
 // step runs one step. If that fails, the draft must be discarded.
 func (d *draft) step(step *txn.Step, res *txn.Result) txn.Reason {
-	d.blocked.key = nil
+	d.blocked = blocker{}
 	s := d.slot(step.Key)
 	switch step.Op {
 	case txn.Get:
@@ -157,7 +154,7 @@ func (d *draft) store(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 	return txn.OK
 }
 
-func (d *draft) canAdd(s *slot) bool { return !s.exists() && !d.behind(s, txn.Add) }
+func (d *draft) canAdd(s *slot) bool { return !s.exists() && !d.mustYield(s, txn.Add, 0) }
 
 func (d *draft) deleteOrTouch(s *slot, step *txn.Step) txn.Reason {
 	if reason := d.require(s, step); reason != txn.OK {
@@ -197,7 +194,7 @@ func (d *draft) count(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 	case s.found:
 		old, isNumber = d.number(s)
 	case !step.Gives(txn.Initial):
-		return d.block(s, step, txn.NotFound)
+		return d.blockCount(s, step, txn.NotFound, true)
 	}
 	if !isNumber {
 		return txn.NotNumber
@@ -208,7 +205,10 @@ func (d *draft) count(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 		n, wraps = old-by, by > old
 	}
 	if wraps || step.Gives(txn.Max) && n > step.Max {
-		return d.block(s, step, txn.OutOfRange)
+		return d.blockCount(s, step, txn.OutOfRange, wraps)
+	}
+	if step.Op == txn.Decr {
+		d.noteFit(s, step)
 	}
 	if s.found {
 		d.setNumber(s, n)
@@ -248,7 +248,7 @@ func (d *draft) limit(s *slot, step *txn.Step) txn.Reason {
 		return reason
 	}
 	if !s.exists() {
-		d.create(s, Limit)
+		d.create(s, &object{kind: Limit})
 	}
 	d.edit(s)
 	s.state.used, s.state.countedAt, s.state.deadline = used, d.now, d.deadline(timeFor(used))

@@ -84,12 +84,14 @@ func TestOneOrderAcrossKeys(t *testing.T) {
 func TestWaiterForSeveralLocksDoesNotStarve(t *testing.T) {
 	for name, c := range map[string]struct{ theirs, mine string }{
 		"mutexes":          {"add %s", "add a; add b"},
+		"permits":          {"hold %[1]s-s as=%[1]s of=2 by=2 ttl=99", "hold a-s as=wa of=2 ttl=9; hold b-s as=wb of=2 ttl=9"},
+		"stock":            {"hold %[1]s-n as=%[1]s ttl=99", "get x; hold a-n as=wa ttl=9; decr b-n"},
 		"read-write locks": {"hold %[1]s-rw as=%[1]s of=9 ttl=99", "hold a-rw as=wa of=9 by=9 ttl=9; hold b-rw as=wb of=9 by=9 ttl=9"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 1<<20)
 			lockA, lockB := fmt.Sprintf(c.theirs, "a"), fmt.Sprintf(c.theirs, "b")
-			r.run(lockA+";"+lockB, "ok")
+			r.run("set a-n value=1; set b-n value=1;"+lockA+";"+lockB, "ok")
 			r.wait("both", c.mine+"; wait=60")
 			r.run("delete a", "ok")
 			r.wait("later", lockA+"; wait=60")
@@ -110,6 +112,28 @@ func TestWaiterForSeveralLocksLetsThemBeTakenInItsOrder(t *testing.T) {
 	r.run("add a", "0 exists")
 	r.pass(time.Minute)
 	r.run("add a", "ok")
+}
+
+func TestWaiterReservesOnlyWhatItNeeds(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.wait("both", "hold a as=a1 ttl=9; hold a as=a2 ttl=9; hold b as=b1 ttl=9; wait=1")
+	r.run("set a value=5", "ok")
+	r.reload()
+	r.run("hold a as=h1 by=3 ttl=9", "ok")
+	r.wait("later", "hold a as=h2 ttl=9; wait=60")
+	r.pass(time.Second)
+	r.wantOutcomes("both", "2 not_found", "later", "ok")
+}
+
+func TestHoldGoesBehindAWaitingDecr(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.run("set n value=2", "ok")
+	r.wait("many", "decr n by=3; wait=60")
+	r.run("hold n as=h ttl=9", "0 out_of_range")
+	r.wait("later", "hold n as=h ttl=9; wait=60")
+	r.equal(r.items()["pin:n"].Waiters, 2)
+	r.run("decr n; incr n by=3", "ok")
+	r.wantOutcomes("many", "ok", "later", "ok")
 }
 
 func TestWaiterBlocksOnlyWhatItLacks(t *testing.T) {

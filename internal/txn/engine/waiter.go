@@ -56,7 +56,7 @@ func (e *Engine) startWaiting(r *Request, form []byte, p *pending, deadline time
 func (e *Engine) addWaiter(w *waiter, t *txn.Txn) {
 	lines := 0
 	for i := range t.Steps {
-		if claims(&t.Steps[i]) {
+		if isClaim(&t.Steps[i]) {
 			lines++
 		}
 	}

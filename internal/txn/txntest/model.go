@@ -8,8 +8,10 @@ package txntest
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -49,12 +51,15 @@ type waiter struct {
 	deadline time.Duration
 	forgetAt time.Duration // zero while attached
 	failure  txn.Receipt
-	lacks    []claim // at its last attempt
+
+	// At its last attempt:
+	lacks    []claim
+	reserves map[claim]uint64
 }
 
 // New returns an empty model.
 func New() *Model {
-	return &Model{state: &state{keys: map[string]entry{}, lacked: map[claim]bool{}}, answers: map[name]*answer{}}
+	return &Model{state: &state{keys: map[string]entry{}, spared: map[claim]uint64{}}, answers: map[name]*answer{}}
 }
 
 func nameOf(op *store.Op, user string) name {
@@ -86,10 +91,10 @@ func (m *Model) Apply(b *store.Batch, now time.Duration, floor uint64) {
 
 // grant runs the waiters that can succeed, in order, and notes what the others lack.
 func (m *Model) grant() {
-	clear(m.state.lacked)
+	clear(m.state.spared)
 	for _, w := range m.waiters {
 		if w.forgetAt != 0 {
-			w.lacks = nil
+			w.lacks, w.reserves = nil, nil
 			continue
 		}
 		receipt, waits := m.attempt(w)
@@ -105,10 +110,15 @@ func (m *Model) grant() {
 // attempt commits a transaction if it succeeds, and reports whether it must wait.
 func (m *Model) attempt(w *waiter) (r txn.Receipt, waits bool) {
 	s, t := m.state.clone(), &w.txn
+	reserves := map[claim]uint64{} // for the claims that w has waited for, before the first that it lacks now
 	for i := range t.Steps {
 		step := &t.Steps[i]
 		res, reason := s.step(step)
 		r.Results = append(r.Results, res)
+		c := claim{step.Op, string(step.Key)}
+		if reason == txn.OK && len(s.lacks) == 0 && (slices.Contains(w.lacks, c) || w.reserves[c] > 0) {
+			reserves[c] += step.Amount()
+		}
 		if reason != txn.OK && r.Reason == txn.OK {
 			r.Reason, r.Step, r.RetryAfter = reason, i, s.retryAfter
 			waits = t.Wait > 0 && !isFinal(step, reason)
@@ -117,27 +127,25 @@ func (m *Model) attempt(w *waiter) (r txn.Receipt, waits bool) {
 	if r.Reason == txn.OK {
 		m.state = s
 	}
+	if len(s.lacks) == 0 {
+		reserves = nil
+	}
 	if waits {
-		w.lacks = slices.Concat(s.lacks, w.keptPlaces(r.Step))
-		for _, c := range w.lacks {
-			m.state.lacked[c] = true
-		}
+		w.lacks, w.reserves = s.lacks, reserves
+		w.makeOthersSpare(m.state.spared)
 	}
 	return r, waits
 }
 
-// keptPlaces returns the locks before a blocked one that the waiter has lacked.
-func (w *waiter) keptPlaces(blocked int) (kept []claim) {
-	for i, step := range w.txn.Steps[:blocked+1] {
-		if !step.IsLock() {
-			return nil
-		}
-		c := claim{step.Op, string(step.Key)}
-		if i < blocked && slices.Contains(w.lacks, c) {
-			kept = append(kept, c)
-		}
+// makeOthersSpare adds what later transactions must leave for w: all of a key that
+// it lacks, and its reservation unless an earlier waiter has one.
+func (w *waiter) makeOthersSpare(spared map[claim]uint64) {
+	for c, amount := range w.reserves {
+		spared[c] = cmp.Or(spared[c], amount)
 	}
-	return kept
+	for _, c := range w.lacks {
+		spared[c] = math.MaxUint64
+	}
 }
 
 func isFinal(step *txn.Step, reason txn.Reason) bool {
@@ -160,11 +168,9 @@ func (m *Model) forget(w *waiter) {
 // has not been tried for long. If it would succeed, its last failure stands.
 func (m *Model) timeOut(w *waiter) {
 	s := m.state.clone()
-	s.lacked = map[claim]bool{}
+	s.spared = map[claim]uint64{}
 	for _, earlier := range m.waiters[:slices.Index(m.waiters, w)] {
-		for _, c := range earlier.lacks {
-			s.lacked[c] = true
-		}
+		earlier.makeOthersSpare(s.spared)
 	}
 	for i := range w.txn.Steps {
 		_, reason := s.step(&w.txn.Steps[i])
@@ -350,7 +356,7 @@ func (m *Model) plain(op *store.Op, user string) store.Result {
 		step.Op = txn.Touch
 	}
 	s := m.state
-	clear(s.lacked)
+	clear(s.spared)
 	res, reason := s.step(&step)
 	switch {
 	case reason == txn.NotFound && op.Kind == store.Replace && !step.Gives(txn.Token):

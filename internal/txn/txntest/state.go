@@ -17,7 +17,7 @@ type state struct {
 	now       time.Duration
 	token, id uint64 // the last ones
 	keys      map[string]entry
-	lacked    map[claim]bool // by earlier waiters
+	spared    map[claim]uint64 // what an add or a hold must leave for earlier waiters
 
 	// These are about the present transaction.
 	lacks      []claim
@@ -52,7 +52,7 @@ type message struct {
 }
 
 func (s *state) clone() *state {
-	c := &state{now: s.now, token: s.token, id: s.id, keys: maps.Clone(s.keys), lacked: s.lacked}
+	c := &state{now: s.now, token: s.token, id: s.id, keys: maps.Clone(s.keys), spared: s.spared}
 	for key, e := range c.keys {
 		e.messages = slices.Clone(e.messages)
 		c.keys[key] = e
@@ -138,9 +138,9 @@ func (s *state) remove(key string, refund bool) {
 	}
 }
 
-// lack notes that the transaction lacks a key, unless it is free and nobody waits for it.
-func (s *state) lack(op txn.Op, key string, free bool) bool {
-	if free && !s.lacked[claim{op, key}] {
+// lack notes that the transaction lacks a key, unless it fits and leaves enough for others.
+func (s *state) lack(op txn.Op, key string, fits bool, spare uint64) bool {
+	if fits && spare >= s.spared[claim{op, key}] {
 		return false
 	}
 	s.lacks = append(s.lacks, claim{op, key})
@@ -189,7 +189,7 @@ func (s *state) change(step *txn.Step, res *txn.Result) txn.Reason {
 	e, found := s.keys[key]
 	creates := step.Op == txn.Set || step.Op == txn.Add
 	switch {
-	case step.Op == txn.Add && s.lack(txn.Add, key, !found):
+	case step.Op == txn.Add && s.lack(txn.Add, key, !found, 0):
 		return txn.Exists
 	case !found && (!creates || step.Gives(txn.Token)):
 		return txn.NotFound
@@ -214,6 +214,9 @@ func (s *state) change(step *txn.Step, res *txn.Result) txn.Reason {
 func (s *state) count(step *txn.Step, res *txn.Result) txn.Reason {
 	e, found := s.keys[string(step.Key)]
 	if !found && !step.Gives(txn.Initial) {
+		if step.Op == txn.Decr {
+			s.lack(txn.Hold, string(step.Key), false, 0)
+		}
 		return txn.NotFound
 	}
 	if !found {
@@ -227,6 +230,9 @@ func (s *state) count(step *txn.Step, res *txn.Result) txn.Reason {
 		n += int64(step.Amount())
 	} else {
 		n -= int64(step.Amount())
+	}
+	if n < 0 {
+		s.lack(txn.Hold, string(step.Key), false, 0)
 	}
 	if n < 0 || step.Gives(txn.Max) && uint64(n) > step.Max {
 		return txn.OutOfRange
@@ -253,13 +259,13 @@ func (s *state) hold(step *txn.Step, res *txn.Result) txn.Reason {
 	case step.Gives(txn.Of) && by > step.Of:
 		return txn.OutOfRange
 	case !step.Gives(txn.Of) && !found:
-		s.lack(txn.Hold, key, false)
+		s.lack(txn.Hold, key, false, 0)
 		return txn.NotFound
 	case err != nil:
 		return txn.NotNumber
-	case s.lack(txn.Add, as, !asFound):
+	case s.lack(txn.Add, as, !asFound, 0):
 		return txn.Exists
-	case s.lack(txn.Hold, key, by <= left):
+	case s.lack(txn.Hold, key, by <= left, left-by):
 		return txn.OutOfRange
 	}
 	e.kind, e.amount, e.value = kind, step.Of, decimal(left-by)

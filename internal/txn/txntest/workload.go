@@ -131,7 +131,7 @@ func (w *Workload) transaction() store.Op {
 			prefix = severalWaitsPrefix
 		}
 		if w.oneIn(4) {
-			next = w.lockStep
+			next = w.claimStep
 		}
 	}
 	for range count {
@@ -143,10 +143,10 @@ func (w *Workload) transaction() store.Op {
 	return op
 }
 
-func (w *Workload) lockStep() txn.Step {
+func (w *Workload) claimStep() txn.Step {
 	for {
 		step := w.waitingStep()
-		if step.IsLock() {
+		if step.Op == txn.Add || step.Op == txn.Hold {
 			return step
 		}
 	}
