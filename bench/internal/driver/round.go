@@ -132,6 +132,10 @@ func (r *Round) sample(ctx context.Context, first reading) (last reading, timeli
 		}
 		Sleep(ctx, first.at+passed-r.now())
 		next := r.read()
+		for passed == r.Duration && r.isEmpty(first, next) && ctx.Err() == nil {
+			Sleep(ctx, time.Millisecond)
+			next = r.read()
+		}
 		sample := Sample{
 			Seconds:    (next.at - first.at).Seconds(),
 			Throughput: float64(next.Ops-last.Ops) / (next.at - last.at).Seconds(),
@@ -143,6 +147,12 @@ func (r *Round) sample(ctx context.Context, first reading) (last reading, timeli
 		}
 	}
 	return last, timeline
+}
+
+// isEmpty reports whether a round has yet to count its first operation. On a busy
+// machine, a short round can pass without one. It would have no rate, so it goes on.
+func (r *Round) isEmpty(first, now reading) bool {
+	return len(r.meters) > 0 && now.Ops+now.Refused == first.Ops+first.Refused && now.at-first.at < r.Timeout
 }
 
 // result is called once the workers have stopped. Rates come from the readings.
