@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/memcas/memcas/internal/decimal"
 	"github.com/memcas/memcas/store"
 )
 
@@ -81,7 +82,7 @@ func (c Codec) appendReadVerb(dst []byte, verb string) []byte {
 }
 
 func appendArgument(dst []byte, lead string, n uint64) []byte {
-	return appendNumber(append(dst, lead...), n)
+	return decimal.Append(append(dst, lead...), n)
 }
 
 func appendExpiryArgument(dst []byte, lead string, ttl time.Duration) []byte {
@@ -242,7 +243,7 @@ func cutReplyField(b []byte) (field, rest []byte) {
 // cutReplyNumber reads a decimal uint64 and the spaces after it.
 func cutReplyNumber(b []byte) (n uint64, rest []byte, ok bool) {
 	word, rest := cutWord(b)
-	n, ok = unsigned(word)
+	n, ok = decimal.Parse(word)
 	return n, skipSpaces(rest), ok && len(word) > 0
 }
 

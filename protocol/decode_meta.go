@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"time"
 
+	"github.com/memcas/memcas/internal/decimal"
 	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
@@ -178,17 +179,17 @@ func (m *metaFlags) parseArgument(flag byte, arg []byte, op *store.Op) (errorLin
 	case 'R':
 		op.Recache, ok = parseTTL(arg)
 	case 'C':
-		op.Token, ok = parseToken(arg)
+		op.Token, ok = decimal.ParseLong(arg)
 	case 'E':
-		op.NewToken, ok = unsigned(arg)
+		op.NewToken, ok = decimal.Parse(arg)
 	case 'F':
 		op.Flags, ok = unsigned32(arg)
 		errorLine = lineBadFormat
 	case 'J':
-		op.Initial, ok = unsigned(arg)
+		op.Initial, ok = decimal.Parse(arg)
 		errorLine = wordClientError + " invalid numeric initial value"
 	case 'D':
-		op.Delta, ok = unsigned(arg)
+		op.Delta, ok = decimal.Parse(arg)
 		errorLine = wordClientError + " invalid numeric delta value"
 	case 'M':
 		m.mode = ' '
@@ -218,8 +219,8 @@ func parseTTL(word []byte) (time.Duration, bool) {
 // parseRequestID parses "SESSION.SEQ".
 func parseRequestID(word []byte) (store.RequestID, bool) {
 	sessionWord, seqWord, _ := bytes.Cut(word, []byte{'.'})
-	session, sessionOK := unsigned(sessionWord)
-	seq, seqOK := unsigned(seqWord)
+	session, sessionOK := decimal.Parse(sessionWord)
+	seq, seqOK := decimal.Parse(seqWord)
 	return store.RequestID{Session: session, Seq: seq}, sessionOK && seqOK && session != 0
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"time"
 
+	"github.com/memcas/memcas/internal/decimal"
 	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
@@ -166,21 +167,24 @@ func (s *Session) resumeGet(in []byte, p *Pipeline) int {
 
 // addKeys adds an operation for each key until p is full, and returns the other keys.
 func (g *getLine) addKeys(keys []byte, p *Pipeline) (rest []byte, ok bool) {
-	for !p.full() {
-		var key []byte
-		key, keys = cutKey(keys)
-		if len(key) > store.MaxKeyLen {
+	for start := 0; start < len(keys); {
+		if p.full() {
+			return keys[start:], true
+		}
+		end := keyEnd(keys, start)
+		if end-start > store.MaxKeyLen {
 			return nil, false
 		}
-		op, f := p.add(store.Get, key, styleGet, g.options)
+		op, f := p.add(store.Get, keys[start:end], styleGet, g.options)
 		op.Mode, op.TTL = g.mode, g.ttl
-		keys = skipSpaces(keys)
-		if len(keys) == 0 {
+		for start = end; start < len(keys) && keys[start] == ' '; {
+			start++
+		}
+		if start == len(keys) {
 			f.options |= lastKey
-			break
 		}
 	}
-	return keys, true
+	return nil, true
 }
 
 // decodeStore decodes a storage command whose value starts at in[next].
@@ -200,7 +204,7 @@ func (s *Session) decodeStore(kind store.Kind, mode store.Mode, args, in []byte,
 	if mode == store.IfToken {
 		var word []byte
 		word, rest = cutKey(args)
-		token, tokenOK = parseToken(word)
+		token, tokenOK = decimal.ParseLong(word)
 	}
 	if badKey(key) || !flagsOK || !expiryOK || !tokenOK {
 		p.refuse(lineBadFormat, noreply(args))
@@ -274,7 +278,7 @@ func decodeCount(kind store.Kind, args []byte, p *Pipeline) {
 	if !ok {
 		return
 	}
-	delta, ok := unsigned(word)
+	delta, ok := decimal.Parse(word)
 	if !ok {
 		p.refuse(lineBadDelta, t)
 		return

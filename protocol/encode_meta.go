@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/memcas/memcas/internal/decimal"
 	"github.com/memcas/memcas/store"
 )
 
@@ -39,7 +40,7 @@ func (o *Output) meta(f *replyFormat, op *store.Op, r *store.Result) {
 	case isQuiet && (get || r.Status == store.OK):
 	case r.Status == store.OK && f.options&withValue != 0:
 		var digits [24]byte
-		o.metaValue(f, op, r, appendNumber(digits[:0], r.Number))
+		o.metaValue(f, op, r, decimal.Append(digits[:0], r.Number))
 	default:
 		o.buf = append(appendReturns(append(o.buf, code[0], code[1]), f, op, r), crlf...)
 	}
@@ -47,7 +48,7 @@ func (o *Output) meta(f *replyFormat, op *store.Op, r *store.Result) {
 
 // metaValue appends the reply to a write that returns a value.
 func (o *Output) metaValue(f *replyFormat, op *store.Op, r *store.Result, value []byte) {
-	b := appendNumber(append(o.buf, metaValue+" "...), uint64(len(value)))
+	b := decimal.Append(append(o.buf, metaValue+" "...), uint64(len(value)))
 	b = append(appendReturns(b, f, op, r), crlf...)
 	o.buf = append(append(b, value...), crlf...)
 }
@@ -58,7 +59,7 @@ func (o *Output) metaHit(f *replyFormat, op *store.Op, r *store.Result) {
 	if withoutValue {
 		b = append(b, metaDone...)
 	} else {
-		b = appendNumber(append(b, metaValue+" "...), uint64(o.valueLen(r)))
+		b = decimal.Append(append(b, metaValue+" "...), uint64(o.valueLen(r)))
 	}
 	if f.returns != 0 {
 		b = appendReturns(b, f, op, r)
@@ -110,7 +111,7 @@ func appendReturns(b []byte, f *replyFormat, op *store.Op, r *store.Result) []by
 		case flag == returnPriorTTL:
 			b = appendSecondsLeft(append(b, " t"...), r.PriorTTL)
 		default:
-			b = appendNumber(append(b, ' ', flag), returnedNumber(flag, op, r))
+			b = decimal.Append(append(b, ' ', flag), returnedNumber(flag, op, r))
 		}
 	}
 	return b

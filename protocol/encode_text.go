@@ -4,6 +4,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/memcas/memcas/internal/decimal"
 	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
@@ -21,10 +22,10 @@ func (s *Session) encodeGet(o *Output, f *replyFormat, op *store.Op, r *store.Re
 		b := o.buf
 		b = append(b, wordValue+" "...)
 		b = append(append(b, op.Key...), ' ')
-		b = append(appendNumber(b, uint64(r.Flags)), ' ')
-		b = appendNumber(b, uint64(o.valueLen(r)))
+		b = append(decimal.Append(b, uint64(r.Flags)), ' ')
+		b = decimal.Append(b, uint64(o.valueLen(r)))
 		if f.options&withToken != 0 {
-			b = appendNumber(append(b, ' '), r.Token)
+			b = decimal.Append(append(b, ' '), r.Token)
 		}
 		b = o.withValue(append(b, crlf...), r)
 		b = append(b, crlf...)
@@ -50,7 +51,7 @@ func (o *Output) textWrite(f *replyFormat, op *store.Op, r *store.Result) {
 		case styleStore:
 			o.buf = append(o.buf, wordStored+crlf...)
 		case styleCount:
-			o.buf = append(appendNumber(o.buf, r.Number), crlf...)
+			o.buf = append(decimal.Append(o.buf, r.Number), crlf...)
 		case styleDelete:
 			o.line(wordDeleted)
 		default:

@@ -154,7 +154,7 @@ func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
 		if s.Dialect == Binary {
 			n = s.decodeBinary(in[used:], p)
 		} else {
-			n = s.decodeText(in[used:], p)
+			n = s.decodeASCII(in[used:], p)
 		}
 		if n == 0 {
 			break
@@ -168,6 +168,18 @@ func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
 		}
 	}
 	return used
+}
+
+// decodeASCII decodes one or more text or meta requests.
+func (s *Session) decodeASCII(in []byte, p *Pipeline) int {
+	isMeta := in[0] == 'm'
+	isUnderWay := s.rest.length > 0 || s.scanned > 0 || s.valueOmitted
+	if !isMeta && !isUnderWay && !s.Locked() {
+		if n := s.decodeCommon(in, p); n > 0 {
+			return n
+		}
+	}
+	return s.decodeText(in, p)
 }
 
 // Encode appends the replies to p's operations, each of which must have its

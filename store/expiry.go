@@ -188,3 +188,11 @@ func (t *table) sweep(now time.Duration, pages int, pause func()) (finished bool
 	}
 	return finished
 }
+
+// changeDue notes that an item which starts in a page has been written with the deadline to.
+func (s *shard) changeDue(id pageID, from, to deadline) {
+	if from != to {
+		s.infos[id].dueIsExact = false
+		s.lowerDue(id, to)
+	}
+}

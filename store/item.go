@@ -75,7 +75,7 @@ func (m marks) state() State {
 	return s
 }
 
-// A itemHeader is all that is known of an item besides its key and its value.
+// An itemHeader is all that is known of an item besides its key and its value.
 type itemHeader struct {
 	token    uint64
 	deadline deadline
@@ -99,9 +99,14 @@ func (h *itemHeader) options() uint16 {
 	return o
 }
 
+// optionsLen has the length of each set of optional fields.
+var optionsLen = [8]uint8{
+	0, wideSize, deadlineSize, wideSize + deadlineSize,
+	flagsSize, wideSize + flagsSize, deadlineSize + flagsSize, wideSize + deadlineSize + flagsSize,
+}
+
 func headerLen(keyLen int, options uint16) int {
-	return fixedHeaderSize + keyLen + int(options>>11&1)*wideSize +
-		int(options>>12&1)*deadlineSize + int(options>>13&1)*flagsSize
+	return fixedHeaderSize + keyLen + int(optionsLen[options/isWide%8])
 }
 
 var le = binary.LittleEndian
@@ -110,7 +115,8 @@ func (it item) found() bool     { return it.addr != 0 }
 func (it item) isHole() bool    { return it.mem[0] == 0 }
 func (it item) holeLen() int    { return int(le.Uint16(it.mem[1:])) }
 func (it item) key() []byte     { return it.mem[fixedHeaderSize : fixedHeaderSize+int(it.mem[0])] }
-func (it item) options() uint16 { return le.Uint16(it.mem[8:]) & optionsMask }
+func (it item) shape() uint16   { return le.Uint16(it.mem[8:fixedHeaderSize]) }
+func (it item) options() uint16 { return it.shape() & optionsMask }
 func (it item) headerLen() int  { return headerLen(int(it.mem[0]), it.options()) }
 
 func (it item) makeHole(length int) {
@@ -122,7 +128,7 @@ func (it item) makeHole(length int) {
 func (it item) length() int { return it.headerLen() + it.valueLen() }
 
 func (it item) valueLen() int {
-	shape := le.Uint16(it.mem[8:])
+	shape := it.shape()
 	if shape&isWide != 0 {
 		return int(le.Uint32(it.mem[fixedHeaderSize+int(it.mem[0]):]))
 	}
@@ -131,7 +137,7 @@ func (it item) valueLen() int {
 
 // decode fills in h, and returns the page from the start of the value on.
 func (it item) decode(h *itemHeader) []byte {
-	shape, word := le.Uint16(it.mem[8:]), le.Uint64(it.mem)
+	shape, word := it.shape(), le.Uint64(it.mem)
 	h.token = word >> tokenShift
 	h.size = int(shape & maxShortValue)
 	h.marks = it.marks()
@@ -158,7 +164,7 @@ func (it item) decode(h *itemHeader) []byte {
 
 // encode writes the header around the key. options must include h.options().
 func (it item) encode(keyLen int, h *itemHeader, options uint16) {
-	le.PutUint16(it.mem[8:], uint16(h.size&maxShortValue)|options|uint16(h.marks&shapeMarks)<<marksShift)
+	le.PutUint16(it.mem[8:fixedHeaderSize], uint16(h.size&maxShortValue)|options|uint16(h.marks&shapeMarks)<<marksShift)
 	le.PutUint64(it.mem, h.token<<tokenShift|uint64(h.marks&wordMarks)<<8|uint64(keyLen))
 	if options == 0 {
 		return

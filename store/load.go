@@ -188,12 +188,13 @@ func (l *loader) insert(block []byte, worker, workers int) error {
 			if err != nil {
 				return err
 			}
-			t.startProbe(&probes[n], records[n].key)
-			if uint32(probes[n].shard.number)%uint32(workers) == uint32(worker) && l.filter(&records[n]) {
+			key := records[n].key
+			if uint32(t.shard(t.hash(key)).number)%uint32(workers) == uint32(worker) && l.filter(&records[n]) {
+				t.startProbe(&probes[n], key)
 				n++
 			}
 		}
-		prefetchBatch(probes[:n])
+		guessItems(probes[:n])
 		for i := range n {
 			status := r.loadRecord(&records[i], &probes[i])
 			if status == Closed || status != OK && l.strict {

@@ -101,9 +101,10 @@ func (r *run) doLocked(op *Op, res *Result, onOK func()) {
 		return
 	}
 	var p probe
-	r.table.startProbe(&p, op.Key)
+	r.table.locate(&p, op.Key)
 	defer r.finish()
 	for again := true; again; again = r.unlock() {
+		r.lock(&p)
 		r.attempt(op, &p, res)
 		if res.Status == OK {
 			onOK()

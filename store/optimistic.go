@@ -30,8 +30,8 @@ func (r *run) optimisticGet(op *Op, p *probe, res *Result) bool {
 	if len(it.mem) < maxHeaderLen || !r.keepsMarks(it.marks()) || string(it.key()) != string(op.Key) {
 		return false
 	}
-	var h itemHeader
-	value := it.decode(&h)
+	h := &r.header
+	value := it.decode(h)
 	if h.size > len(value) || r.overReadLimit(h.size) || h.deadline != never && h.deadline.passed(r.now()) {
 		return false
 	}

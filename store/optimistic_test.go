@@ -121,7 +121,7 @@ func TestReadsSeeEarlierWritesOfTheirBatch(t *testing.T) {
 func stale(s *Store, key []byte, change func(*probe)) (res Result, answered bool) {
 	var p [1]probe
 	s.cache.startProbe(&p[0], key)
-	prefetchBatch(p[:])
+	guessItems(p[:])
 	change(&p[0])
 	r := run{table: s.cache}
 	defer r.finish()

@@ -37,31 +37,30 @@ type probe struct {
 	page    *page   // the page of guess, or nil if there is no guess
 }
 
-// startProbe hashes a key and finds its shard.
-func (t *table) startProbe(p *probe, key []byte) {
+// locate hashes a key and finds its shard. That is all that an operation needs of a probe.
+func (t *table) locate(p *probe, key []byte) {
 	p.hash = t.hash(key)
 	p.shard, p.page = t.shard(p.hash), nil
 }
 
-func (p *probe) findLeaf() {
-	p.version = p.shard.version.Load()
-	p.leaf = p.shard.index.Leaf(p.hash)
+// startProbe locates a key, and starts to load its first bucket.
+func (t *table) startProbe(p *probe, key []byte) {
+	h := t.hash(key)
+	s := t.shard(h)
+	p.hash, p.shard, p.page, p.version = h, s, nil, s.version.Load()
+	p.leaf = s.index.Leaf(h)
+	p.leaf.PrefetchLine(index.BucketOffset(h.FirstBucket()))
 }
 
-// prefetchBatch starts to load the buckets and headers of up to prefetchWindow keys.
-func prefetchBatch(probes []probe) {
-	for i := range probes {
-		p := &probes[i]
-		p.findLeaf()
-		index.PrefetchBucket(p.leaf, p.hash.FirstBucket())
-	}
+// guessItems goes on with up to prefetchWindow probes, and starts to load their items' headers.
+func guessItems(probes []probe) {
 	// Most keys are in their first bucket, so the second is loaded only for the others.
 	var others [prefetchWindow]*probe
 	n := 0
 	for i := range probes {
 		p := &probes[i]
 		if p.leaf != nil && !p.guessItem(p.hash.FirstBucket()) {
-			index.PrefetchBucket(p.leaf, p.hash.SecondBucket())
+			p.leaf.PrefetchLine(index.BucketOffset(p.hash.SecondBucket()))
 			others[n] = p
 			n++
 		}
@@ -82,18 +81,16 @@ func (p *probe) guessItem(bucket uint8) bool {
 	}
 	p.guess = address(b.Address(m.First()))
 	p.page = p.shard.pageUnlocked(p.guess.page())
-	prefetchHeader(p.page, p.guess)
+	p.page.Prefetch(p.guess.offset(), p.guess.offset()+cacheLine-1)
 	for m = m.Rest(); m != 0; m = m.Rest() {
 		other := address(b.Address(m.First()))
-		prefetchHeader(p.shard.pageUnlocked(other.page()), other)
+		p.shard.pageUnlocked(other.page()).PrefetchLine(other.offset())
 	}
 	return true
 }
 
 // item returns the guess. Its mem is empty if there is none.
 func (p *probe) item() item { return item{p.page.From(p.guess.offset()), p.guess} }
-
-func prefetchHeader(pg *page, addr address) { pg.Prefetch(addr.offset(), addr.offset()+cacheLine-1) }
 
 // prefetchRest starts to load what op needs besides the item's header, which has arrived.
 func (p *probe) prefetchRest(op *Op) {

@@ -52,7 +52,7 @@ func (r *run) withKey(key []byte, p *probe, f func() Status) Status {
 // captures it: a run that was passed to f would have to be allocated.
 func (t *table) doKey(r *run, key []byte, f func() Status) Status {
 	var p probe
-	t.startProbe(&p, key)
+	t.locate(&p, key)
 	r.table, r.inTransaction = t, true
 	defer r.finish()
 	return r.withKey(key, &p, f)

@@ -8,7 +8,6 @@ import (
 	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/internal/txn/engine"
 	"github.com/memcas/memcas/store/internal/counter"
-	"github.com/memcas/memcas/store/internal/index"
 )
 
 // This file lends a replica's tables and rules to the engine that runs transactions.
@@ -54,11 +53,8 @@ func (t engineTable) SetDeadline(key []byte, deadline time.Duration) {
 func (t engineTable) Delete(key []byte) { t.table.removeKey(key) }
 
 func (t engineTable) Prefetch(key []byte) {
-	var p probe
-	t.table.startProbe(&p, key)
-	p.findLeaf()
-	index.PrefetchBucket(p.leaf, p.hash.FirstBucket())
-	index.PrefetchBucket(p.leaf, p.hash.SecondBucket())
+	h := t.table.hash(key)
+	t.table.shard(h).index.Prefetch(h)
 }
 
 // mustSucceed stops the replica if a part of a transaction could not be written.

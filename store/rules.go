@@ -257,7 +257,7 @@ func (r *run) incrDecr(op *Op, res *Result) Status {
 	if r.conflicts(op) {
 		return Conflict
 	}
-	old, oldDigits, ok := r.readCounter()
+	old, ok := r.readCounter()
 	if !ok {
 		return NotNumber
 	}
@@ -273,24 +273,17 @@ func (r *run) incrDecr(op *Op, res *Result) Status {
 		h.deadline = r.deadline(op.TTL)
 	}
 	res.Number = n
-	return r.write(op, &h, setValue, counter.Format(&digits, n, old, oldDigits))
+	return r.write(op, &h, setValue, strconv.AppendUint(digits[:0], n, 10))
 }
 
-// readCounter reads the present item's value as a counter. If that is written just as
-// the store would write it, it also returns the digits.
-func (r *run) readCounter() (n uint64, digits []byte, ok bool) {
+// readCounter reads the present item's value as a counter.
+func (r *run) readCounter() (n uint64, ok bool) {
 	if r.header.size > counter.MaxLen {
-		return 0, nil, false
+		return 0, false
 	}
 	text := r.value
 	if r.header.size > len(text) {
 		text = r.shard.appendValue(nil, r.item, r.header.size)
 	}
-	text = text[:r.header.size]
-	n, ok = counter.ParseCanonical(text)
-	if ok {
-		return n, text, true
-	}
-	n, ok = counter.Parse(text, r.table.pinned)
-	return n, nil, ok
+	return counter.Parse(text[:r.header.size], r.table.pinned)
 }

@@ -123,37 +123,42 @@ func (r *run) doBatch(b *Batch, end int) {
 
 // doMany returns how many of the operations it ran.
 func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
-	var probes [prefetchWindow]probe
-	for done < len(ops) {
-		group := ops[done:min(len(ops), done+prefetchWindow)]
-		for i := range group {
-			r.table.startProbe(&probes[i], group[i].Key)
-		}
-		prefetchBatch(probes[:len(group)])
-		for i := range min(prefetchDistance, len(group)) {
-			probes[i].prefetchRest(&group[i])
-		}
-		for i := range group {
-			if next := i + prefetchDistance; next < len(group) {
-				probes[next].prefetchRest(&group[next])
-			}
-			r.do(&group[i], &probes[i], &results[done])
-			if r.stopped {
-				return done
-			}
-			done++
-			if len(r.values) >= valueLimit {
-				return done
-			}
-		}
+	var window [prefetchWindow]probe
+	for done < len(ops) && !r.stopped && len(r.values) < valueLimit {
+		end := min(len(ops), done+prefetchWindow)
+		done += r.doWindow(ops[done:end], results[done:end], window[:end-done], valueLimit)
 	}
 	return done
+}
+
+// doWindow is doMany for at most prefetchWindow operations, with a probe for each.
+func (r *run) doWindow(ops []Op, results []Result, probes []probe, valueLimit int) (done int) {
+	results, probes = results[:len(ops)], probes[:len(ops)]
+	for i := range ops {
+		r.table.startProbe(&probes[i], ops[i].Key)
+	}
+	guessItems(probes)
+	for i := range min(prefetchDistance, len(ops)) {
+		probes[i].prefetchRest(&ops[i])
+	}
+	for i := range ops {
+		if next := i + prefetchDistance; next < len(ops) {
+			probes[next].prefetchRest(&ops[next])
+		}
+		r.do(&ops[i], &probes[i], &results[i])
+		if r.stopped {
+			return i
+		}
+		if len(r.values) >= valueLimit {
+			return i + 1
+		}
+	}
+	return len(ops)
 }
 
 func (r *run) doOne(op *Op, res *Result) {
 	var p probe
 	r.table.startProbe(&p, op.Key)
-	p.findLeaf()
 	if p.leaf != nil && !p.guessItem(p.hash.FirstBucket()) {
 		p.guessItem(p.hash.SecondBucket())
 	}
@@ -177,17 +182,29 @@ func (r *run) do(op *Op, p *probe, res *Result) {
 	if seqlock.Optimistic && plainGet(op) && r.optimisticGet(op, p, res) {
 		return
 	}
-	for again := true; again; again = r.unlock() {
+	r.lock(p)
+	if r.applyInPlace(op, p, res) {
+		r.shard = nil
+		p.shard.mu.Unlock()
+		return
+	}
+	r.attempt(op, p, res)
+	for r.unlock() {
+		r.lock(p)
 		r.attempt(op, p, res)
 	}
 }
 
 func validKey(key []byte) bool { return len(key) > 0 && len(key) <= MaxKeyLen }
 
-// attempt locks the key's shard and runs op. A call of unlock must follow.
-func (r *run) attempt(op *Op, p *probe, res *Result) {
+func (r *run) lock(p *probe) {
 	p.shard.mu.Lock()
-	r.shard, r.hash = p.shard, p.hash
+	r.shard = p.shard
+}
+
+// attempt runs op under its shard's lock. A call of unlock must follow.
+func (r *run) attempt(op *Op, p *probe, res *Result) {
+	r.hash = p.hash
 	*res = Result{}
 	res.Status = r.apply(op, p, res)
 }

@@ -24,7 +24,7 @@ type shard struct {
 	_            [16]byte
 
 	// Optimistic reads write these without the lock.
-	accessTimes [accessSlots]atomic.Uint64 // a key's position, and then the second
+	accessTimes [accessSlots]uint64 // a key's position, and then the second
 	optimistic  atomicHitCounts
 	second      atomic.Uint32 // of now
 	_           [cacheLine - 20]byte

@@ -66,10 +66,7 @@ func (r *run) storeItem(key []byte, h *itemHeader, how edit, data []byte) Status
 				s.overwriteSpill(it.addr.page(), data[n:])
 			}
 		}
-		if h.deadline != oldDeadline {
-			s.infos[it.addr.page()].dueIsExact = false
-			s.lowerDue(it.addr.page(), h.deadline)
-		}
+		s.changeDue(it.addr.page(), oldDeadline, h.deadline)
 	case !it.found():
 		r.finishDraft(s.insert(r.hash, key, h, data, probation))
 	case how == setValue:

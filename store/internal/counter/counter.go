@@ -4,7 +4,8 @@ package counter
 import (
 	"bytes"
 	"math"
-	"strconv"
+
+	"github.com/memcas/memcas/internal/decimal"
 )
 
 const (
@@ -20,14 +21,10 @@ const (
 // ParseCanonical is the fast way to read a counter. It accepts only digits, with no
 // leading zero, and too few to overflow.
 func ParseCanonical(text []byte) (n uint64, ok bool) {
-	for _, c := range text {
-		digit := c - '0'
-		if digit > 9 {
-			return 0, false
-		}
-		n = n*10 + uint64(digit)
+	if len(text) == 0 || len(text) >= MaxDigits || text[0] == '0' {
+		return 0, false
 	}
-	return n, len(text) > 0 && len(text) < MaxDigits && text[0] != '0'
+	return decimal.ParseLong(text)
 }
 
 // Parse accepts what memcached does: spaces, a plus sign, digits, and then
@@ -52,14 +49,20 @@ func Parse(text []byte, strict bool) (n uint64, ok bool) {
 	return n, len(text) > 0
 }
 
-// Format writes n to buf. Most steps of a counter change only its last digit, so
-// Format starts from oldText where it can. oldText is empty, or is the text from
-// which ParseCanonical read old.
-func Format(buf *[MaxDigits]byte, n, old uint64, oldText []byte) []byte {
-	if len(oldText) == 0 || n/10 != old/10 {
-		return strconv.AppendUint(buf[:0], n, 10)
+// Overwrite changes text, from which ParseCanonical has read old, to n. If n has another
+// length, it returns false and changes nothing. It writes only the digits that differ,
+// which for most steps of a counter is the last one.
+func Overwrite(text []byte, old, n uint64) bool {
+	if n < powersOfTen[len(text)-1] || n >= powersOfTen[len(text)] {
+		return false
 	}
-	last := copy(buf[:], oldText) - 1
-	buf[last] = byte('0' + n%10)
-	return buf[:last+1]
+	for i := len(text) - 1; n != old; i-- {
+		text[i] = byte('0' + n%10)
+		old, n = old/10, n/10
+	}
+	return true
+}
+
+var powersOfTen = [MaxDigits]uint64{
+	1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19,
 }

@@ -47,15 +47,11 @@ const (
 
 var le = binary.LittleEndian
 
-// BucketAt returns a bucket of a leaf's page.
-func BucketAt(leaf *pagepool.Page, i uint8) *Bucket {
-	return (*Bucket)(leaf.From(int(i) * bucketSize))
-}
+// BucketOffset returns where a bucket starts in its leaf's page.
+func BucketOffset(i uint8) int { return int(i) * bucketSize }
 
-// PrefetchBucket starts to load a bucket of a leaf's page, which may be nil.
-func PrefetchBucket(leaf *pagepool.Page, i uint8) {
-	leaf.Prefetch(int(i)*bucketSize, int(i)*bucketSize)
-}
+// BucketAt returns a bucket of a leaf's page, which must not be nil.
+func BucketAt(leaf *pagepool.Page, i uint8) *Bucket { return (*Bucket)(leaf.From(BucketOffset(i))) }
 
 // Slots is a set of a bucket's slots. Slot i is bit 8i for the first eight, and
 // bit 8(i-8)+4 for the others. Match gets this layout cheaply, by comparing two words.

@@ -27,3 +27,11 @@ func (p *Page) Prefetch(a, b int) {
 		prefetch.Lines(&p[a&(PageSize-1)], &p[b&(PageSize-1)])
 	}
 }
+
+// PrefetchLine is like Prefetch for one offset.
+func (p *Page) PrefetchLine(offset int) {
+	if p != nil {
+		line := &p[offset&(PageSize-1)]
+		prefetch.Lines(line, line)
+	}
+}

@@ -1,4 +1,4 @@
-package protocol
+package decimal
 
 import (
 	"math"
@@ -10,7 +10,7 @@ import (
 func TestNumbersAgreeWithStrconv(t *testing.T) {
 	read := func(text string) {
 		n, err := strconv.ParseUint(text, 10, 64)
-		for _, parse := range []func([]byte) (uint64, bool){unsigned, parseToken} {
+		for _, parse := range []func([]byte) (uint64, bool){Parse, ParseLong} {
 			if got, ok := parse([]byte(text)); ok != (err == nil) || ok && got != n {
 				t.Fatalf("%q was read as %d, %v", text, got, ok)
 			}
@@ -26,7 +26,7 @@ func TestNumbersAgreeWithStrconv(t *testing.T) {
 	}
 	check := func(n uint64) {
 		want := strconv.FormatUint(n, 10)
-		if got := appendNumber([]byte("x"), n); string(got) != "x"+want {
+		if got := Append([]byte("x"), n); string(got) != "x"+want {
 			t.Fatalf("%d was written as %q", n, got)
 		}
 		for _, text := range []string{want, want + "0", want + "9", "000" + want, want + "x"} {
