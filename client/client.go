@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"fmt"
 	"math"
@@ -172,6 +173,14 @@ func (c *Client) Group(name string) *Client {
 
 // beside returns a key that is placed where key is.
 func beside(key, suffix string) string { return key + placement.GroupMark + suffix }
+
+// derivedKey returns a key that depends on key and detail, and is never too long. It
+// starts like key, so that a user who may write the one may write the other.
+func derivedKey(key, word, detail string) string {
+	const shared = 160 // leaves room for the rest, and for the name of a hold
+	sum := sha256.Sum256([]byte(key + " " + detail))
+	return fmt.Sprintf("%s%s%x", key[:min(len(key), shared)], word, sum[:16])
+}
 
 // Key returns the key of the recipe with the given name: the name with the
 // prefix before it, unless it is there already.

@@ -76,20 +76,28 @@ func (l *Lease) Unlock(ctx context.Context) (err error) {
 }
 
 func (l *Lease) unlock(ctx context.Context) error {
-	if l.unlocked.Swap(true) {
+	if !l.stop() {
 		return ErrReleased
 	}
 	defer l.leaveLine()
-	l.check()
-	l.cancel(ErrReleased)
-	l.firstRenewal.Stop()
-	l.unhook()
-
 	err := l.remove(ctx)
 	if cause := context.Cause(l.ctx); !errors.Is(cause, ErrReleased) {
 		return cause
 	}
 	return err
+}
+
+// stop ends the lease's context and its renewals, and leaves the record on the server.
+// It reports false the second time.
+func (l *Lease) stop() bool {
+	if l.unlocked.Swap(true) {
+		return false
+	}
+	l.check()
+	l.cancel(ErrReleased)
+	l.firstRenewal.Stop()
+	l.unhook()
+	return true
 }
 
 func (l *Lease) leaveLine() {

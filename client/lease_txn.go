@@ -17,16 +17,16 @@ import (
 // of ownership.
 type txnRecord struct {
 	c      *core
-	keys   []string
 	length time.Duration
-	value  []byte // of a lock's keys; nil for a hold, whose key is unique
 	line   string // see waitPolicy
 
-	steps   []Step   // one for each key, which creates it
-	results []Result // of the steps, if they are known to have run
+	// The first keys are locks, which hold value. The others are holds, whose names are unique.
+	keys  []string
+	locks int
+	value []byte
 
-	alsoOnRemove []Step
-	afterRemove  func(context.Context)
+	steps   []Step   // that create the keys; the last ones give the keys' tokens, in order
+	results []Result // one for each key, if the steps are known to have run
 }
 
 var (
@@ -37,24 +37,42 @@ var (
 	errOtherPermits = invalid("it is held as a semaphore with another number of permits, or as another kind of lock")
 )
 
-// newLockLease returns a lease, not yet acquired, on keys that are taken by adding them.
-func (c *core) newLockLease(keys []string, length time.Duration) *Lease {
+// newLockRecord returns a record of keys that are taken by adding them.
+func (c *core) newLockRecord(keys []string, length time.Duration) *txnRecord {
 	value := Holder{ID: rand.Text(), Name: c.opts.Name}.value()
-	r := &txnRecord{c: c, keys: keys, length: length, value: value, line: "lock " + strings.Join(keys, " ")}
+	r := &txnRecord{c: c, keys: keys, locks: len(keys), length: length, value: value, line: "lock " + strings.Join(keys, " ")}
 	for _, key := range keys {
 		r.steps = append(r.steps, AddStep(key, value, length).onKey().failingWith(meansLocked))
 	}
-	return &Lease{c: c, key: keys[0], locks: keys, length: length, record: r}
+	return r
+}
+
+// lease returns a lease on the record that has not been acquired yet.
+func (r *txnRecord) lease() *Lease {
+	return &Lease{c: r.c, key: r.keys[0], locks: r.keys[:r.locks], length: r.length, record: r}
+}
+
+// addExisting makes a hold that the caller already has a part of r.
+func (r *txnRecord) addExisting(hold string) {
+	r.keys = append(r.keys, hold)
+	renew := TouchStep(hold, r.length).onKey().failingWith(meansLeaseLost)
+	r.steps = slices.Concat([]Step{renew}, r.steps, []Step{GetStep(hold).onKey()})
+}
+
+// newHoldKey returns a name for a hold on key.
+func newHoldKey(key string) string { return beside(key, rand.Text()) }
+
+// holdStep holds an amount out of a key's total, under the key own.
+func (c *core) holdStep(key, own string, amount, total uint64, ttl time.Duration) Step {
+	hold := txn.Step{Op: txn.Hold, As: []byte(own), By: amount, Of: total, TTL: ttl, Holder: c.holderOfHolds()}
+	return Step{key: key, wire: hold, meanings: holdMeanings}
 }
 
 // newHoldLease returns a lease, not yet acquired, on an amount out of a key's total.
 func (c *core) newHoldLease(key string, amount, total uint64, length time.Duration) *Lease {
-	own := beside(key, rand.Text())
-	hold := txn.Step{Op: txn.Hold, As: []byte(own), By: amount, Of: total, TTL: length, Holder: c.holderOfHolds()}
-	r := &txnRecord{
-		c: c, keys: []string{own}, length: length, line: "hold " + key,
-		steps: []Step{{key: key, wire: hold, meanings: holdMeanings}},
-	}
+	own := newHoldKey(key)
+	r := &txnRecord{c: c, keys: []string{own}, length: length, line: "hold " + key}
+	r.steps = []Step{c.holdStep(key, own, amount, total, length)}
 	return &Lease{c: c, key: key, length: length, record: r}
 }
 
@@ -66,10 +84,14 @@ func (r *txnRecord) create(ctx context.Context, wait bool) (fences []uint64, sen
 	} else {
 		r.results, err = r.c.transact(ctx, r.steps...)
 	}
-	for _, result := range r.results {
+	if err != nil {
+		return nil, sent, withoutStep(err)
+	}
+	r.results = r.results[len(r.results)-len(r.keys):]
+	for _, result := range r.results[:max(r.locks, 1)] {
 		fences = append(fences, result.Token)
 	}
-	return fences, sent, withoutStep(err)
+	return fences, sent, nil
 }
 
 // owned limits a step on the i-th key to this lease.
@@ -89,9 +111,6 @@ func (r *txnRecord) renew(ctx context.Context) error {
 }
 
 func (r *txnRecord) remove(ctx context.Context) error {
-	if r.afterRemove != nil {
-		defer r.afterRemove(ctx)
-	}
 	steps := r.removalSteps()
 	var lost error
 	for len(steps) > 0 {
@@ -117,11 +136,11 @@ func (r *txnRecord) removalSteps() []Step {
 		switch {
 		case r.results != nil:
 			steps = append(steps, r.owned(i, DeleteStep(key)))
-		case r.value != nil:
+		case i < r.locks:
 			steps = append(steps, EqualsStep(key, r.value).onKey(), DeleteStep(key).onKey())
 		default:
 			steps = append(steps, DeleteStep(key).onKey())
 		}
 	}
-	return append(steps, r.alsoOnRemove...)
+	return steps
 }

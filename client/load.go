@@ -3,7 +3,6 @@ package client
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -92,11 +91,7 @@ func (l loader) read(ctx context.Context) (item Item, fresh bool, err error) {
 	return d.Item, d.TTL > l.staleTime(), err
 }
 
-// lockKey starts like the key, so that a user who may write the one may write the other.
-func (l loader) lockKey() string {
-	const shared = 160 // leaves room for the rest
-	return fmt.Sprintf("%s:memcas:load:%x", l.key[:min(len(l.key), shared)], sha256.Sum256([]byte(l.key)))
-}
+func (l loader) lockKey() string { return derivedKey(l.key, ":memcas:load:", "") }
 
 // loadShared loads once for all goroutines of this process that want the key.
 func (l loader) loadShared(ctx context.Context, serverIsUp bool) ([]byte, error) {

@@ -51,5 +51,5 @@ func (m *MultiMutex) lock(ctx context.Context, wait bool) (_ *Lease, err error) 
 	if err := m.c.checkNotHeld(ctx, m.keys...); err != nil {
 		return nil, err
 	}
-	return m.c.newLockLease(m.keys, m.lease).acquire(ctx, wait)
+	return m.c.newLockRecord(m.keys, m.lease).lease().acquire(ctx, wait)
 }

@@ -53,7 +53,7 @@ func (c *core) lockKey(ctx context.Context, key string, length time.Duration, wa
 		return nil, err
 	}
 	if id.Transactions && id.Pins([]byte(key)) {
-		return c.newLockLease([]string{key}, length).acquire(ctx, wait)
+		return c.newLockRecord([]string{key}, length).lease().acquire(ctx, wait)
 	}
 	// Without transactions, the server may not keep waiters in order. So the goroutines
 	// of this client wait in a line of their own.

@@ -30,6 +30,16 @@ func (p *Pool) Give(ctx context.Context, buyer string) (thing string, err error)
 		return "", err
 	}
 	ctx = withMode(ctx, persistent)
+	// Most buyers are new, and the thing after the last one is mostly free.
+	if i, ok := p.nextGuess(); ok {
+		err := p.sell(ctx, i, nil, Item{Key: key}, sale)
+		if err == nil {
+			return p.things[i], nil
+		}
+		if !lostRace(err) && !errors.Is(err, ErrLocked) {
+			return "", err
+		}
+	}
 	for {
 		thing, err = p.give(ctx, key, sale)
 		if !lostRace(err) {
@@ -38,8 +48,21 @@ func (p *Pool) Give(ctx context.Context, buyer string) (thing string, err error)
 	}
 }
 
-// give makes one attempt. The buyer's key holds a note, "THING TOKEN". It loses a
-// race if another call for the same buyer changes that note meanwhile.
+// nextGuess moves the cursor to the next thing that is not known to be given. Each
+// Pool starts at a random place, so different processes seldom try the same thing.
+func (p *Pool) nextGuess() (i int, ok bool) {
+	count := uint64(len(p.things))
+	for tries := count; tries > 0 && p.givenCount.Load() < count; tries-- {
+		i = int(p.cursor.Add(1) % count)
+		if !p.given[i].Load() {
+			return i, true
+		}
+	}
+	return 0, false
+}
+
+// give reads before it writes. The buyer's key holds a note, "THING TOKEN". The call
+// loses a race if another for the same buyer changes that note meanwhile.
 func (p *Pool) give(ctx context.Context, key string, sale []byte) (string, error) {
 	note, err := p.c.read(ctx, key)
 	if err != nil {
@@ -50,7 +73,10 @@ func (p *Pool) give(ctx context.Context, key string, sale []byte) (string, error
 			return thing, err
 		}
 	}
-	thing, err := p.take(ctx, true, func(thing string) error { return p.sell(ctx, thing, note, sale) })
+	thing, err := p.take(ctx, true, func(i int, permit *Lease) error {
+		p.cursor.Store(uint64(i))
+		return p.sell(ctx, i, permit, note, sale)
+	})
 	if errors.Is(err, ErrSoldOut) { // the last thing may have gone to this buyer, through another call
 		again, readErr := p.c.read(ctx, key)
 		if readErr != nil || !again.same(note) {
@@ -60,22 +86,30 @@ func (p *Pool) give(ctx context.Context, key string, sale []byte) (string, error
 	return thing, err
 }
 
-// sell marks a free thing as given and replaces the buyer's note, in one transaction.
-func (p *Pool) sell(ctx context.Context, thing string, note Item, sale []byte) error {
-	key := p.thingKey(thing)
-	together, err := p.c.areTogether(ctx, key, note.Key)
-	if err != nil {
+// sell is a taker that marks the thing as given and replaces the buyer's note, in one transaction.
+func (p *Pool) sell(ctx context.Context, i int, permit *Lease, note Item, sale []byte) error {
+	key := p.thingKey(i)
+	withNote, noteErr := p.c.areTogether(ctx, key, note.Key)
+	withPermits, permitsErr := p.c.areTogether(ctx, key, p.permitsKey)
+	if err := cmp.Or(noteErr, permitsErr); err != nil {
 		return err
 	}
-	if !together {
-		return p.sellAcrossClusters(ctx, thing, note, sale)
+	if !withNote {
+		return p.sellAcrossClusters(ctx, i, permit, note, sale)
 	}
-	value := []byte(thing + " 1") // the token of a finished sale is never used
+	value := []byte(p.things[i] + " 1") // the token of a finished sale is never used
 	record := AddStep(note.Key, value, Forever)
 	if note.Found() {
 		record = SetStep(note.Key, value, Forever).IfToken(note.Token)
 	}
-	_, err = p.c.transact(ctx, record, AddStep(key, sale, Forever).failingWith(meansLocked))
+	steps := []Step{record, AddStep(key, sale, Forever).failingWith(meansLocked)}
+	if permit == nil && withPermits { // the buyer must not pass those who wait
+		steps = append(steps, p.checkPermitSteps()...)
+	}
+	_, err := p.c.transact(ctx, steps...)
+	if err == nil {
+		p.noteGiven(i)
+	}
 	return withoutStep(err)
 }
 
@@ -84,13 +118,13 @@ func (p *Pool) sell(ctx context.Context, thing string, note Item, sale []byte) e
 // the note can make the last write. If that fails it can never succeed, and only
 // then is the note replaced. So no crash or race gives a buyer two things, and a
 // thing that is not sold comes back when its lease runs out.
-func (p *Pool) sellAcrossClusters(ctx context.Context, thing string, note Item, sale []byte) error {
-	l, err := p.lend(ctx, thing)
+func (p *Pool) sellAcrossClusters(ctx context.Context, i int, permit *Lease, note Item, sale []byte) error {
+	l, err := p.lend(ctx, i, permit)
 	if err != nil {
 		return err
 	}
 	defer l.unlock(ctx) //nolint:errcheck // after the sale there is no lease left to end
-	note.Value = fmt.Appendf(nil, "%s %d", thing, l.Fence())
+	note.Value = fmt.Appendf(nil, "%s %d", p.things[i], l.Fence())
 	if _, err := p.c.swap(ctx, note, Forever); err != nil {
 		return err
 	}
@@ -106,7 +140,7 @@ func (p *Pool) completeSale(ctx context.Context, note Item, sale []byte) (thing 
 	if err != nil || token == 0 {
 		return "", fmt.Errorf("%w: %q holds %.80q", ErrBadValue, note.Key, note.Value)
 	}
-	_, err = p.c.update(ctx, Item{Key: p.thingKey(thing)}, Forever, func(item Item) ([]byte, error) {
+	_, err = p.c.update(ctx, Item{Key: p.keyOf(thing)}, Forever, func(item Item) ([]byte, error) {
 		switch {
 		case bytes.Equal(item.Value, sale):
 			return nil, errUnchanged

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/client"
+	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/server/servertest"
 )
 
@@ -112,6 +113,68 @@ func TestPoolLendsAndGivesOnlyWhatIsFree(t *testing.T) {
 		_, _, err = connect(t, opts).Pool("p", things(2), time.Minute).Borrow(ctx)
 		wantError(t, err, client.ErrSoldOut)
 	})
+}
+
+func TestGiveIsOneRequest(t *testing.T) {
+	t.Parallel()
+	c, p := throughProxy(t, at(servertest.Start(t)))
+	pool, ctx := c.Pool("p", things(50), time.Minute), patient(t)
+	got(pool.Give(ctx, "first"))(t)
+	before := p.sent.Load()
+	for i := range 49 {
+		got(pool.Give(ctx, strconv.Itoa(i)))(t)
+	}
+	equal(t, "the requests", p.sent.Load()-before, 49)
+	wantError(t, errOf(pool.Give(ctx, "last")), client.ErrSoldOut)
+	equal(t, "the keys of things and buyers", keyCount(t, c), 100)
+}
+
+// Each waiter has a client of its own. One thing is given, so its permit must not count.
+func TestPoolServesWaitersInOrder(t *testing.T) {
+	t.Parallel()
+	opts, ctx := at(servertest.Start(t)), patient(t)
+	c := connect(t, opts)
+	newPool := func() *client.Pool { return connect(t, opts).Pool("p", things(2), time.Minute) }
+	borrow := func(pool *client.Pool) (*client.Lease, error) {
+		_, lease, err := pool.Borrow(ctx)
+		return lease, err
+	}
+	got(newPool().Give(ctx, "first"))(t)
+	lease := got(borrow(newPool()))(t)
+	var borrowers []func() (*client.Lease, error)
+	for i := range 3 {
+		pool := newPool()
+		borrowers = append(borrowers, later(func() (*client.Lease, error) { return borrow(pool) }))
+		waitForWaiters(t, c, i+1)
+	}
+	buyerPool, latePool := newPool(), newPool()
+	buyer := later(func() (string, error) { return buyerPool.Give(ctx, "second") })
+	waitForWaiters(t, c, 4)
+	late := later(func() (*client.Lease, error) { return borrow(latePool) })
+	waitForWaiters(t, c, 5)
+
+	for _, borrower := range borrowers {
+		must(t, lease.Unlock(ctx))
+		lease = got(borrower())(t)
+		equal(t, "the number of fences", len(lease.Fences()), 1)
+	}
+	must(t, lease.Unlock(ctx))
+	got(buyer())(t)
+	wantError(t, errOf(late()), client.ErrSoldOut)
+	equal(t, "the keys of things and buyers", keyCount(t, c), 4)
+}
+
+func TestPoolsWithDifferentListsShareTheirThings(t *testing.T) {
+	t.Parallel()
+	c, ctx := connect(t, at(servertest.Start(t))), patient(t)
+	small, large := c.Pool("p", things(1), time.Minute), c.Pool("p", things(2), time.Minute)
+	_, lease, err := small.TryBorrow(ctx)
+	must(t, err)
+	equal(t, "the thing that is left", got(large.Give(ctx, "first"))(t), "t1")
+	second := later(func() (string, error) { return large.Give(ctx, "second") })
+	testbed.Eventually(t, "the waiter's permit", func() bool { return keyCount(t, c) == 7 })
+	must(t, lease.Unlock(ctx))
+	equal(t, "the thing that came back", got(second())(t), "t0")
 }
 
 // The pool's keys lie on two servers, so a sale takes three writes. It is stopped
