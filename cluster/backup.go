@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net"
 	"time"
@@ -68,14 +69,15 @@ func (g *group) restore(conn net.Conn, replace bool) (items int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	info, err := g.stage(peers.NewChunkReader(deadlineReader{conn}))
+	checksum := crc32.NewIEEE()
+	info, err := g.stage(io.TeeReader(peers.NewChunkReader(deadlineReader{conn}), checksum))
 	if err != nil {
-		// This frees the staged parts. If it fails, the next term does.
+		// This frees the staged parts. If it fails, the machine gives them up later.
 		_ = g.run(&raftnode.Request{Command: machine.Stage(0, nil)})
 		// Whatever became of the last part, the keys have not changed.
 		return 0, fmt.Errorf("nothing was restored: %v", err) //nolint:errorlint // The cause must not count as the outcome.
 	}
-	err = g.run(&raftnode.Request{Command: machine.Restore(replace), Timeout: restoreTimeout})
+	err = g.run(&raftnode.Request{Command: machine.Restore(replace, checksum.Sum32()), Timeout: restoreTimeout})
 	if err != nil {
 		return 0, err
 	}
@@ -109,7 +111,7 @@ type stager struct {
 }
 
 func (s *stager) Write(part []byte) (int, error) {
-	err := s.group.checkSpace(s.offset + int64(len(part)))
+	err := s.group.checkSpace(int64(len(part)))
 	if err == nil {
 		err = s.group.run(&raftnode.Request{Command: machine.Stage(s.offset, part)})
 	}

@@ -62,7 +62,6 @@ type group struct {
 	lastClaim    atomic.Pointer[claim]
 	listenErr    atomic.Pointer[error] // why the peer port is not bound yet, or nil
 
-	liveBytes        atomic.Int64 // the size of the data, a moment ago
 	spareForData     atomic.Int32 // see spareDisks
 	spareForLog      atomic.Int32
 	nextCompactCheck atomic.Int64 // the size of the log at which to see if a snapshot is due

@@ -25,7 +25,7 @@ func (g *group) prepare() error {
 	if storage.Exists(g.cfg.Dir) {
 		return nil
 	}
-	return g.folder.Usage().CheckRoom(0, 0)
+	return g.folder.Usage().CheckRoom(0)
 }
 
 // adoptIdentity takes the node's ID and prefixes from the folder. It needs none of the data.
@@ -63,6 +63,7 @@ func (g *group) load() error {
 			return err
 		}
 	}
+	g.folder.SetLive(g.machine.SnapshotBytes())
 	err = g.folder.Start()
 	if err != nil {
 		return err
@@ -149,7 +150,6 @@ func (d *driver) startJob(job *raftnode.Job) {
 }
 
 func (g *group) startDriver(d *driver) {
-	g.liveBytes.Store(g.stateBytes())
 	g.driver.Store(d)
 	d.start(g.ctx, &g.work)
 	if g.cfg.Addr != "" {

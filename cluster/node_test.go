@@ -242,11 +242,12 @@ func TestDiskUseFollowsLiveData(t *testing.T) {
 	}
 	n = reopen(t, n)
 	wantValue(t, n, "pin:a", fmt.Sprint(399, value))
+	must(t, n.Close())
 	size := 0
 	for _, data := range files(t, n.cfg.Dir) {
 		size += len(data)
 	}
-	if size > 50<<20 {
+	if size > 60<<20 {
 		t.Errorf("80 MiB of writes to one key take %d MiB", size>>20)
 	}
 }

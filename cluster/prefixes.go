@@ -78,8 +78,8 @@ func (r *prefixRoutes) change(prefixes prefix.Set, known bool) {
 // savePrefixes writes the routed prefixes to the folder, if they have changed.
 func (g *group) savePrefixes() error {
 	routed := g.node.prefixes.toSave()
-	if routed == nil {
-		return nil
+	if routed == nil || slices.Equal(routed, notesOf(g.folder.Identity()).Prefixes) {
+		return nil // without waiting for a write that hangs
 	}
 	return g.updateNotes(func(n *notes) { n.Prefixes = routed })
 }

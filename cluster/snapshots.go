@@ -39,10 +39,10 @@ func (d *driver) compactWhenDue(ctx context.Context) {
 	ticker := time.NewTicker(compactCheckInterval)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
-		usage, live := g.folder.Usage(), g.stateBytes()
-		g.liveBytes.Store(live)
+		g.folder.SetLive(g.machine.SnapshotBytes())
+		usage := g.folder.Usage()
 		g.nextCompactCheck.Store(usage.Log + compactCheckBytes)
-		if usage.SnapshotDue(live) {
+		if usage.SnapshotDue() {
 			err := d.compact(ctx)
 			if err != nil && ctx.Err() == nil {
 				g.log.Warn("could not write a snapshot, so the log keeps growing", "err", err)

@@ -24,12 +24,12 @@ var errPeersLowOnSpace = fmt.Errorf("%w on too many of the other nodes", storage
 
 // ownSpace returns an error if this node's disk has no room for more bytes of data.
 func (g *group) ownSpace(more int64) error {
-	return g.folder.Usage().CheckRoom(g.liveBytes.Load(), more)
+	return g.folder.Usage().CheckRoom(more)
 }
 
 // ownLogSpace returns an error if this node's disk has room only for deletes and releases.
 func (g *group) ownLogSpace() error {
-	return g.folder.Usage().CheckLogRoom(g.liveBytes.Load())
+	return g.folder.Usage().CheckLogRoom()
 }
 
 // checkSpace returns an error if the data must not grow by more bytes.
@@ -160,12 +160,5 @@ func checkWritable(dir string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
-	return storage.Usage{Free: storage.FreeSpace(dir)}.CheckRoom(0, 0)
-}
-
-// stateBytes returns about the size of a snapshot. Receipts and sessions are in it
-// too, although they do not count toward the budget for data.
-func (g *group) stateBytes() int64 {
-	st := g.machine.Replica().Stats()
-	return st.Bytes + st.Txn.ReceiptBytes + st.Txn.SessionBytes
+	return storage.Usage{Free: storage.FreeSpace(dir)}.CheckRoom(0)
 }

@@ -45,6 +45,7 @@ func TestVolumeFillsAndEmpties(t *testing.T) {
 		volumeWant(t, c, "set "+key+" 0 0 1\r\nx", "STORED")
 	}
 
+	volumeWaitForReserve(t, dir)
 	release := testbed.FillVolume(t, volume, 0)
 	testbed.Eventually(t, "a write to be refused", func() bool {
 		return strings.Contains(c.Ask("set pin:more 0 0 1\r\nx"), "disk is nearly full")
@@ -79,36 +80,36 @@ func TestVolumeTooFullToMigrate(t *testing.T) {
 	upgradeWantItems(t, testbed.Memcas(t, args...), true)
 }
 
-// Counting adds no data, so it is allowed until the log itself has no room.
-func TestVolumeWithNoRoomForTheLog(t *testing.T) {
+// The log of these renewals is several times as large as the volume.
+func TestVolumeThatStaysFullKeepsLeasesGoing(t *testing.T) {
 	t.Parallel()
-	volume := testbed.SmallVolume(t, 32)
-	s := testbed.Memcas(t, "--data-dir", filepath.Join(volume, "data"))
+	volume := testbed.SmallVolume(t, 24)
+	dir := filepath.Join(volume, "data")
+	s := testbed.Memcas(t, "--data-dir", dir)
 	c := testbed.Dial(t, s.Addr)
 	key := "pin:" + strings.Repeat("k", 200)
 	volumeWant(t, c, "set "+key+" 0 0 1\r\n0", "STORED")
+	volumeWaitForReserve(t, dir)
 	release := testbed.FillVolume(t, volume, 0)
-	testbed.Eventually(t, "counting to be refused", func() bool { return strings.Contains(c.Ask("incr pin:none 1"), "disk is nearly full") })
+	testbed.Eventually(t, "a write to be refused", func() bool { return strings.Contains(c.Ask("set pin:more 0 0 1\r\nx"), "nearly full") })
 
-	// A short compare-and-swap may be the renewal of a lease, so it may use all of the log.
-	count := 0
-	reply := c.Ask("mg " + key + " c")
-	for strings.HasPrefix(reply, "HD c") {
-		count++
-		reply = c.Ask(fmt.Sprintf("ms %s 0 c F%d C%s\r\n", key, count, strings.TrimPrefix(reply, "HD c")))
+	renewals := strings.Repeat("touch "+key+" 1000 noreply\r\n", 1000)
+	for range 300 {
+		c.Send(renewals)
+		volumeWant(t, c, "touch "+key+" 1000", "TOUCHED")
 	}
-	if !strings.Contains(reply, "no space left") || count < 100 {
-		t.Fatalf("write %d gave %s", count, reply)
-	}
-	volumeWant(t, c, "mg "+key+" s", "HD")
-
+	c = upgradeDial(t, s.Restart())
+	volumeWant(t, c, "delete "+key, "DELETED")
 	release()
 	testbed.Eventually(t, "writes to resume", func() bool { return c.Ask("set pin:more 0 0 1\r\nx") == "STORED" })
-	got := upgradeDial(t, s.Restart()).Ask("mg " + key + " f")
-	mayHaveApplied := strings.Contains(reply, "outcome unknown") && got == fmt.Sprint("HD f", count)
-	if got != fmt.Sprint("HD f", count-1) && !mayHaveApplied {
-		t.Errorf("write %d gave %q, and the item has the flags %s", count, reply, got)
-	}
+}
+
+func volumeWaitForReserve(t *testing.T, dir string) {
+	t.Helper()
+	testbed.Eventually(t, "the reserve", func() bool {
+		info, err := os.Stat(filepath.Join(dir, "reserve"))
+		return err == nil && info.Size() >= 8<<20
+	})
 }
 
 func TestVolumeTooFullForANewFolderIsUnhealthy(t *testing.T) {
@@ -127,7 +128,8 @@ func TestVolumeOfANodeThatTheQuorumNeeds(t *testing.T) {
 	volume := testbed.SmallVolume(t, 32)
 	nodes := volumeCluster(t, volume)
 	c := upgradeDial(t, nodes[0])
-	testbed.FillVolume(t, volume, 10<<20)
+	volumeWaitForReserve(t, filepath.Join(volume, "data"))
+	testbed.FillVolume(t, volume, 2<<20)
 	nodes[0].WaitLog("nearly full")
 	testbed.Eventually(t, "a write", func() bool { return c.Ask("set pin:a 0 0 1\r\n1") == "STORED" })
 	nodes[2].Kill()
@@ -150,13 +152,13 @@ func volumeCluster(t *testing.T, volume string) []*testbed.Server {
 
 func TestVolumeOfOneNodeFills(t *testing.T) {
 	t.Parallel()
-	volume := testbed.SmallVolume(t, 32)
+	volume := testbed.SmallVolume(t, 64)
 	nodes := volumeCluster(t, volume)
 	upgradeDial(t, nodes[0])
 	c := upgradeDial(t, nodes[1])
 	release := testbed.FillVolume(t, volume, 0)
 	value := strings.Repeat("v", 100_000)
-	for i := range 20 {
+	for i := range 120 { // more than the reserve holds
 		testbed.Eventually(t, "the other two nodes to commit", func() bool {
 			return c.Ask(fmt.Sprintf("ms pin:%d %d\r\n%s", i, len(value), value)) == "HD"
 		})

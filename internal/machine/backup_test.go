@@ -3,6 +3,7 @@ package machine
 import (
 	"bytes"
 	"errors"
+	"hash/crc32"
 	"io"
 	"os"
 	"slices"
@@ -24,7 +25,7 @@ func (r *rig) restoreFile(file []byte, replace bool) error {
 		}
 		offset += int64(len(part))
 	}
-	return r.run(Restore(replace))
+	return r.run(Restore(replace, crc32.ChecksumIEEE(file)))
 }
 
 // backups returns the same two keys as a backup in each format.
@@ -133,5 +134,42 @@ func TestRestoreOfManySessionsUnderASmallBudget(t *testing.T) {
 	err := restored.restoreFile(file.Bytes(), false)
 	if sessions := restored.Replica().Stats().Txn.Sessions; err != nil || sessions != 2000 {
 		t.Errorf("the restore gave %d sessions, and the error %v", sessions, err)
+	}
+}
+
+func TestRestoreTakesNoBackupThatAnotherHasStaged(t *testing.T) {
+	files, r := backups(t), newRig(t, backupSettings)
+	for _, name := range []string{"format 1", "format 2"} {
+		r.apply(Proposal{Command: Stage(0, files[name])})
+	}
+	err := r.run(Restore(true, crc32.ChecksumIEEE(files["format 1"])))
+	if !errors.Is(err, errInterrupted) {
+		t.Errorf("the first restore gave %v", err)
+	}
+	err = r.run(Restore(true, crc32.ChecksumIEEE(files["format 2"])))
+	if err != nil {
+		t.Errorf("the second restore gave %v", err)
+	}
+}
+
+func TestStagedBackupCountsUntilItIsGivenUp(t *testing.T) {
+	const size = 100_000
+	first := newRig(t, backupSettings)
+	first.now = time.Hour
+	first.apply(Proposal{Command: Stage(0, make([]byte, size))})
+	snapshot := first.Snapshot()
+	defer snapshot.Close()
+	var saved bytes.Buffer
+	r := newRig(t, backupSettings)
+	err := errors.Join(snapshot.Write(&saved), r.Load(&saved))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []int64{size, 0} {
+		r.now = max(r.now, time.Hour) + stageLifetime
+		r.apply()
+		if r.SnapshotBytes() != want {
+			t.Errorf("at %v, a snapshot takes %d bytes", r.now, r.SnapshotBytes())
+		}
 	}
 }

@@ -26,7 +26,7 @@ const (
 	cmdSetLimit            // the budget
 	cmdConfigure           // settings
 	cmdStage               // an offset, and the part of a backup that starts there
-	cmdRestore             // 1 to replace present keys, else 0
+	cmdRestore             // whether to replace present keys, and a checksum
 	cmdOps                 // user, value limit, operations
 	cmdRaiseLevel          // the level
 	cmdDisconnect          // a node
@@ -69,11 +69,12 @@ func Stage(offset int64, part []byte) Command {
 
 // Restore puts the staged backup in place, all or nothing. It is refused with
 // [ErrNotEmpty] if there are pinned keys and replace is false.
-func Restore(replace bool) Command {
-	if replace {
-		return numberCommand(cmdRestore, 1)
-	}
-	return numberCommand(cmdRestore, 0)
+// It is also refused unless checksum is the CRC-32 of all that has been staged.
+func Restore(replace bool, checksum uint32) Command {
+	e := codec.Encoder{cmdRestore}
+	e.Bool(replace)
+	e.Uint(uint64(checksum))
+	return Command(e)
 }
 
 // AppendOps appends to dst a command with the next operations of b that have no
@@ -110,11 +111,11 @@ func encodeOp(e *codec.Encoder, op *store.Op, maxValue int) {
 	e.Duration(op.TTL)
 	e.Uint(op.Token)
 	e.Uint(op.Delta)
-	if op.Initial|op.NewToken|op.Request.Session|op.Request.Seq == 0 && op.CreateTTL|op.Recache == 0 {
-		e.Uint(0)
+	hasRareFields := op.Initial|op.NewToken|op.Request.Session|op.Request.Seq != 0 || op.CreateTTL|op.Recache != 0
+	e.Bool(hasRareFields)
+	if !hasRareFields {
 		return
 	}
-	e.Uint(1) // the rare fields follow
 	e.Uint(op.Initial)
 	e.Duration(op.CreateTTL)
 	e.Uint(op.NewToken)
@@ -131,7 +132,7 @@ func decodeOps(d *codec.Decoder, ops []store.Op, format byte) []store.Op {
 		op.Kind, op.Mode = store.Kind(d.UpTo(uint64(store.Detach))), store.Mode(d.UpTo(math.MaxUint16))
 		op.Flags, op.Key, op.Value = uint32(d.UpTo(math.MaxUint32)), d.Bytes(), d.Bytes()
 		op.TTL, op.Token, op.Delta = d.Duration(), d.Uint(), d.Uint()
-		if format != format1 && d.UpTo(1) == 0 {
+		if format != format1 && !d.Bool() {
 			continue
 		}
 		op.Initial, op.CreateTTL, op.NewToken, op.Recache = d.Uint(), d.Duration(), d.Uint(), d.Duration()

@@ -45,6 +45,12 @@ func (m *Machine) applyFormat1(term uint64, data []byte) error {
 	return m.replica.Err()
 }
 
+func decodeFormat1Head(d *codec.Decoder) snapshotHead {
+	d.Uint() // the index of the last entry applied
+	staged := stagedBackup{term: d.Uint(), data: d.Bytes()}
+	return snapshotHead{level: baseLevel, staged: staged, proposers: map[uint64]*proposer{}, settings: decodeSettings(d)}
+}
+
 // restoreFormat1 tries the backup on an empty replica first, so that it fails
 // before anything has changed.
 func (m *Machine) restoreFormat1(backup []byte, floor uint64) error {

@@ -28,9 +28,10 @@ const baseLevel = 2
 // A Machine applies log entries. The caller must not run Apply, Redeliver, Run,
 // Snapshot, Backup and the loads at the same time. The other methods are safe at any time.
 type Machine struct {
-	replica  *store.Replica
-	settings atomic.Pointer[Settings]
-	level    atomic.Uint64
+	replica     *store.Replica
+	settings    atomic.Pointer[Settings]
+	level       atomic.Uint64
+	stagedBytes atomic.Int64
 
 	proposers map[uint64]*proposer // by node
 	staged    stagedBackup
@@ -99,6 +100,9 @@ func (m *Machine) ApplyQuickly(term uint64, data []byte, local Local, timeIsUp f
 		return nil, err // an entry of another term has its time from a clock that no longer counts
 	}
 	m.beginEntry(entry)
+	if len(m.staged.data) > 0 && entry.Now-m.staged.at > stageLifetime {
+		m.dropStaged()
+	}
 	for left := entry.Proposals; ; left = left[1:] {
 		if timeIsUp != nil && (len(left) > 0 && left[0].Command.canTakeLong() || timeIsUp()) {
 			return m.newRest(left, local), m.replica.Err()
@@ -115,7 +119,7 @@ func (m *Machine) ApplyQuickly(term uint64, data []byte, local Local, timeIsUp f
 
 func (m *Machine) beginEntry(entry *Entry) {
 	if m.staged.term != entry.Term {
-		m.staged = stagedBackup{term: entry.Term}
+		m.setStaged(stagedBackup{term: entry.Term})
 	}
 	m.replica.Apply(nil, entry.Now, entry.Floor)
 }
@@ -193,8 +197,12 @@ func (m *Machine) administer(kind uint64, d *codec.Decoder) (refusal, fatal erro
 		offset, part := d.Uint(), d.Bytes()
 		run = func() error { return m.stage(offset, part) }
 	case cmdRestore:
-		replace := d.UpTo(1) == 1
+		replace := d.Bool()
 		run = func() error { return m.restore(replace) }
+		if d.More() { // format 1 has no checksum
+			checksum := uint32(d.UpTo(math.MaxUint32))
+			run = func() error { return m.restoreChecked(replace, checksum) }
+		}
 	default:
 		return nil, fmt.Errorf("%w: the log has a command of kind %d, which this program does not know", codec.ErrNewerFormat, kind)
 	}

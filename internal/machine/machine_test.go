@@ -173,7 +173,7 @@ func TestSettings(t *testing.T) {
 
 // FuzzApply checks that no entry makes the machine panic or damages its items.
 func FuzzApply(f *testing.F) {
-	for _, c := range []Command{commandOf(increment), Configure(testSettings), Stage(0, []byte(backupMagic)), Restore(true), Disconnect(1)} {
+	for _, c := range []Command{commandOf(increment), Configure(testSettings), Stage(0, []byte(backupMagic)), Restore(true, 0), Disconnect(1)} {
 		f.Add((&Entry{Term: 1, Proposals: []Proposal{{Node: 1, Run: 1, Seq: 1, Command: c}}}).Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"time"
 
 	"github.com/memcas/memcas/store"
 )
@@ -11,12 +13,25 @@ import (
 // ErrNotEmpty refuses a restore that would drop keys without being asked to.
 var ErrNotEmpty = errors.New("there are pinned keys already, which a restore would drop; ask to replace them")
 
+var errInterrupted = errors.New("the restore was interrupted by a change of leader, or by another restore")
+
 // A stagedBackup is a backup on its way in. It passes through the log in parts, and
 // then one entry puts it in place, so a leader that dies half way changes nothing.
 type stagedBackup struct {
-	term uint64 // the parts of other terms are dropped
-	data []byte // only appended to, so a snapshot can share it
+	term uint64        // the parts of other terms are dropped
+	at   time.Duration // of the last part, on the replicated clock
+	data []byte        // only appended to, so a snapshot can share it
 }
+
+// stageLifetime is how long the parts wait for the next one. The node that sends them may have died.
+const stageLifetime = 5 * time.Minute
+
+func (m *Machine) setStaged(s stagedBackup) {
+	m.staged = s
+	m.stagedBytes.Store(int64(len(s.data)))
+}
+
+func (m *Machine) dropStaged() { m.setStaged(stagedBackup{term: m.staged.term}) }
 
 // stageAllowance is for what does not shrink with the budget: sessions may always
 // take 32 MiB, and receipts and sessions may each pass their budget a little.
@@ -24,7 +39,7 @@ const stageAllowance = 36 << 20
 
 func (m *Machine) stage(offset uint64, part []byte) error {
 	if offset == 0 {
-		m.staged.data = nil
+		m.dropStaged()
 	}
 	// Items and receipts each have this budget, and sessions up to twice as much. They
 	// take fewer bytes in a backup than in the budget, or not many more.
@@ -33,9 +48,9 @@ func (m *Machine) stage(offset uint64, part []byte) error {
 		return errTooBig(limit)
 	}
 	if offset != uint64(len(m.staged.data)) {
-		return errors.New("a change of leader interrupted the restore")
+		return errInterrupted
 	}
-	m.staged.data = append(m.staged.data, part...)
+	m.setStaged(stagedBackup{m.staged.term, m.replica.Now(), append(m.staged.data, part...)})
 	return nil
 }
 
@@ -43,11 +58,19 @@ func errTooBig(limit int64) error {
 	return fmt.Errorf("the backup does not fit in a pinned memory of %d bytes", limit)
 }
 
+// restoreChecked is like restore, but makes sure that the staged backup is the one meant.
+func (m *Machine) restoreChecked(replace bool, checksum uint32) error {
+	if crc32.ChecksumIEEE(m.staged.data) != checksum {
+		return errInterrupted
+	}
+	return m.restore(replace)
+}
+
 // restore replaces all items by those of the staged backup, or changes nothing. Each
 // key gets a new token, above all that either cluster has given out.
 func (m *Machine) restore(replace bool) error {
 	backup := m.staged.data
-	m.staged.data = nil
+	m.dropStaged()
 	items, _ := m.replica.Usage()
 	if !replace && items > 0 {
 		return ErrNotEmpty

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 
 	"github.com/memcas/memcas/internal/codec"
 	"github.com/memcas/memcas/store"
@@ -30,18 +31,29 @@ func (m *Machine) Snapshot() *Snapshot {
 	return &Snapshot{head, m.replica.Snapshot()}
 }
 
+// SnapshotBytes returns about the size of a snapshot. Receipts, sessions and a staged
+// backup are in it too, although they do not count toward the budget for data.
+func (m *Machine) SnapshotBytes() int64 {
+	stats := m.replica.Stats()
+	return stats.Bytes + stats.Txn.ReceiptBytes + stats.Txn.SessionBytes + m.stagedBytes.Load()
+}
+
 // Write writes the snapshot. It may be called once.
 func (s *Snapshot) Write(w io.Writer) error {
 	var e codec.Encoder
 	e.Uint(s.head.level)
 	e.Uint(s.head.staged.term)
-	e.Bytes(s.head.staged.data)
+	e.Duration(s.head.staged.at)
+	e.Uint(uint64(len(s.head.staged.data))) // the bytes may be too many for a frame
 	encodeProposers(&e, s.head.proposers)
 	s.head.settings.encode(&e)
-	if err := codec.WriteFrame(w, e); err != nil {
-		return err
+	err := codec.WriteFrame(w, e)
+	if err == nil {
+		_, err = w.Write(s.head.staged.data)
 	}
-	_, err := s.items.WriteTo(w)
+	if err == nil {
+		_, err = s.items.WriteTo(w)
+	}
 	return err
 }
 
@@ -52,37 +64,44 @@ func (s *Snapshot) Close() { s.items.Close() }
 // takes format 1 too, from the second frame of state.bin on. After an error the
 // state is unchanged.
 func (m *Machine) Load(r io.Reader) error {
-	format, payload, err := codec.ReadFrame(r)
+	head, err := readSnapshotHead(r)
 	if err != nil {
 		return err
 	}
-	head, err := decodeSnapshotHead(&codec.Decoder{Rest: payload}, format)
+	err = m.replica.Load(r)
 	if err != nil {
-		return err
-	}
-	if err := m.replica.Load(r); err != nil {
 		return translate(err)
 	}
 	m.level.Store(head.level)
-	m.staged, m.proposers = head.staged, head.proposers
+	m.setStaged(head.staged)
+	m.proposers = head.proposers
 	m.adopt(head.settings)
 	return nil
 }
 
-func decodeSnapshotHead(d *codec.Decoder, format byte) (snapshotHead, error) {
-	head := snapshotHead{level: d.Uint(), proposers: map[uint64]*proposer{}}
-	if format == format1 {
-		head.level = baseLevel // the number was an index of the log
+func readSnapshotHead(r io.Reader) (snapshotHead, error) {
+	format, payload, err := codec.ReadFrame(r)
+	if err != nil {
+		return snapshotHead{}, err
 	}
+	d := &codec.Decoder{Rest: payload}
+	if format == format1 {
+		head := decodeFormat1Head(d)
+		return head, d.Err
+	}
+	head := snapshotHead{level: d.Uint()}
 	if head.level > Level {
 		return head, errLevel(head.level)
 	}
-	head.staged = stagedBackup{term: d.Uint(), data: d.Bytes()}
-	if format != format1 {
-		head.proposers = decodeProposers(d)
+	head.staged = stagedBackup{term: d.Uint(), at: d.Duration()}
+	stagedBytes := int64(d.UpTo(math.MaxInt64))
+	head.proposers, head.settings = decodeProposers(d), decodeSettings(d)
+	if d.Err != nil {
+		return head, d.Err
 	}
-	head.settings = decodeSettings(d)
-	return head, d.Err
+	// If the input ends early, loading the replica reports that.
+	head.staged.data, err = io.ReadAll(io.LimitReader(r, stagedBytes))
+	return head, err
 }
 
 // translate makes the store's errors about a snapshot match those of package codec.

@@ -171,8 +171,7 @@ func (n *Node) trimLog() {
 		n.log.trim(upTo, retain)
 		return
 	}
-	stats := n.machine.Replica().Stats()
-	dataBytes := stats.Bytes + stats.Txn.ReceiptBytes + stats.Txn.SessionBytes
+	dataBytes := n.machine.SnapshotBytes()
 	n.log.trim(upTo, catchUpFactor*retain+2*dataBytes)
 
 	// A follower that is down may never return. So the leader keeps less log for it,

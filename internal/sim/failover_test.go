@@ -226,7 +226,7 @@ func TestLongEntryCausesNoElection(t *testing.T) {
 		}
 		term, asked := leader.status().Term, pick(w, w.hosts...)
 		done := false
-		r := &raftnode.Request{Command: machine.Restore(true), Timeout: time.Minute, Done: func() { done = true }}
+		r := &raftnode.Request{Command: machine.Restore(true, 0), Timeout: time.Minute, Done: func() { done = true }}
 		asked.run(func() { asked.node.Submit(asked.now(), r) })
 		w.runFor(100 * ms)
 		for _, h := range w.hosts {

@@ -28,7 +28,7 @@ func (l *ledger) applyToModel(index uint64, p *machine.Proposal) {
 		c.allowed = []store.Result{l.runInModel(c.op, p.Node)}
 		return
 	}
-	if bytes.Equal(p.Command, machine.Restore(true)) {
+	if bytes.Equal(p.Command, machine.Restore(true, 0)) {
 		return // no backup has been staged, so it is refused
 	}
 	origins := []uint64{0}

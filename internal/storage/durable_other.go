@@ -3,6 +3,7 @@
 package storage
 
 import (
+	"errors"
 	"os"
 	"syscall"
 )
@@ -20,6 +21,8 @@ func writeDurable(file *os.File, pages []byte, offset int64) error {
 	}
 	return file.Sync()
 }
+
+func allocate(*os.File, int64) error { return errors.ErrUnsupported }
 
 // isDeleted reports whether an open file has lost its last name.
 func isDeleted(file *os.File) bool {

@@ -13,7 +13,7 @@ var (
 	ErrInUse       = errors.New("another server is using the folder")
 	ErrDamaged     = codec.ErrDamaged
 	ErrNewerFormat = codec.ErrNewerFormat
-	ErrRemoved     = errors.New("removed or replaced while the server was running")
+	ErrRemoved     = errors.New("removed, replaced or cut short while the server was running")
 	ErrNearlyFull  = errors.New("the disk is nearly full")
 )
 

@@ -26,9 +26,6 @@ const (
 
 	dirMode  = 0o700
 	fileMode = 0o600
-
-	// reserveFileSize is the space that is set aside for writeSmallFile.
-	reserveFileSize = 64 << 10
 )
 
 func (f *Folder) path(name string) string { return filepath.Join(f.dir, name) }
@@ -112,39 +109,27 @@ func readSmallFile[T any](f *Folder, name string) (content T, err error) {
 // errUnsynced means that a file was replaced, but a crash may bring the old one back.
 var errUnsynced = errors.New("cannot sync the folder")
 
-// writeSmallFile replaces a file in one step. On a full disk it uses the space of
-// the reserve file, so that a node can still start, and can still delete its log.
+// writeSmallFile replaces a file in one step.
 func writeSmallFile[T any](f *Folder, name string, content T) error {
 	var buf bytes.Buffer
-	if err := writeDocument(record.NewWriter(&buf), content); err != nil {
-		return err
-	}
-	temp := f.path(name + tempSuffix)
-	err := writeSynced(temp, buf.Bytes())
-	isFull := errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-	if isFull && os.Remove(f.path(reserveFile)) == nil {
-		err = writeSynced(temp, buf.Bytes())
-	}
+	err := writeDocument(record.NewWriter(&buf), content)
 	if err != nil {
 		return err
 	}
-	if err := os.Rename(temp, f.path(name)); err != nil {
+	temp := f.path(name + tempSuffix)
+	err = f.withRoom(func() error { return writeSynced(temp, buf.Bytes()) })
+	if err != nil {
 		return err
 	}
-	if err := f.lock.Sync(); err != nil {
+	err = os.Rename(temp, f.path(name))
+	if err != nil {
+		return err
+	}
+	err = f.lock.Sync()
+	if err != nil {
 		return fmt.Errorf("%w: %w", errUnsynced, err)
 	}
 	return nil
-}
-
-// keepReserveFile makes the reserve file if it is missing and there is room.
-func (f *Folder) keepReserveFile() {
-	if exists(f.path(reserveFile)) || f.free.Load() < 4*reserveFileSize {
-		return
-	}
-	if os.WriteFile(f.path(reserveFile), make([]byte, reserveFileSize), fileMode) != nil {
-		os.Remove(f.path(reserveFile))
-	}
 }
 
 func writeSynced(path string, data []byte) error {

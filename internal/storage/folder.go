@@ -45,15 +45,17 @@ type Folder struct {
 
 	log logWriter
 
-	freeMu        sync.Mutex   // keeps an older measurement from replacing a newer one
-	free          atomic.Int64 // bytes that the disk has left
+	freeMu        sync.Mutex   // held to measure the free space, and to change the reserve
+	free          atomic.Int64 // see Usage.Free
+	live          atomic.Int64 // see SetLive
+	liveKnown     atomic.Bool
 	pendingBytes  atomic.Int64 // see Usage.Pending
 	replacedBytes atomic.Int64 // the part of log.written that the snapshot replaces
 	removed       atomic.Pointer[error]
 
-	spareWanted chan struct{}
-	stop        context.CancelFunc // nil before Start
-	background  sync.WaitGroup
+	maintenanceWanted chan struct{}
+	stop              context.CancelFunc // nil before Start
+	background        sync.WaitGroup
 }
 
 // Exists reports whether a node has ever been started in dir, in any format.
@@ -76,7 +78,7 @@ func Open(dir string) (*Folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Folder{dir: dir, lock: lock, spareWanted: make(chan struct{}, 1)}
+	f := &Folder{dir: dir, lock: lock, maintenanceWanted: make(chan struct{}, 1)}
 	err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if errors.Is(err, syscall.EWOULDBLOCK) {
 		err = ErrInUse

@@ -247,6 +247,22 @@ func TestRemovalIsNoticed(t *testing.T) {
 	}
 }
 
+// A tool that rotates files named *.log does this.
+func TestFileThatIsCutShortIsNoticed(t *testing.T) {
+	for _, pattern := range []string{"log/*1.log", "log/*2.log", manifestFile, identityFile, "snapshots/*"} {
+		t.Run(pattern, func(t *testing.T) {
+			t.Parallel()
+			f, _ := start(t, t.TempDir())
+			must(t, f.InstallSnapshot(newSnapshot(t, f, Snapshot{Index: 1, Term: 1}, []byte("state")), hard(1, 0, 1)))
+			waitForSpare(t, f)
+			names, err := filepath.Glob(f.path(pattern))
+			must(t, err)
+			must(t, os.Truncate(names[0], 0))
+			eventually(t, "Save fails", func() bool { return errors.Is(f.Save(nil, nil), ErrRemoved) })
+		})
+	}
+}
+
 func TestNothingIsSavedToADeletedLog(t *testing.T) {
 	t.Parallel()
 	f, _ := start(t, t.TempDir())
@@ -265,20 +281,19 @@ func TestPolicy(t *testing.T) {
 	const mib = 1 << 20
 	for name, c := range map[string]struct {
 		usage     Usage
-		live      int64
 		due, room bool
 	}{
-		"short log":              {Usage{Free: 999 * mib, Log: mib}, 100, false, true},
-		"long log":               {Usage{Free: 999 * mib, Log: 17 * mib}, 100, true, true},
-		"log below the data":     {Usage{Free: 999 * mib, Log: 40 * mib}, 64 * mib, false, true},
-		"data has shrunk":        {Usage{Free: 999 * mib, Snapshot: 64 * mib}, mib, true, true},
-		"room is getting tight":  {Usage{Free: 90 * mib, Log: 9 * mib}, 64 * mib, true, true},
-		"snapshot half written":  {Usage{Free: 50 * mib, Log: 70 * mib, Pending: 32 * mib}, 64 * mib, false, true},
-		"only the reserve":       {Usage{Free: 70 * mib, Log: 70 * mib}, 64 * mib, true, false},
-		"no room for a snapshot": {Usage{Free: 60 * mib, Log: 70 * mib}, 64 * mib, false, false},
+		"short log":              {Usage{Free: 999 * mib, Log: mib, Live: 100}, false, true},
+		"long log":               {Usage{Free: 999 * mib, Log: 17 * mib, Live: 100}, true, true},
+		"log below the data":     {Usage{Free: 999 * mib, Log: 40 * mib, Live: 64 * mib}, false, true},
+		"data has shrunk":        {Usage{Free: 999 * mib, Snapshot: 64 * mib, Live: mib}, true, true},
+		"room is getting tight":  {Usage{Free: 90 * mib, Log: 9 * mib, Live: 64 * mib}, true, true},
+		"snapshot half written":  {Usage{Free: 50 * mib, Log: 70 * mib, Pending: 32 * mib, Live: 64 * mib}, false, true},
+		"only the reserve":       {Usage{Free: 70 * mib, Log: 70 * mib, Live: 64 * mib}, true, false},
+		"no room for a snapshot": {Usage{Free: 60 * mib, Log: 70 * mib, Live: 64 * mib}, false, false},
 	} {
-		err := c.usage.CheckRoom(c.live, 100)
-		if due := c.usage.SnapshotDue(c.live); due != c.due || errors.Is(err, ErrNearlyFull) == c.room {
+		err := c.usage.CheckRoom(100)
+		if due := c.usage.SnapshotDue(); due != c.due || errors.Is(err, ErrNearlyFull) == c.room {
 			t.Errorf("%s: due is %v, and CheckRoom gives %v", name, due, err)
 		}
 	}

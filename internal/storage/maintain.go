@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"time"
 )
 
@@ -24,21 +23,21 @@ func (f *Folder) maintain(ctx context.Context) {
 		err := f.checkFiles()
 		f.removed.Store(&err)
 		if err == nil {
-			f.keepReserveFile()
 			spare = f.keepSpare(ctx, spare)
+			f.keepReserve(ctx)
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-		case <-f.spareWanted:
+		case <-f.maintenanceWanted:
 		}
 	}
 }
 
-func (f *Folder) askForSpare() {
+func (f *Folder) askForMaintenance() {
 	select {
-	case f.spareWanted <- struct{}{}:
+	case f.maintenanceWanted <- struct{}{}:
 	default:
 	}
 }
@@ -53,8 +52,10 @@ func (f *Folder) keepSpare(ctx context.Context, spare *segment) (unlisted *segme
 		return nil
 	}
 	if spare == nil {
-		size := min(2*last.Size, maxSegmentSize, roundDown(f.free.Load()/4))
-		if size < minSegmentSize {
+		// On a full disk, the segment must leave room for the next snapshot.
+		u := f.Usage()
+		size := min(2*last.Size, maxSegmentSize, max(roundDown(u.headroom()/4), minSegmentSize))
+		if u.Free < 4*size {
 			return nil
 		}
 		var err error
@@ -69,13 +70,14 @@ func (f *Folder) keepSpare(ctx context.Context, spare *segment) (unlisted *segme
 	return nil
 }
 
-// Err returns an [ErrRemoved] while one of the folder's files is gone. Save then
+// Err returns an [ErrRemoved] while one of the folder's files is gone or cut short. Save then
 // fails too, because a restart would not find what it wrote.
 func (f *Folder) Err() error {
-	if err := f.removed.Load(); err != nil {
-		return *err
+	err := f.removed.Load()
+	if err == nil {
+		return nil
 	}
-	return nil
+	return *err
 }
 
 // checkFiles looks for the files that the next start needs.
@@ -83,21 +85,25 @@ func (f *Folder) checkFiles() error {
 	if isReplaced(f.lock) {
 		return fmt.Errorf("%s: %w", f.dir, ErrRemoved)
 	}
-	for _, name := range f.manifest.Load().files() {
-		// The manifest may have changed in the meantime.
-		if !exists(f.path(name)) && slices.Contains(f.manifest.Load().files(), name) {
+	sizes := f.manifest.Load().files()
+	sizes[identityFile], sizes[manifestFile] = 1, 1
+	for name, size := range sizes {
+		info, err := os.Stat(f.path(name))
+		isLost := errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() < size
+		if isLost && f.needs(name) { // the manifest may have changed in the meantime
 			return fmt.Errorf("%s: %w", f.path(name), ErrRemoved)
 		}
 	}
-	for _, name := range []string{identityFile, manifestFile} {
-		if !exists(f.path(name)) {
-			return fmt.Errorf("%s: %w", f.path(name), ErrRemoved)
-		}
-	}
-	if file := f.log.file.Load(); file != nil && isReplaced(file) && file == f.log.file.Load() {
+	file := f.log.file.Load()
+	if file != nil && isReplaced(file) && file == f.log.file.Load() {
 		return fmt.Errorf("%s: %w", file.Name(), ErrRemoved)
 	}
 	return nil
+}
+
+func (f *Folder) needs(name string) bool {
+	_, listed := f.manifest.Load().files()[name]
+	return listed || name == identityFile || name == manifestFile
 }
 
 // isReplaced reports whether an open file's name is gone, or now leads to another file.

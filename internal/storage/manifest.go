@@ -27,29 +27,16 @@ type manifest struct {
 	VoidUpTo position     `json:"void_up_to"` // an installed snapshot has replaced the entries up to here
 }
 
-// files returns the names of the listed files.
-func (m *manifest) files() []string {
-	var names []string
+// files returns the listed files, with the least size that each must have.
+func (m *manifest) files() map[string]int64 {
+	sizes := make(map[string]int64)
 	for _, s := range m.Segments {
-		names = append(names, s.name())
+		sizes[s.name()] = s.Size
 	}
 	if m.Snapshot.Name != "" {
-		names = append(names, m.Snapshot.name())
+		sizes[m.Snapshot.name()] = m.Snapshot.Size
 	}
-	return names
-}
-
-// sizeOf returns about how many bytes the named files take.
-func (m *manifest) sizeOf(names []string) (size int64) {
-	for _, s := range m.Segments {
-		if slices.Contains(names, s.name()) {
-			size += s.Size
-		}
-	}
-	if slices.Contains(names, m.Snapshot.name()) {
-		size += m.Snapshot.Size
-	}
-	return size
+	return sizes
 }
 
 // segmentAfter returns the segment that follows s, or nil.
@@ -88,15 +75,22 @@ func (f *Folder) updateManifest(change func(*manifest)) error {
 		return err
 	}
 	f.manifest.Store(&m)
+	var unlisted []string
+	var freed int64
 	listed := m.files()
-	unlisted := slices.DeleteFunc(old.files(), func(name string) bool { return slices.Contains(listed, name) })
+	for name, size := range old.files() {
+		_, stays := listed[name]
+		if !stays {
+			unlisted, freed = append(unlisted, name), freed+size
+		}
+	}
 	if len(unlisted) > 0 {
 		// To delete a large file can take a second, and a commit may be waiting.
-		freed := old.sizeOf(unlisted)
 		f.pendingBytes.Add(freed)
 		f.background.Go(func() {
 			f.remove(unlisted)
 			f.pendingBytes.Add(-freed)
+			f.askForMaintenance() // the reserve takes the room back
 		})
 	}
 	return nil
@@ -110,7 +104,8 @@ func (f *Folder) removeUnlisted() {
 		entries, _ := os.ReadDir(f.path(dir)) // a file that stays only takes room
 		for _, e := range entries {
 			name := filepath.Join(dir, e.Name())
-			if filepath.Ext(name) == suffix && !slices.Contains(listed, name) {
+			_, stays := listed[name]
+			if filepath.Ext(name) == suffix && !stays {
 				unlisted = append(unlisted, name)
 			}
 		}

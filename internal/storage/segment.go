@@ -56,11 +56,11 @@ func (f *Folder) createSegment(ctx context.Context, number uint64, size int64) (
 	for i := range s.Mark {
 		s.Mark[i] |= 0x81 // so that no byte of it looks blank, even with one bit flipped
 	}
-	file, err := openDurable(f.path(s.name()), os.O_CREATE|os.O_TRUNC)
+	err := os.RemoveAll(f.path(s.name())) // a crash may have left one
 	if err != nil {
 		return nil, err
 	}
-	err = errors.Join(writeZeros(ctx, file, 0, size), file.Close())
+	err = f.withRoom(func() error { return fillWithZeros(ctx, f.path(s.name()), size) })
 	if err == nil {
 		err = SyncPath(f.path(logDir))
 	}
@@ -69,6 +69,23 @@ func (f *Folder) createSegment(ctx context.Context, number uint64, size int64) (
 		return nil, err
 	}
 	return s, nil
+}
+
+// fillWithZeros makes a file, or goes on where a call that failed has stopped.
+func fillWithZeros(ctx context.Context, path string, size int64) error {
+	file, err := openDurable(path, os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	return errors.Join(appendZeros(ctx, file, size), file.Close())
+}
+
+func appendZeros(ctx context.Context, file *os.File, size int64) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return writeZeros(ctx, file, roundDown(info.Size()), size)
 }
 
 // zeros is never written to, so it takes no resident memory.

@@ -57,13 +57,17 @@ type SnapshotWriter struct {
 
 // CreateSnapshot starts a new snapshot file. Several may be open at once.
 func (f *Folder) CreateSnapshot(s Snapshot) (*SnapshotWriter, error) {
-	file, err := os.CreateTemp(f.path(snapshotsDir), fmt.Sprintf("%d-*%s", s.Index, snapshotSuffix))
+	var file *os.File
+	err := f.withRoom(func() (err error) {
+		file, err = os.CreateTemp(f.path(snapshotsDir), fmt.Sprintf("%d-*%s", s.Index, snapshotSuffix))
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
 	w := &SnapshotWriter{folder: f, logWritten: f.log.written.Load(), file: file, pending: true}
 	w.info = snapshotFile{Name: filepath.Base(file.Name()), Index: s.Index, Term: s.Term}
-	w.blocks = bufio.NewWriterSize(file, 4*blockSize)
+	w.blocks = bufio.NewWriterSize(roomyWriter{f, file}, 4*blockSize)
 	w.records = record.NewWriter(w.blocks)
 	if err := writeDocument(w.records, s); err != nil {
 		w.Abort()

@@ -10,16 +10,16 @@ import (
 const (
 	// minLogBytes is the size below which a log is not worth a snapshot.
 	minLogBytes = 16 << 20
-	// reserveBytes is the free space that only writes which do not grow the data may use.
-	reserveBytes = 16 << 20
+	// minHeadroom is the room that is kept for writes which do not grow the data.
+	minHeadroom = 2 * reserveForLog
 	// slowRate is the log's bytes per second while it waits for a snapshot to free space.
 	slowRate = 16 << 20
 )
 
 // Usage is how much of the disk a folder uses, in bytes, and how it has used it.
-// Its methods take live, the size of the data that a snapshot would hold now.
 type Usage struct {
-	Free     int64 // left on the disk
+	Free     int64 // left on the disk, and in the reserve
+	Live     int64 // see [Folder.SetLive]
 	Log      int64 // written since the snapshot
 	Snapshot int64
 	Pending  int64 // in snapshots that are being written, and in replaced files that are being deleted
@@ -35,6 +35,7 @@ func (f *Folder) Usage() Usage {
 	return Usage{
 		Pending:  f.pendingBytes.Load(), // before Free, which rises before this falls
 		Free:     f.free.Load(),
+		Live:     f.live.Load(),
 		Log:      f.log.written.Load() - f.replacedBytes.Load(),
 		Snapshot: f.manifest.Load().Snapshot.Size,
 		Syncs:    f.log.syncs.Load(),
@@ -46,7 +47,7 @@ func (f *Folder) Usage() Usage {
 func (f *Folder) measureFreeSpace() {
 	f.freeMu.Lock()
 	defer f.freeMu.Unlock()
-	f.free.Store(FreeSpace(f.dir))
+	f.free.Store(FreeSpace(f.dir) + f.reserved())
 }
 
 // FreeSpace returns the bytes that are left on the disk of dir. If that is not
@@ -60,28 +61,32 @@ func FreeSpace(dir string) int64 {
 	return int64(stat.Bavail * uint64(stat.Bsize))
 }
 
+// headroom returns what would be free beside a new snapshot. It may be negative.
+func (u Usage) headroom() int64 { return u.Free - max(u.Live-u.Pending, 0) }
+
 // SnapshotDue reports whether to replace the log by a snapshot now. That is so when
 // the log has outgrown the data, or the data has shrunk to half of the last snapshot.
 // So disk use and start time follow the data, and snapshots only about double what
 // is written. No snapshot is due while there is no room for it.
-func (u Usage) SnapshotDue(live int64) bool {
-	if u.Pending > 0 || u.Free < live+minSegmentSize {
+func (u Usage) SnapshotDue() bool {
+	headroom := u.headroom()
+	if u.Pending > 0 || headroom < minSegmentSize {
 		return false
 	}
-	limit := max(live, minLogBytes)
+	limit := max(u.Live, minLogBytes)
 	// Each node takes up to a quarter off, so the nodes seldom write snapshots together.
 	limit -= limit / 64 * int64(u.node%16)
-	if u.Free < 2*live+2*reserveBytes {
-		// Start early, to leave room for the snapshot and for the log that is written meanwhile.
-		limit = min(limit/2, max(limit/8, u.Free-live-2*reserveBytes), max(u.Free/2, live))
+	if headroom < u.Live+2*minHeadroom {
+		// Start early, to leave room for the log that is written during the snapshot.
+		limit = min(limit/2, max(limit/8, headroom-2*minHeadroom), headroom/2)
 	}
-	return u.Log > limit || u.Snapshot > 2*live+limit
+	return u.Log > limit || u.Snapshot > 2*u.Live+limit
 }
 
 // pause returns how long to wait after writing n bytes to the log. On a small volume, a
 // log that outruns a snapshot takes the last room, and then writes would be refused.
 func (u Usage) pause(n int64) time.Duration {
-	if u.Pending == 0 || u.Free >= max(u.Snapshot-u.Pending, 0)+2*reserveBytes {
+	if u.Pending == 0 || u.Free >= max(u.Snapshot-u.Pending, 0)+2*minHeadroom {
 		return 0
 	}
 	return min(time.Duration(n)*time.Second/slowRate, 100*time.Millisecond)
@@ -90,24 +95,16 @@ func (u Usage) pause(n int64) time.Duration {
 // CheckRoom returns an [ErrNearlyFull] if a write that may add n bytes to the data
 // must be refused. It keeps room for the next snapshot, and for the log of deletes
 // and releases. Do not call it for those.
-func (u Usage) CheckRoom(live, n int64) error {
-	needed := max(live-u.Pending, 0) + n + reserveBytes
-	if u.Free < needed {
-		return nearlyFull(u.Free, needed)
-	}
-	return nil
-}
+func (u Usage) CheckRoom(n int64) error { return u.checkHeadroom(n + minHeadroom) }
 
 // CheckLogRoom returns an [ErrNearlyFull] if the rest of the log must be kept for deletes
-// and releases. That is so when little is left, and no snapshot can make more room.
-func (u Usage) CheckLogRoom(live int64) error {
-	needed := min(live+minSegmentSize, reserveBytes/2)
-	if u.Free+u.Pending < needed {
-		return nearlyFull(u.Free, needed)
+// and releases. More log could soon take the room that the next snapshot needs.
+func (u Usage) CheckLogRoom() error { return u.checkHeadroom(reserveForLog / 4) }
+
+func (u Usage) checkHeadroom(needed int64) error {
+	missing := needed - u.headroom()
+	if missing > 0 {
+		return fmt.Errorf("%w: it needs %d MiB more", ErrNearlyFull, missing>>20+1)
 	}
 	return nil
-}
-
-func nearlyFull(free, needed int64) error {
-	return fmt.Errorf("%w: %d MiB are free and %d are needed", ErrNearlyFull, free>>20, needed>>20+1)
 }
