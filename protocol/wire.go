@@ -89,9 +89,9 @@ const (
 	statusNotStored      binaryStatus = 0x05
 	statusNotNumber      binaryStatus = 0x06
 	statusAuthError      binaryStatus = 0x20
-	statusDenied         binaryStatus = 0x24 // not 0x20, after which clients log in again or give up the server
 	statusUnknownCommand binaryStatus = 0x81
 	statusNoMemory       binaryStatus = 0x82
+	statusDenied         binaryStatus = 0x83 // "not supported" to other clients; spymemcached hangs up on 0x20 and 0x24
 	statusOutcomeUnknown binaryStatus = 0x84 // "internal error" to other clients
 	statusNotApplied     binaryStatus = 0x86 // "temporary failure" to other clients
 )

@@ -112,9 +112,9 @@ func TestACLInTheBinaryProtocol(t *testing.T) {
 	c := testbed.Dial(t, s.Addr)
 	for _, step := range [][2]string{
 		{"@sasl_auth key=PLAIN value=\x00shop\x00secret", "@sasl_auth value=Authenticated"},
-		{"@setq key=pin:blog/a value=x", "@setq status=0x24 value=access denied"},
-		{"@get key=blog:a", "@get status=0x24 value=access denied"},
-		{"@flush", "@flush status=0x24 value=access denied"},
+		{"@setq key=pin:blog/a value=x", "@setq status=0x83 value=access denied"},
+		{"@get key=blog:a", "@get status=0x83 value=access denied"},
+		{"@flush", "@flush status=0x83 value=access denied"},
 		{"@get key=shop:a", "@get status=0x01 value=Not found"},
 	} {
 		c.Send(packetEncode(step[0]))

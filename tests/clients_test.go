@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -68,7 +69,8 @@ func TestSpymemcached(t *testing.T) {
 	if _, err := os.Stat(scriptSpyJar); err != nil {
 		testbed.Missing(t, err.Error())
 	}
-	open, login := testbed.Memcas(t), testbed.Memcas(t, withUsersFile(t, []string{"-S", "-Y"})...)
+	rules := commandFile(t, filepath.Join(t.TempDir(), "acl"), wireUser+" write counter pin:")
+	open, login := testbed.Memcas(t), testbed.Memcas(t, withUsersFile(t, []string{"--acl", rules, "-S", "-Y"})...)
 	testbed.Run(t, exec.Command(java, "-XX:TieredStopAtLevel=1", "-cp", scriptSpyJar,
 		"testdata/clients/Spy.java", open.Addr, login.Addr, wireUser, wirePassword))
 }

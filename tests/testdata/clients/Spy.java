@@ -29,6 +29,7 @@ public class Spy {
         count(sasl, args[1]);
         sellOut(connect(text, args[0]));
         sellOut(connect(sasl, args[1]));
+        surviveRefusals(connect(sasl, args[1]));
         System.exit(0);
     }
 
@@ -70,6 +71,16 @@ public class Spy {
         expect("sold out", client.decr("pin:stock", 1), -1L);
         expect("sold out, with a default", client.decr("pin:stock", 1, 5), -1L);
         expect("restock", client.incr("pin:stock", 2), 2L);
+        expect("connections made", connectionsMade(client), connections);
+    }
+
+    /** After a lost connection, the client would cancel its other requests and pause for 2 s. */
+    static void surviveRefusals(MemcachedClient client) throws Exception {
+        String connections = connectionsMade(client);
+        expect("a refused set", client.set("other", 0, "1").getStatus().getMessage(), "access denied");
+        expect("a refused get", client.asyncGet("other").getStatus().getMessage(), "access denied");
+        expect("a refused flush", client.flush().get(), false);
+        expect("a get after them", client.get("pin:stock"), "2");
         expect("connections made", connectionsMade(client), connections);
     }
 
