@@ -72,7 +72,8 @@ func TestSetupRefusesABrokenEnvironment(t *testing.T) {
 func TestSetupFlagsFromTheEnvironment(t *testing.T) {
 	t.Parallel()
 	addr := testbed.FreeAddr(t)
-	env := strings.Fields("MEMCAS_LISTEN=* MEMCACHED_CACHE_SIZE=32 MEMCACHED_MAX_CONNECTIONS=50 MEMCACHED_LISTEN_ADDRESS=" + addr)
+	env := strings.Fields("MEMCAS_LISTEN=* MEMCACHED_CACHE_SIZE=16 MEMCACHED_MAX_CONNECTIONS=50 MEMCACHED_LISTEN_ADDRESS=" + addr)
+	env = append(env, "MEMCACHED_CACHE_SIZE_FILE="+commandFile(t, filepath.Join(t.TempDir(), "size"), "32\n"))
 	s := commandStartWithEnv(t, env, "-c", "77")
 	settings := testbed.Dial(t, addr).Stats("settings")
 	if s.Addr != addr || settings["maxbytes"] != "33554432" || settings["maxconns"] != "77" {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -26,13 +25,23 @@ var flagVariables = []struct{ variable, flag string }{
 }
 
 // extraFlags returns the arguments that go in front of the command line's.
-func extraFlags() []string { return strings.Fields(os.Getenv("MEMCACHED_EXTRA_FLAGS")) }
+func extraFlags() ([]string, error) {
+	text, err := variable("MEMCACHED_EXTRA_FLAGS")
+	return strings.Fields(text), err
+}
 
 // setFlagsFromEnvironment sets the flags that the command line has not set.
 func setFlagsFromEnvironment(flags *pflag.FlagSet) error {
 	for _, v := range flagVariables {
-		value := strings.TrimSpace(os.Getenv(v.variable))
-		if value == "" || flags.Changed(v.flag) {
+		if flags.Changed(v.flag) {
+			continue
+		}
+		value, err := variable(v.variable)
+		if err != nil {
+			return err
+		}
+		value = strings.TrimSpace(value)
+		if value == "" {
 			continue
 		}
 		if err := flags.Set(v.flag, value); err != nil {
@@ -48,8 +57,8 @@ type credentials struct{ user, password string }
 // credentialsFromEnvironment refuses a user without a password: that is usually
 // a secret that failed to arrive, and the server would be open to everybody.
 func credentialsFromEnvironment() (credentials, error) {
-	user, userErr := secretVariable("MEMCACHED_USERNAME")
-	password, passwordErr := secretVariable("MEMCACHED_PASSWORD")
+	user, userErr := variable("MEMCACHED_USERNAME")
+	password, passwordErr := variable("MEMCACHED_PASSWORD")
 	switch err := cmp.Or(userErr, passwordErr); {
 	case err != nil:
 		return credentials{}, err
@@ -61,23 +70,18 @@ func credentialsFromEnvironment() (credentials, error) {
 	return credentials{}, nil
 }
 
-// secretVariable returns the text in the file that NAME_FILE names, or else the variable NAME.
-func secretVariable(name string) (string, error) {
+// variable returns the text in the file that NAME_FILE names, or else the variable NAME.
+func variable(name string) (string, error) {
 	path := os.Getenv(name + "_FILE")
 	if path == "" {
 		return os.Getenv(name), nil
 	}
-	data, err := textfile.Read(path)
+	value, err := textfile.ReadValue(path)
 	if err != nil {
 		return "", fmt.Errorf("%s_FILE: %w", name, err)
 	}
-	lines := strings.FieldsFunc(string(data), func(r rune) bool { return r == '\r' || r == '\n' })
-	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.TrimSpace(line) == "" })
-	switch {
-	case len(lines) != 1 || strings.Contains(lines[0], "\x00"):
-		return "", fmt.Errorf("%s_FILE: %s must hold one line of text", name, path)
-	case lines[0] != strings.TrimSpace(lines[0]):
+	if value != strings.TrimSpace(value) {
 		return "", fmt.Errorf("%s_FILE: the text in %s starts or ends with a space", name, path)
 	}
-	return lines[0], nil
+	return value, nil
 }

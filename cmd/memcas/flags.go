@@ -62,9 +62,13 @@ type options struct {
 
 // parseFlags reads a command line. Its errors name the flag at fault.
 func parseFlags(args []string) (*options, error) {
+	extra, err := extraFlags()
+	if err != nil {
+		return nil, err
+	}
 	o := new(options)
 	flags := o.flags()
-	err := cli.Parse(flags, append(extraFlags(), args...), func(flag *pflag.Flag, value string) string {
+	err = cli.Parse(flags, append(extra, args...), func(flag *pflag.Flag, value string) string {
 		if flag.Usage == tuningOnly {
 			o.ignored = append(o.ignored, "-"+flag.Shorthand)
 		}

@@ -52,7 +52,7 @@ Options of -o:
 
 MEMCACHED_USERNAME and MEMCACHED_PASSWORD in the environment require that login.
 Flags that only tune memcached's insides are accepted and have no effect.
-SIGTERM, SIGINT and SIGUSR1 stop the server. SIGHUP reloads users and certificates.
+SIGTERM, SIGINT and SIGUSR1 stop the server. SIGHUP reloads users, permissions and certificates.
 `
 
 func main() {

@@ -17,6 +17,7 @@ import (
 	"github.com/memcas/memcas/internal/certs"
 	"github.com/memcas/memcas/internal/daemon"
 	"github.com/memcas/memcas/internal/metrics"
+	"github.com/memcas/memcas/internal/textfile"
 	"github.com/memcas/memcas/internal/users"
 	"github.com/memcas/memcas/internal/version"
 	"github.com/memcas/memcas/server"
@@ -142,11 +143,11 @@ func (s *service) reload() {
 
 func (s *service) readSecrets() (err error) {
 	if s.usersFile != "" {
-		file, err := users.Open(s.usersFile)
+		file, err := textfile.Open(s.usersFile, users.Parse)
 		if err != nil {
 			return blame("-Y", err)
 		}
-		s.server.Authenticate = file.Check
+		s.server.Authenticate = func(user, password []byte) bool { return file.Contents().Check(user, password) }
 		s.reloaders = append(s.reloaders, reloader{"users", file.Reload})
 	}
 	if s.login != (credentials{}) {
@@ -154,12 +155,14 @@ func (s *service) readSecrets() (err error) {
 		s.log.Info("requiring the login of MEMCACHED_USERNAME and MEMCACHED_PASSWORD")
 	}
 	if s.aclFile != "" {
-		rules, err := acl.Open(s.aclFile)
+		file, err := textfile.Open(s.aclFile, acl.Parse)
 		if err != nil {
 			return blame("--acl", err)
 		}
-		s.server.Authorize = rules.Allows
-		s.reloaders = append(s.reloaders, reloader{"access rules", rules.Reload})
+		s.server.Authorize = func(user string, right server.Right, key []byte) bool {
+			return file.Contents().Allows(user, right, key)
+		}
+		s.reloaders = append(s.reloaders, reloader{"access rules", file.Reload})
 	}
 	if s.tls.enabled {
 		s.certs, err = certs.Open(s.tls.files)

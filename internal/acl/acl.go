@@ -14,63 +14,38 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"unicode"
 
 	"github.com/memcas/memcas/internal/prefix"
-	"github.com/memcas/memcas/internal/textfile"
 	"github.com/memcas/memcas/internal/users"
 	"github.com/memcas/memcas/server"
 )
 
-// A File is the rules in one file, as last read. It is safe for concurrent use.
-type File struct {
-	path  string
-	rules atomic.Pointer[rules]
-}
-
-// rules has, for each user and right, the prefixes of the keys that it is granted for.
+// Rules has, for each user and right, the prefixes of the keys that it is granted for.
 // A right that is not about keys has the empty prefix.
-type rules map[string]*[server.Shutdown + 1]prefix.Set
+type Rules map[string]*[server.Shutdown + 1]prefix.Set
 
-// Open reads the file at path.
-func Open(path string) (*File, error) {
-	f := &File{path: path}
-	if err := f.Reload(); err != nil {
-		return nil, err
-	}
-	return f, nil
-}
-
-// Reload reads the file again. After an error the earlier rules stay.
-func (f *File) Reload() error {
-	data, err := textfile.Read(f.path)
-	if err != nil {
-		return err
-	}
-	all := rules{}
-	for i, line := range strings.Split(string(data), "\n") {
-		if err := all.addLine(line); err != nil {
-			return fmt.Errorf("%s: line %d: %w", f.path, i+1, err)
+// Parse reads the lines of a file.
+func Parse(lines []string) (Rules, error) {
+	rules := Rules{}
+	for i, line := range lines {
+		if err := rules.addLine(line); err != nil {
+			return nil, fmt.Errorf("line %d: %w", i+1, err)
 		}
 	}
-	if len(all) == 0 {
-		return fmt.Errorf("%s: it has no rules, so nobody could do anything", f.path)
+	if len(rules) == 0 {
+		return nil, errors.New("it has no rules, so nobody could do anything")
 	}
-	f.rules.Store(&all)
-	return nil
+	return rules, nil
 }
 
-// Allows reports whether the user has the right for the key. Use it as [server.Config].Authorize.
-func (f *File) Allows(user string, right server.Right, key []byte) bool {
-	grants := (*f.rules.Load())[user]
+// Allows reports whether the user has the right for the key, as [server.Config].Authorize does.
+func (r Rules) Allows(user string, right server.Right, key []byte) bool {
+	grants := r[user]
 	return grants != nil && prefix.Match(grants[right], key)
 }
 
-func (r rules) addLine(line string) error {
-	if strings.ContainsAny(strings.TrimSuffix(line, "\r"), "\r\x00") {
-		return errors.New("it holds a NUL or a lone carriage return; save the file as UTF-8 with LF or CRLF line ends")
-	}
+func (r Rules) addLine(line string) error {
 	words := strings.Fields(line)
 	if comment := slices.IndexFunc(words, func(w string) bool { return w[0] == '#' }); comment >= 0 {
 		words = words[:comment]
@@ -82,6 +57,9 @@ func (r rules) addLine(line string) error {
 		return errors.New(`want a user and a right, such as "shop write pin:shop/"`)
 	}
 	user := words[0]
+	if strings.ContainsAny(user, ":,") || strings.IndexFunc(user, isQuote) == 0 {
+		return errors.New("the first word must be one user's name, with no password, comma or quotes")
+	}
 	if first := rightNamed(words[1]); first == server.Read || first == server.Write {
 		return r.addPrefixes(user, first, words[2:])
 	}
@@ -98,7 +76,7 @@ func (r rules) addLine(line string) error {
 	return nil
 }
 
-func (r rules) addPrefixes(user string, right server.Right, words []string) error {
+func (r Rules) addPrefixes(user string, right server.Right, words []string) error {
 	if len(words) == 0 {
 		return fmt.Errorf("%v needs key prefixes, or * for every key", right)
 	}
@@ -109,8 +87,8 @@ func (r rules) addPrefixes(user string, right server.Right, words []string) erro
 			return fmt.Errorf("%q is a right, which needs a line of its own; for the keys that start with it, write %s*", word, word)
 		case strings.Contains(keyPrefix, "*"):
 			return fmt.Errorf("%q: a * can only end a prefix", word)
-		case strings.HasSuffix(word, ",") || strings.HasSuffix(word, ";") || strings.IndexFunc(word, isQuote) == 0:
-			return fmt.Errorf("%q: put only spaces between prefixes, and no quotes around them", word)
+		case word == keyPrefix && (strings.ContainsAny(word, ",;") || strings.IndexFunc(word, isQuote) == 0):
+			return fmt.Errorf("%q: put only spaces between prefixes, and no quotes around them; if it is one prefix, end it with *", word)
 		}
 		r.grant(user, right, keyPrefix)
 		if right == server.Write {
@@ -122,7 +100,7 @@ func (r rules) addPrefixes(user string, right server.Right, words []string) erro
 
 func isQuote(r rune) bool { return unicode.Is(unicode.Quotation_Mark, r) }
 
-func (r rules) grant(user string, right server.Right, keyPrefix string) {
+func (r Rules) grant(user string, right server.Right, keyPrefix string) {
 	for _, name := range users.Names(user) {
 		if r[name] == nil {
 			r[name] = new([server.Shutdown + 1]prefix.Set)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/memcas/memcas/internal/textfile"
 	"github.com/memcas/memcas/server"
 )
 
@@ -16,13 +17,13 @@ func write(t *testing.T, path, text string) {
 	}
 }
 
-const sample = "# who may do what\nshop write pin:shop/ shop:*  # its own\n\nshop\tread prices:\nreports read *\nops flush Limits"
+const sample = "# who may do what\nshop write pin:shop/ shop:*  # its own\n\nshop\tread prices: a,b*\nreports read *\nops flush Limits"
 
 func TestRules(t *testing.T) {
 	for name, text := range map[string]string{"LF": sample, "BOM and CRLF": "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n") + "\r\n"} {
 		path := filepath.Join(t.TempDir(), "acl")
 		write(t, path, text)
-		f, err := Open(path)
+		f, err := textfile.Open(path, Parse)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -36,6 +37,7 @@ func TestRules(t *testing.T) {
 			{"shop", server.Read, "shop:a", true},
 			{"shop", server.Write, "pin:shop", false},
 			{"shop", server.Read, "prices:a", true},
+			{"shop", server.Read, "a,bc", true},
 			{"shop", server.Write, "prices:a", false},
 			{"shop", server.Write, "its", false},
 			{"shop", server.Flush, "", false},
@@ -46,7 +48,7 @@ func TestRules(t *testing.T) {
 			{"ops", server.Read, "a", false},
 			{"stranger", server.Read, "a", false},
 		} {
-			if got := f.Allows(c.user, c.right, []byte(c.key)); got != c.want {
+			if got := f.Contents().Allows(c.user, c.right, []byte(c.key)); got != c.want {
 				t.Errorf("%s: %s %v %q gave %v", name, c.user, c.right, c.key, got)
 			}
 		}
@@ -56,7 +58,7 @@ func TestRules(t *testing.T) {
 func TestABrokenFileNamesItsLineAndKeepsTheRules(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "acl")
 	write(t, path, sample)
-	f, err := Open(path)
+	f, err := textfile.Open(path, Parse)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -68,6 +70,9 @@ func TestABrokenFileNamesItsLineAndKeepsTheRules(t *testing.T) {
 		"shop flush write a":    "line of its own",
 		"shop write a*b":        "only end a prefix",
 		"shop write a, b":       "only spaces",
+		"shop write a,b":        "only spaces",
+		"shop:secret write a":   "one user's name",
+		"shop,blog write a":     "one user's name",
 		`shop write "a"`:        "no quotes",
 		"shop write a\rb read ": "carriage return",
 	} {
@@ -76,7 +81,7 @@ func TestABrokenFileNamesItsLineAndKeepsTheRules(t *testing.T) {
 			t.Errorf("%q gave %v", line, err)
 		}
 	}
-	if !f.Allows("shop", server.Write, []byte("shop:a")) || f.Allows("other", server.Read, []byte("a")) {
+	if !f.Contents().Allows("shop", server.Write, []byte("shop:a")) || f.Contents().Allows("other", server.Read, []byte("a")) {
 		t.Error("a broken file changed the rules")
 	}
 }

@@ -72,13 +72,9 @@ func (f *Flags) password() (string, error) {
 		}
 		return "", errors.New("--user needs --password-file or $" + passwordVariable)
 	}
-	text, err := textfile.Read(f.passwordFile)
+	password, err := textfile.ReadValue(f.passwordFile)
 	if err != nil {
 		return "", fmt.Errorf("--password-file: %w", err)
-	}
-	password := strings.Trim(string(text), "\r\n")
-	if password == "" || strings.ContainsAny(password, "\r\n\x00") {
-		return "", fmt.Errorf("--password-file: %s must hold one line of UTF-8 text", f.passwordFile)
 	}
 	return password, nil
 }

@@ -17,16 +17,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync/atomic"
-
-	"github.com/memcas/memcas/internal/textfile"
 )
-
-// A File is the users in one file, as last read. It is safe for concurrent use.
-type File struct {
-	path   string
-	logins atomic.Pointer[Set]
-}
 
 // A Set is the logins that are accepted.
 type Set []login
@@ -68,37 +59,11 @@ func newLogin(user, password []byte) login {
 	return login{sha256.Sum256(user), sha256.Sum256(password)}
 }
 
-// Open reads the file at path. No error quotes the file, since any part of a
+// Parse reads the lines of a file. No error quotes them, since any part of a
 // broken line may be a password.
-func Open(path string) (*File, error) {
-	f := &File{path: path}
-	if err := f.Reload(); err != nil {
-		return nil, err
-	}
-	return f, nil
-}
-
-// Reload reads the file again. After an error the earlier users stay.
-func (f *File) Reload() error {
-	data, err := textfile.Read(f.path)
-	if err != nil {
-		return err
-	}
-	logins, err := parse(data)
-	if err != nil {
-		return fmt.Errorf("%s: %w", f.path, err)
-	}
-	f.logins.Store(&logins)
-	return nil
-}
-
-// Check reports whether the file holds this user with this password.
-func (f *File) Check(user, password []byte) bool { return f.logins.Load().Check(user, password) }
-
-func parse(data []byte) (Set, error) {
+func Parse(lines []string) (Set, error) {
 	var logins Set
-	for i, line := range strings.Split(string(data), "\n") {
-		line = strings.TrimSuffix(line, "\r")
+	for i, line := range lines {
 		if text := strings.TrimSpace(line); text == "" || text[0] == '#' {
 			continue
 		}
@@ -109,8 +74,6 @@ func parse(data []byte) (Set, error) {
 			fault = "want user:password"
 		case password == "":
 			fault = "the password is empty"
-		case strings.ContainsAny(line, "\r\x00"):
-			fault = "holds a NUL or a lone carriage return; save the file as UTF-8 with LF or CRLF line ends"
 		case user != strings.TrimSpace(user) || password != strings.TrimSpace(password):
 			fault = "the user or the password starts or ends with a space"
 		default:

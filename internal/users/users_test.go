@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/memcas/memcas/internal/textfile"
 )
 
 func write(t *testing.T, path, text string) string {
@@ -27,7 +29,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"comment":         "#eve:gone\n" + clean,
 	} {
 		t.Run(name, func(t *testing.T) {
-			f, err := Open(write(t, filepath.Join(t.TempDir(), "users"), text))
+			f, err := textfile.Open(write(t, filepath.Join(t.TempDir(), "users"), text), Parse)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -36,7 +38,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 				{"ann", "old"}: false, {"ann:s3", "c ret"}: false, {"bob", "ne"}: false,
 				{"bob", "new\r"}: false, {"#eve", "gone"}: false, {"", ""}: false,
 			} {
-				if got := f.Check([]byte(login[0]), []byte(login[1])); got != want {
+				if got := f.Contents().Check([]byte(login[0]), []byte(login[1])); got != want {
 					t.Errorf("Check(%q) = %v, want %v", login, got, want)
 				}
 			}
@@ -46,7 +48,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestBrokenFileKeepsTheOldUsers(t *testing.T) {
 	path := write(t, filepath.Join(t.TempDir(), "users"), "ann:one\n")
-	f, err := Open(path)
+	f, err := textfile.Open(path, Parse)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,7 +65,7 @@ func TestBrokenFileKeepsTheOldUsers(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("Reload of %q: %v; want %q and no password", text, err, want)
 		}
-		if !f.Check([]byte("ann"), []byte("one")) || f.Check([]byte("bob"), []byte("two")) {
+		if !f.Contents().Check([]byte("ann"), []byte("one")) || f.Contents().Check([]byte("bob"), []byte("two")) {
 			t.Errorf("the users changed after a Reload of %q", text)
 		}
 	}
