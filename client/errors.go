@@ -30,6 +30,9 @@ var (
 	// ErrOutcomeUnknown means that a write was sent, and may or may not take effect.
 	// For a pinned key on memcas, that happens only if the context ends first.
 	ErrOutcomeUnknown = errs.ErrOutcomeUnknown
+	// ErrNoReply comes together with ErrUnavailable if a request for a lease got no reply.
+	// The caller holds nothing, but others may be kept out until that lease runs out.
+	ErrNoReply = errors.New("no reply")
 	// ErrInvalid means that an argument or option is wrong.
 	ErrInvalid = errs.ErrInvalid
 	// ErrLogin means that the server wants a login, or refused the one given.
@@ -98,9 +101,9 @@ func asNotApplied(err, ended error) error {
 	if !errors.Is(err, ErrOutcomeUnknown) {
 		return err
 	}
-	cause := strings.Replace(err.Error(), ErrOutcomeUnknown.Error(), "no clear answer", 1)
+	cause := strings.Replace(err.Error(), ErrOutcomeUnknown.Error()+": ", "", 1)
 	if ended != nil {
-		return fmt.Errorf("%w: %w (%s)", ErrUnavailable, ended, cause)
+		return fmt.Errorf("%w: %w: %w (%s)", ErrUnavailable, ErrNoReply, ended, cause)
 	}
-	return fmt.Errorf("%w: %s", ErrUnavailable, cause)
+	return fmt.Errorf("%w: %w: %s", ErrUnavailable, ErrNoReply, cause)
 }

@@ -50,8 +50,7 @@ func TestCtlExitsWith4ForEveryWriteWithoutAReply(t *testing.T) {
 	} {
 		c.fails(4, "outcome unknown", strings.Fields(command)...)
 	}
-	// The outcome of lock is known: its command did not run, so it is safe to repeat.
-	c.fails(3, "not applied: context deadline exceeded (no clear answer", "lock", "-n", "l", "--", "true")
+	c.fails(4, "the command did not run, but the lock may be held", "lock", "-n", "l", "--", "true")
 }
 
 func TestCtlExitsWith4IfAWritesResultIsLost(t *testing.T) {

@@ -64,6 +64,9 @@ func (l *lock) run(ctx context.Context, s *session, args []string) error {
 		return cannotRun(err)
 	}
 	lease, err := l.acquire(ctx, s.client, args[0])
+	if errors.Is(err, client.ErrNoReply) {
+		return exitError{exitUnknown, fmt.Sprintf("the command did not run, but the lock may be held for %v: %v", l.lease, err)}
+	}
 	if err != nil {
 		return err
 	}
