@@ -10,6 +10,8 @@ import (
 
 	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/server"
+	"github.com/memcas/memcas/server/servertest"
+	"github.com/memcas/memcas/store"
 )
 
 func says(c *testbed.Conn, request, reply string) {
@@ -169,6 +171,44 @@ func TestSlowLogBlamesAClientThatReadsSlowly(t *testing.T) {
 		}
 		if log := fmt.Sprint(operator.Stats("slowlog")); !strings.Contains(log, "cause:slow_client") {
 			t.Errorf("slow log: %s", log)
+		}
+	})
+}
+
+// A follower is a backend that can answer no read at once.
+type follower struct{ *slowDisk }
+
+func (f follower) Do(b *store.Batch) {
+	if !b.NoWait {
+		f.slowDisk.Do(b)
+	}
+}
+
+func TestSlowLogBlamesTheQuorumForAPinnedRead(t *testing.T) {
+	for _, loops := range []int{0, 1} {
+		disk := newSlowDisk(t)
+		disk.run()
+		s := servertest.StartWith(t, store.Options{Pinned: follower{disk}}, server.Config{SlowTime: time.Nanosecond, Loops: loops})
+		c := testbed.Dial(t, s.Addr)
+		says(c, "get cached pin:k", "END")
+		if log := c.Stats("slowlog"); log["1:cause"] != "quorum" || log["1:key"] != "pin:k" {
+			t.Errorf("with %d loops, the slow log is %v", loops, log)
+		}
+	}
+}
+
+func TestSlowLogBlamesFullBuffers(t *testing.T) {
+	t.Parallel()
+	onBothDrivers(t, server.Config{SlowTime: time.Nanosecond, BufferBytes: smallBudget}, func(t *testing.T, f fixture) {
+		request := setRequest("k", strings.Repeat("x", 1<<20))
+		for range smallBudget / 2 >> 20 {
+			f.dial().Send(request[:40_000])
+		}
+		f.await("buffer_bytes", smallBudget/2)
+		c := f.dial()
+		says(c, request, "STORED") // once a stalled client has been closed
+		if log := c.Stats("slowlog"); log["1:cause"] != "buffers" || log["1:key"] != "k" {
+			t.Errorf("slow log: %v", log)
 		}
 	})
 }
