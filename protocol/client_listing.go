@@ -19,13 +19,18 @@ func AppendStats(dst []byte, group string) []byte {
 }
 
 // ParseStat reads one line of statistics, in the manner of [Codec]. The name is
-// nil at the end of the list.
+// nil at the end of the list, and for the replies to "stats reset" and "stats detail on".
+// A line of "stats detail dump" has a name such as "PREFIX user", and its counts as the value.
 func ParseStat(buf []byte) (name, value []byte, n int, err error) {
 	line, n, err := cutReplyLine(buf)
-	if n == 0 || string(line) == wordEnd {
+	if n == 0 || string(line) == wordEnd || string(line) == wordOK || string(line) == wordReset {
 		return nil, nil, n, err
 	}
 	word, rest := cutReplyField(line)
+	counts := bytes.LastIndex(line, []byte(" get "))
+	if string(word) == "PREFIX" && counts >= 0 {
+		return line[:counts], line[counts+1:], n, nil
+	}
 	name, value = cutReplyField(rest)
 	if string(word) != wordStat || len(name) == 0 {
 		return nil, nil, n, unexpectedLine(line)
@@ -65,8 +70,12 @@ func AppendDumpPrefix(dst []byte, prefix string) []byte {
 // ParseDump reads one line of a key listing, in the manner of [Codec] except
 // that it allocates. The key is empty at the end of the list.
 func ParseDump(buf []byte) (e DumpEntry, n int, err error) {
-	// Newer servers say OK before the listing. It is read with the line after it.
-	rest, _ := bytes.CutPrefix(buf, []byte(wordOK+crlf))
+	// Newer servers say OK before the listing, and memcas also during a long search.
+	// That is read with the line after it.
+	rest := buf
+	for found := true; found; {
+		rest, found = bytes.CutPrefix(rest, []byte(wordOK+crlf))
+	}
 	line, n, err := cutReplyLine(rest)
 	if n > 0 {
 		n += len(buf) - len(rest)

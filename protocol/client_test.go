@@ -218,7 +218,7 @@ func TestParseListings(t *testing.T) {
 	if e, _, err := ParseDump([]byte("key=a%20b+ exp=-1 la=5 cas=2 fetch=yes cls=1 size=63 flags=7 \n")); e != want || err != nil {
 		t.Errorf("entry is %+v, %v", e, err)
 	}
-	for reply, want := range map[string]int{"END\r\n": 5, "OK\r\nEND\r\n": 9, "OK\r\n": 0} {
+	for reply, want := range map[string]int{"END\r\n": 5, "OK\r\nEND\r\n": 9, "OK\r\nOK\r\nEND\r\n": 13, "OK\r\n": 0} {
 		if e, n, err := ParseDump([]byte(reply)); e.Key != "" || n != want || err != nil {
 			t.Errorf("%q gave %+v, %d, %v", reply, e, n, err)
 		}

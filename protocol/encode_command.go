@@ -37,7 +37,7 @@ func (o *Output) Done(r *Request) {
 	case r.Command == Stats:
 		text = wordEnd
 	case r.Command == ResetStats:
-		text = "RESET"
+		text = wordReset
 	case r.Command == ListKeys:
 		text = r.listing.end()
 	}
@@ -99,8 +99,9 @@ func (o *Output) Stat(r *Request, name, value string) {
 	}
 }
 
-// BeginListing starts the list of keys that r asked for.
-func (o *Output) BeginListing(r *Request) {
+// ListingGoesOn starts the list of keys that r asked for. It is called again during a long
+// search, so that the client does not time out.
+func (o *Output) ListingGoesOn(r *Request) {
 	if r.listing != listCachedump {
 		o.line(wordOK)
 	}

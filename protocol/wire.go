@@ -110,6 +110,7 @@ const crlf = "\r\n"
 const (
 	wordValue       = "VALUE"
 	wordEnd         = "END"
+	wordReset       = "RESET"
 	wordStored      = "STORED"
 	wordNotStored   = "NOT_STORED"
 	wordExists      = "EXISTS"

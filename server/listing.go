@@ -2,6 +2,7 @@ package server
 
 import (
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/memcas/memcas/protocol"
@@ -11,17 +12,21 @@ import (
 // listingSize is about the most that the store's iterator keeps between two keys.
 const listingSize = 1 << 20
 
+// progressKeys is how many keys a listing skips before it shows the client that it is still at work.
+const progressKeys = 100_000
+
 // A listing is a list of keys that is made as the client reads it.
 type listing struct {
 	request protocol.Request
 	listed  uint64
+	skipped uint64
 	next    func() (store.Item, error, bool)
 	stop    func()
 }
 
 func (c *conn) startListing(r *protocol.Request) {
 	c.listing = &listing{request: *r}
-	c.listing.next, c.listing.stop = iter.Pull2(c.srv.store.KeysWithPrefix(r.Prefix))
+	c.listing.next, c.listing.stop = iter.Pull2(c.srv.store.KeysToSearch(r.Prefix))
 }
 
 // continueListing lists some more keys, and reports whether those were the last.
@@ -34,8 +39,13 @@ func (c *conn) continueListing(out *protocol.Output) bool {
 			out.Failed(&l.request, err)
 		case !ok || l.listed > 0 && l.listed == l.request.Number:
 			out.Done(&l.request)
-		case !c.maySee(item.Key):
-			continue
+		case !strings.HasPrefix(item.Key, l.request.Prefix) || !c.maySee(item.Key):
+			l.skipped++
+			if l.skipped%progressKeys != 0 {
+				continue
+			}
+			out.ListingGoesOn(&l.request)
+			return false
 		default:
 			item.Waiters += c.srv.waits.waitingFor(item.Key)
 			out.Listed(&l.request, item, now)

@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/memcas/memcas/internal/prefix"
 )
 
 // PinPrefix starts a pinned key in every store.
@@ -178,9 +177,10 @@ func (s *Store) All() iter.Seq2[Item, error] { return s.scan("", true) }
 // Keys is like All, but leaves the values out.
 func (s *Store) Keys() iter.Seq2[Item, error] { return s.scan("", false) }
 
-// KeysWithPrefix is like Keys, for the keys that start with keyPrefix. It looks only
-// at the side that can hold them, so cache keys can be listed without a quorum.
-func (s *Store) KeysWithPrefix(keyPrefix string) iter.Seq2[Item, error] {
+// KeysToSearch is like Keys, but leaves out the cache keys or the pinned keys if none of them
+// can start with keyPrefix. So cache keys can be searched without a quorum. The caller picks
+// the keys that match, and can do other work during a long search.
+func (s *Store) KeysToSearch(keyPrefix string) iter.Seq2[Item, error] {
 	return s.scan(keyPrefix, false)
 }
 
@@ -195,7 +195,7 @@ func (s *Store) scan(keyPrefix string, values bool) iter.Seq2[Item, error] {
 					return false
 				}
 				hidden := !pinned && routes.pins(keyBytes(item.Key)) // stored before its prefix was pinned
-				if !hidden && prefix.Has(item.Key, keyPrefix) && !yield(item, nil) {
+				if !hidden && !yield(item, nil) {
 					return false
 				}
 			}

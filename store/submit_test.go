@@ -112,14 +112,14 @@ func TestTheBackendsPrefixesArePinned(t *testing.T) {
 	wantError(t, errOf(s.Get("lock/a")), ErrNotFound)
 }
 
-func TestKeysWithPrefix(t *testing.T) {
+func TestKeysToSearch(t *testing.T) {
 	s := open(t, Options{})
 	for _, key := range []string{"pin:a", "pin:b", "pine", "oak"} {
 		set(t, s, key, nil, 0)
 	}
-	for prefix, want := range map[string]string{"": "oak pin:a pin:b pine", "pin": "pin:a pin:b pine", "pin:a": "pin:a", "o": "oak", "x": ""} {
+	for prefix, want := range map[string]string{"": "oak pin:a pin:b pine", "pin": "oak pin:a pin:b pine", "pin:a": "pin:a pin:b", "o": "oak pine"} {
 		var keys []string
-		for item, err := range s.KeysWithPrefix(prefix) {
+		for item, err := range s.KeysToSearch(prefix) {
 			noError(t, err)
 			keys = append(keys, item.Key)
 		}

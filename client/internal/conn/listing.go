@@ -52,7 +52,12 @@ func (s *Server) List(ctx context.Context, prefix string, visit func(*Identity, 
 			var entry protocol.DumpEntry
 			err := cn.receive(func(buf []byte) (n int, err error) {
 				entry, n, err = protocol.ParseDump(buf)
-				return n, err
+				if n > 0 || err != nil {
+					return n, err
+				}
+				// The time limit is for each read, and not for the whole listing.
+				_ = cn.SetDeadline(time.Now().Add(s.config.Timeout)) // a failure shows in the read
+				return 0, errs.OfContext(ctx)
 			})
 			if err != nil || entry.Key == "" {
 				return err
@@ -60,7 +65,6 @@ func (s *Server) List(ctx context.Context, prefix string, visit func(*Identity, 
 			if !visit(cn.identity, entry) {
 				return ErrStopped
 			}
-			_ = cn.SetDeadline(time.Now().Add(s.config.Timeout)) // a failure shows in the next read
 			if err := errs.OfContext(ctx); err != nil {
 				return err
 			}
