@@ -169,7 +169,6 @@ func TestCtlRefusesBadUse(t *testing.T) {
 		"delete --prefix=":       "not empty",
 		"delete k --prefix k":    "either keys or",
 		"--tls-ca= get k":        "--tls-ca needs a value",
-		"stats reset":            "changes nothing",
 		"top --interval 0":       "--interval",
 		"lock name true":         "NAME -- COMMAND",
 		"lock --lease 0 n -- ls": "lease",

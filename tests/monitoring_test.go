@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -147,11 +148,12 @@ func TestCtlLocksAndLongList(t *testing.T) {
 			const age, left = `[1-9]\d?s`, `\d+m\d+s`
 			matchesLines(t, c.run(0, "locks"),
 				"KEY TYPE HOLDER AMOUNT AGE LEFT WAITERS",
-				"job/raw lock bob - "+age+" "+left+" 2",
+				"job/raw plain bob - "+age+" "+left+" 2",
 				`pin:go lock "ann\\x1b\[2J" - `+age+` \S+ 0`,
 				"pin:pool semaphore - 3 - - 0",
-				`"pin:pool/\\n" hold "eve=1%\\t" 2 `+age+" "+left+" 0")
-			matchesLines(t, c.run(0, "locks", "--all", "pin:s"), "KEY .*", "pin:session lock data - "+age+" "+left+" 0")
+				`"pin:pool/\\n" hold "eve=1%\\t" 2 `+age+" "+left+" 0",
+				"pin:session plain data - "+age+" "+left+" 0")
+			matchesLines(t, c.run(0, "locks", "pin:s"), "KEY .*", "pin:session .*")
 			number, _ := c.json("locks", "job/")["age"].(json.Number)
 			if got, _ := number.Float64(); got < 1 || got > time.Since(began).Seconds()+1 {
 				t.Errorf("the age of a renewed lock is %v, after %v", got, time.Since(began))
@@ -182,4 +184,51 @@ func TestCtlTopMergesTheKeysOfAllServers(t *testing.T) {
 		return strings.Count(keys, both) == 2
 	})
 	matchesLines(t, keys, "HOT KEY REQUESTS/s SERVERS", `"hot\\x1b" \d+ `+both, "", "BIG KEY BYTES/s SERVERS", `big \d+ `+both)
+}
+
+func TestCtlCountsByPrefix(t *testing.T) {
+	t.Parallel()
+	a, b := commandStart(t), testbed.Memcached(t)
+	c := newCtl(t, a.Addr+","+b.Addr)
+	c.prints("", "stats", "detail", "on")
+	conns := []*testbed.Conn{testbed.Dial(t, a.Addr), testbed.Dial(t, b.Addr)}
+	for _, conn := range conns {
+		commandSays(t, conn, "get idle:1 :empty", "END")
+		commandSays(t, conn, "set user:1 0 0 0\r\n", "STORED")
+	}
+	matchesLines(t, newCtl(t, a.Addr).run(0, "stats", "detail", "dump"),
+		"PREFIX get 1 hit 0 set 0 del 0", "PREFIX idle get 1 hit 0 set 0 del 0", "PREFIX user get 0 hit 0 set 1 del 0")
+
+	var prefixes string
+	testbed.Eventually(t, "requests between two samples of top", func() bool {
+		top := c.start("top", "-i", "200ms", "-c", "1")
+		for !top.Exited() {
+			commandSays(t, conns[0], "mg user:1", "HD")
+			commandSays(t, conns[1], "delete job\x1b:1", "NOT_FOUND")
+		}
+		_, prefixes, _ = strings.Cut(top.Log(), "\nPREFIX ")
+		return strings.Count(prefixes, "\n") >= 3
+	})
+	rows := slices.Sorted(strings.Lines(strings.TrimLeft(prefixes, " ")))
+	matchesLines(t, strings.Join(rows, ""), `"job\\x1b" 0 0.0 0 \d+`, "GET/s HIT% SET/s DEL/s", `user \d+ 100.0 0 0`)
+
+	c.prints("", "stats", "reset")
+	c.prints("", "stats", "detail", "dump")
+	newCtl(t, a.Addr).fails(2, `no group of statistics called "hotkey"`, "stats", "hotkey")
+}
+
+// The nodes of a cluster all list the same pinned keys.
+func TestCtlDeletesAClustersPinnedKeysOnce(t *testing.T) {
+	t.Parallel()
+	r := clusterStart(t)
+	leader, followers := r.roles()
+	followers[0].Kill()
+	c := newCtl(t, strings.Join([]string{followers[0].addr, followers[1].addr, leader.addr}, ","))
+	c.prints("", "set", "pin:lock", "first")
+	next := testbed.Dial(t, leader.addr)
+	next.Send("ms pin:lock 6 ME W60000\r\nsecond\r\n")
+	testbed.Eventually(t, "the waiter", func() bool { return leader.stat(t, "curr_waiters") == "1" })
+	c.prints("1\n", "delete", "--prefix", "pin:lock")
+	next.Expect("HD\r\n")
+	c.prints("second", "get", "pin:lock")
 }

@@ -53,23 +53,21 @@ func deleteKeys(ctx context.Context, s *session, keys []string) error {
 	return errors.Join(s.printWriteResult(r, ""), absent)
 }
 
-// deletePrefix takes the servers one at a time, since other clients may spread keys by another hash.
-func deletePrefix(ctx context.Context, s *session, prefix string) (err error) {
-	var deleted atomic.Int64
+// deletePrefix deletes each key once, also a pinned key that all nodes of a cluster hold.
+// It deletes a key where it was listed, since other clients may spread keys by another hash.
+func deletePrefix(ctx context.Context, s *session, prefix string) error {
+	clients := make(map[string]*client.Client)
 	for _, server := range s.client.Servers() {
 		options := s.options
 		options.Servers = []string{server}
-		err = errors.Join(err, deleteFromServer(ctx, options, prefix, &deleted))
+		c, err := client.New(options)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		clients[server] = c
 	}
-	return errors.Join(s.printWriteResult(deletedRecord{deleted.Load()}, fmt.Sprintln(deleted.Load())), err)
-}
-
-func deleteFromServer(ctx context.Context, options client.Options, prefix string, deleted *atomic.Int64) error {
-	c, err := client.New(options)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
+	var deleted atomic.Int64
 	// Deletes of pinned keys share a sync only if they are under way together.
 	// One that fails does not cancel the others, whose outcome would be unknown.
 	var deletes errgroup.Group
@@ -77,13 +75,13 @@ func deleteFromServer(ctx context.Context, options client.Options, prefix string
 	// Wait gives only the first error, which must not hide an unknown outcome.
 	var unknown atomic.Pointer[error]
 	var listErr error
-	for k, err := range c.Keys(ctx, prefix) {
+	for k, err := range s.client.Keys(ctx, prefix) {
 		if err != nil {
 			listErr = err
 			break
 		}
 		deletes.Go(func() error {
-			switch err := deleteKey(ctx, c, k.Key); {
+			switch err := deleteKey(ctx, clients[k.Server], k.Key); {
 			case err == nil:
 				deleted.Add(1)
 			case errors.Is(err, client.ErrOutcomeUnknown):
@@ -94,11 +92,11 @@ func deleteFromServer(ctx context.Context, options client.Options, prefix string
 			return nil
 		})
 	}
-	err = errors.Join(listErr, deletes.Wait())
+	err := errors.Join(listErr, deletes.Wait())
 	if unknownErr := unknown.Load(); unknownErr != nil {
-		return errors.Join(*unknownErr, err)
+		err = errors.Join(*unknownErr, err)
 	}
-	return err
+	return errors.Join(s.printWriteResult(deletedRecord{deleted.Load()}, fmt.Sprintln(deleted.Load())), err)
 }
 
 func deleteKey(ctx context.Context, c *client.Client, key string) error {

@@ -21,11 +21,8 @@ import (
 var locksCommand = command{
 	name: "locks", args: "[PREFIX]", max: 1, keys: 1,
 	summary:  "List locks and holds, with their holder, age, time left and waiters",
-	examples: "locks\nlocks --all pin:jobs/\n--json locks",
-	setup: func(f *pflag.FlagSet) action {
-		all := f.BoolP("all", "a", false, "take every key with a TTL for a lock, and its value for the holder")
-		return func(ctx context.Context, s *session, args []string) error { return locks(ctx, s, args, *all) }
-	},
+	examples: "locks\nlocks pin:jobs/\n--json locks",
+	setup:    func(*pflag.FlagSet) action { return locks },
 }
 
 const (
@@ -33,10 +30,12 @@ const (
 	longestLock = 1024
 	// readAtOnce is how many values one request reads.
 	readAtOnce = 256
+	// holderWidth is how many bytes of a holder the table shows.
+	holderWidth = 80
 )
 
-// A lockRecord is a lock, a hold, a semaphore, or another key that somebody waits
-// for. Its times are in seconds.
+// A lockRecord is a lock, a hold, a semaphore, or another key that may be a lock or
+// that somebody waits for. Its times are in seconds.
 type lockRecord struct {
 	keyField
 	Type    string   `json:"type"`
@@ -48,7 +47,7 @@ type lockRecord struct {
 	Waiters int      `json:"waiters"`
 }
 
-func locks(ctx context.Context, s *session, prefixes []string, all bool) error {
+func locks(ctx context.Context, s *session, prefixes []string) error {
 	if len(prefixes) == 0 {
 		prefixes = pinnedPrefixes(ctx, s)
 	}
@@ -74,12 +73,12 @@ func locks(ctx context.Context, s *session, prefixes []string, all bool) error {
 			return err
 		}
 		for _, key := range keys {
-			r, listed := describeLock(candidates[key], items[key], all)
+			r, listed := describeLock(candidates[key], items[key])
 			if !listed {
 				continue
 			}
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%d\n", cli.Display(key), cli.Display(r.Type),
-				cli.Display(cmp.Or(r.Holder, absent)), showNumber(r.Amount), showSeconds(r.Age), showSeconds(r.Left), r.Waiters)
+				displayStart(cmp.Or(r.Holder, absent), holderWidth), showNumber(r.Amount), showSeconds(r.Age), showSeconds(r.Left), r.Waiters)
 			if err := s.print(r, ""); err != nil {
 				return err
 			}
@@ -108,7 +107,7 @@ func mayBeLock(k client.KeyInfo) bool {
 }
 
 // describeLock reports whether a key belongs in the list. item has its value if it may be a lock.
-func describeLock(k client.KeyInfo, item client.Item, all bool) (r lockRecord, listed bool) {
+func describeLock(k client.KeyInfo, item client.Item) (r lockRecord, listed bool) {
 	r = lockRecord{keyField: newKeyField(k.Key), Type: cmp.Or(k.Type, store.PlainItem.String()), Left: timeLeft(k), Waiters: k.Waiters}
 	holder, isLease := item.Holder()
 	switch {
@@ -118,8 +117,8 @@ func describeLock(k client.KeyInfo, item client.Item, all bool) (r lockRecord, l
 		r.Amount = new(k.Number)
 	case isLease:
 		r.Type, r.Holder, r.Fence = "lock", cmp.Or(holder.Name, holder.ID), new(holder.Fence)
-	case item.Found() && (all || k.Waiters > 0):
-		r.Type, r.Holder, r.Fence = "lock", holder.ID, new(holder.Fence)
+	case item.Found(): // A lock that was taken with add looks like any other key with a TTL.
+		r.Holder, r.Fence = holder.ID, new(holder.Fence)
 	case k.Waiters == 0:
 		return r, false
 	}

@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/memcas/memcas/internal/cli"
 )
 
 // output prints results. Keys, values and all else that comes from a server may
@@ -58,6 +60,14 @@ func (o output) printWriteResult(record any, text string) error {
 		return exitError{exitUnknown, "the write took effect, but its result could not be printed: " + err.Error()}
 	}
 	return nil
+}
+
+// displayStart is [cli.Display] for the first limit bytes of text.
+func displayStart(text string, limit int) string {
+	if len(text) <= limit {
+		return cli.Display(text)
+	}
+	return cli.Display(text[:limit]) + "..."
 }
 
 // A keyField is a key in JSON, which has no strings but UTF-8.

@@ -89,10 +89,7 @@ func inspect(ctx context.Context, s *session, args []string) error {
 		r.TTL, ttl = new(int64(d.TTL/time.Second)), d.TTL.String()
 	}
 	const longestShown = 200
-	value := cli.Display(string(d.Value[:min(r.Size, longestShown)]))
-	if r.Size > longestShown {
-		value += "..."
-	}
+	value := displayStart(string(d.Value), longestShown)
 	text := fmt.Sprintf("key     %s\npinned  %t\ntoken   %d\nttl     %s\nflags   %d\nsize    %d\nvalue   %s\n",
 		cli.Display(d.Key), d.Pinned, d.Token, ttl, d.Flags, r.Size, value)
 	if h, isLease := d.Holder(); isLease {

@@ -6,36 +6,34 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/memcas/memcas/internal/cli"
+	"github.com/memcas/memcas/protocol"
 )
 
 var statsCommand = command{
-	name: "stats", args: "[GROUP]", max: 1,
+	name: "stats", args: "[GROUP] | detail on|off|dump | reset", max: 2,
 	summary:  "Print each server's statistics, or a group of them",
-	examples: "stats\nstats settings\nstats slowlog\n--json stats",
+	examples: "stats\nstats settings\nstats slowlog\nstats detail on    # counts requests by prefix, for top and for stats detail dump\n--json stats",
 	setup:    func(*pflag.FlagSet) action { return stats },
 }
 
+const unknownCommand = protocol.ReplyError("ERROR")
+
 func stats(ctx context.Context, s *session, args []string) (failures error) {
-	group := strings.TrimSpace(strings.Join(args, ""))
-	if group == "reset" {
-		return usageError("reset is not a group of statistics, and stats changes nothing")
-	}
-	if strings.HasPrefix(group, "detail") {
-		return usageError("detail is not a group of statistics; send \"stats detail on|off|dump\" to the server itself")
-	}
+	group := strings.Join(args, " ")
 	samples := takeSamples(ctx, s, group)
 	for _, sample := range samples {
+		if errors.Is(sample.err, unknownCommand) {
+			sample.err = usageError("%s has no group of statistics called %q", sample.server, group)
+		}
 		if sample.err != nil {
 			failures = errors.Join(failures, sample.err)
 			continue
@@ -96,134 +94,4 @@ func (s sample) sum(names ...string) (total float64) {
 		total += float64(n)
 	}
 	return total
-}
-
-// A topRow is what one server did between two samples.
-type topRow struct {
-	Server      string  `json:"server"`
-	Error       string  `json:"error,omitempty"`
-	Gets        float64 `json:"gets_per_second"`
-	HitPercent  float64 `json:"hit_percent"`
-	Sets        float64 `json:"sets_per_second"`
-	CAS         float64 `json:"cas_per_second"`
-	Conflicts   float64 `json:"conflicts_per_second"`
-	Counts      float64 `json:"incr_decr_per_second"`
-	Deletes     float64 `json:"deletes_per_second"`
-	Evictions   float64 `json:"evictions_per_second"`
-	Connections float64 `json:"connections"`
-	Waiters     float64 `json:"waiters"`
-	Items       float64 `json:"items"`
-	CacheFull   float64 `json:"cache_percent"`
-	PinnedFull  float64 `json:"pinned_percent"`
-}
-
-const topHeader = "SERVER\tGET/s\tHIT%\tSET/s\tCAS/s\tCONFLICT/s\tINCR/s\tDEL/s\tEVICT/s\tCONNS\tWAIT\tITEMS\tCACHE%\tPINNED%\t\n"
-
-func newTopRow(before, now sample) topRow {
-	if now.err != nil {
-		return topRow{Server: now.server, Error: now.err.Error()}
-	}
-	if before.err != nil {
-		before.stats = now.stats // no rate is known yet
-	}
-	rate := func(names ...string) float64 { // a restart or "stats reset" makes a counter fall
-		return max(0, now.sum(names...)-before.sum(names...)) / now.at.Sub(before.at).Seconds()
-	}
-	percent := func(part, whole float64) float64 {
-		if whole == 0 {
-			return 0
-		}
-		return math.Round(1000*part/whole) / 10
-	}
-	return topRow{
-		Server:      now.server,
-		Gets:        rate("get_hits", "get_misses"),
-		HitPercent:  percent(rate("get_hits"), rate("get_hits", "get_misses")),
-		Sets:        rate("cmd_set"),
-		CAS:         rate("cas_hits", "cas_misses", "cas_badval"),
-		Conflicts:   rate("cas_badval"),
-		Counts:      rate("incr_hits", "incr_misses", "decr_hits", "decr_misses"),
-		Deletes:     rate("delete_hits", "delete_misses"),
-		Evictions:   rate("evictions"),
-		Connections: now.sum("curr_connections"),
-		Waiters:     now.sum("curr_waiters"),
-		Items:       now.sum("curr_items"),
-		CacheFull:   percent(now.sum("bytes"), now.sum("limit_maxbytes")),
-		PinnedFull:  percent(now.sum("pinned_bytes"), now.sum("pinned_limit_maxbytes")),
-	}
-}
-
-// cells returns the row under topHeader.
-func (r topRow) cells() string {
-	if r.Error != "" {
-		return r.Server + strings.Repeat("\t-", strings.Count(topHeader, "\t")-1) + "\t  " + cli.Display(r.Error) + "\n"
-	}
-	return fmt.Sprintf("%s\t%.0f\t%.1f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\t%.1f\t%.1f\t\n", r.Server,
-		r.Gets, r.HitPercent, r.Sets, r.CAS, r.Conflicts, r.Counts, r.Deletes, r.Evictions,
-		r.Connections, r.Waiters, r.Items, r.CacheFull, r.PinnedFull)
-}
-
-var topCommand = command{
-	name:     "top",
-	summary:  "Show each server's rates, and the keys with the most requests and bytes, live",
-	examples: "top --server a:11211,b:11211\n--json top --interval 10s --count 1",
-	setup: func(f *pflag.FlagSet) action {
-		interval := f.DurationP("interval", "i", time.Second, "time between updates")
-		count := f.UintP("count", "c", 0, "stop after this `number` of updates (default never)")
-		keys := f.UintP("keys", "k", 10, "the `number` of hot keys and of big keys to show")
-		return func(ctx context.Context, s *session, _ []string) error { return top(ctx, s, *interval, *count, *keys) }
-	},
-}
-
-func top(ctx context.Context, s *session, interval time.Duration, count, keys uint) error {
-	if interval <= 0 {
-		return usageError("--interval must be above zero")
-	}
-	before := takeSamples(ctx, s, "")
-	if !slices.ContainsFunc(before, func(s sample) bool { return s.err == nil }) {
-		return before[0].err
-	}
-	for shown := uint(0); count == 0 || shown < count; shown++ {
-		select {
-		case <-ctx.Done():
-		case <-time.After(interval):
-		}
-		now := takeSamples(ctx, s, "")
-		if ctx.Err() != nil {
-			break
-		}
-		rows := make([]topRow, len(now))
-		for i := range now {
-			rows[i] = newTopRow(before[i], now[i])
-		}
-		hot := busiestKeys(ctx, s, "hotkeys", "requests_per_second", keys)
-		big := busiestKeys(ctx, s, "bigkeys", "bytes_per_second", keys)
-		if err := printTop(s, rows, hot, big); err != nil {
-			return err
-		}
-		before = now
-	}
-	return nil
-}
-
-func printTop(s *session, rows []topRow, hot, big []*busyKey) error {
-	const clearScreen = "\x1b[H\x1b[2J"
-	var text strings.Builder
-	if s.isTerminal() {
-		text.WriteString(clearScreen)
-	}
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprint(table, topHeader)
-	for _, row := range rows {
-		fmt.Fprint(table, row.cells())
-	}
-	table.Flush()
-	writeBusyKeys(&text, "HOT KEY\tREQUESTS/s\tSERVERS", hot)
-	writeBusyKeys(&text, "BIG KEY\tBYTES/s\tSERVERS", big)
-	return s.print(struct {
-		Time    time.Time  `json:"time"`
-		Servers []topRow   `json:"servers"`
-		HotKeys []*busyKey `json:"hot_keys,omitempty"`
-		BigKeys []*busyKey `json:"big_keys,omitempty"`
-	}{time.Now().UTC(), rows, hot, big}, text.String())
 }
