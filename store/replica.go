@@ -42,6 +42,7 @@ type Replica struct {
 	cluster  string
 	closed   bool
 	answer   []byte // memory for a result that a session keeps
+	calls    lookahead
 }
 
 // NewReplica returns an empty replica with a budget of limit bytes, counted as

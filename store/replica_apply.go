@@ -28,6 +28,7 @@ func (r *Replica) Apply(b *Batch, now time.Duration, floor uint64) {
 	if b == nil {
 		return
 	}
+	r.calls.nextOp = nil
 	r.eachRun(b, func(end int) { t.do(b, end) }, func(op *Op) {
 		if op.Request.Session != 0 && op.Kind < Txn {
 			r.applyOnce(b, op)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/memcas/memcas/internal/txn"
@@ -27,7 +28,6 @@ func requestOf(op *Op, user string, origin uint64) engine.Request {
 func (r *Replica) applyToTxn(b *Batch, op *Op) {
 	request, start := requestOf(op, b.User, b.Origin), len(b.Values)
 	res := Result{Status: Forbidden}
-	var status engine.Status
 	switch {
 	case op.Kind == Get:
 		r.getReceipt(b, op, r.Now(), false)
@@ -38,24 +38,85 @@ func (r *Replica) applyToTxn(b *Batch, op *Op) {
 			res.Status = OK
 		}
 	case op.Kind == Txn:
-		form := op.Value
-		if op.Mode&Oversize != 0 {
-			form = txn.Oversize()
-		}
-		b.Values, status = r.engine.Run(b.Values, &request, form, op.TTL)
-		if status == engine.Refused && request.Session == 0 {
-			status = engine.Decided // many clients hide errors, so the get says "busy"
-		}
-		res = txnResult(status, len(b.Values)-start)
+		r.runTxn(b, op)
+		return
 	case op.Kind == Detach:
 		r.engine.Detach(&request)
-		b.Values, status = r.engine.Lookup(b.Values, &request)
+		values, status := r.engine.Lookup(b.Values, &request)
+		b.Values = values
 		res = txnResult(status, len(b.Values)-start)
 		if status == engine.Unseen || status == engine.Waiting {
 			res.Status = Unavailable
 		}
 	}
 	r.finish(b, op, res, start)
+}
+
+// A lookahead lets a replica prepare each transaction of a batch before the previous
+// one runs. The index of the tables is then in the processor's cache when it is needed.
+type lookahead struct {
+	calls  [2]engine.Call
+	next   int // the call that holds nextOp
+	nextOp *Op // nil if nothing has been prepared
+}
+
+// callFor returns the prepared call of op, which is the first operation of b that has no result.
+func (r *Replica) callFor(b *Batch, op *Op) *engine.Call {
+	l := &r.calls
+	call := &l.calls[l.next]
+	if l.nextOp != op {
+		r.prepare(call, b, op)
+	}
+	l.next, l.nextOp = 1-l.next, nil
+	later := b.Ops[len(b.Results)+1:]
+	for i := range min(len(later), 2) { // the get of op's receipt may come between
+		if later[i].Kind == Txn {
+			l.nextOp = &later[i]
+			r.prepare(&l.calls[l.next], b, l.nextOp)
+			break
+		}
+	}
+	return call
+}
+
+func (r *Replica) prepare(call *engine.Call, b *Batch, op *Op) {
+	request, form := requestOf(op, b.User, b.Origin), op.Value
+	if op.Mode&Oversize != 0 {
+		form = txn.Oversize()
+	}
+	r.engine.Prepare(call, &request, form, op.TTL)
+}
+
+// runTxn runs a transaction. If the next operation just reads the receipt, runTxn
+// also answers that, so that the receipt need not be looked up and decoded again.
+func (r *Replica) runTxn(b *Batch, op *Op) {
+	get, start := receiptGetAfter(b, op), len(b.Values)
+	values, status := r.engine.Run(b.Values, r.callFor(b, op), get != nil)
+	b.Values = values
+	if op.Request.Session != 0 {
+		r.finish(b, op, txnResult(status, len(values)-start), start)
+		return
+	}
+	if status == engine.Refused {
+		status = engine.Decided // many clients hide errors, so the get says "busy"
+	}
+	r.finish(b, op, txnResult(status, 0), len(values))
+	if len(values) > start {
+		r.finishGet(b, get, Result{Token: receiptToken}, start)
+	}
+}
+
+// receiptGetAfter returns the operation after op, if that is a simple Get of op's key.
+func receiptGetAfter(b *Batch, op *Op) *Op {
+	i := len(b.Results) + 1
+	if i == len(b.Ops) {
+		return nil
+	}
+	get := &b.Ops[i]
+	if get.Kind != Get || get.Mode&^Uncounted != 0 || get.Request.Session != 0 || !bytes.Equal(get.Key, op.Key) {
+		return nil
+	}
+	return get
 }
 
 func txnResult(status engine.Status, size int) Result {

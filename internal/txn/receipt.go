@@ -69,8 +69,8 @@ type Message struct {
 }
 
 // AppendForm appends the receipt in the compact form in which servers keep it.
-// It stores each token as the difference from the one before, which is mostly one byte.
-func (r *Receipt) AppendForm(dst []byte) []byte {
+// It stores each token as its distance below base, which is mostly one byte.
+func (r *Receipt) AppendForm(dst []byte, base uint64) []byte {
 	e := codec.Encoder(dst)
 	e.Uint(uint64(r.Reason))
 	if r.Reason == Invalid {
@@ -82,7 +82,6 @@ func (r *Receipt) AppendForm(dst []byte) []byte {
 		e.Uint(uint64(r.RetryAfter))
 		return e
 	}
-	var lastToken uint64
 	for i := range r.Results {
 		res := &r.Results[i]
 		e.Uint(uint64(res.Op))
@@ -107,8 +106,7 @@ func (r *Receipt) AppendForm(dst []byte) []byte {
 			}
 		}
 		if res.hasToken() {
-			e.Uint(res.Token - lastToken)
-			lastToken = res.Token
+			e.Uint(base - res.Token)
 		}
 	}
 	return e
@@ -122,14 +120,14 @@ func (res *Result) hasToken() bool {
 	return res.Found
 }
 
-// Decode fills r from what AppendForm wrote, and reuses the memory of its results.
-// They share memory with b.
-func (r *Receipt) Decode(b []byte) error {
+// Decode fills r from what AppendForm wrote with the same base, and reuses the memory
+// of its results. They share memory with b.
+func (r *Receipt) Decode(b []byte, base uint64) error {
 	d := codec.Decoder{Rest: b}
 	*r = Receipt{Reason: Reason(d.UpTo(math.MaxUint8)), Results: r.Results[:0]}
 	switch {
 	case r.Reason == OK:
-		r.decodeResults(&d)
+		r.decodeResults(&d, base)
 	case r.Reason == Invalid:
 		r.Error = d.Text()
 	case int(r.Reason) < len(reasonNames):
@@ -141,8 +139,7 @@ func (r *Receipt) Decode(b []byte) error {
 	return d.Err
 }
 
-func (r *Receipt) decodeResults(d *codec.Decoder) {
-	var lastToken uint64
+func (r *Receipt) decodeResults(d *codec.Decoder, base uint64) {
 	for d.More() {
 		r.Results = slices.Grow(r.Results, 1)[:len(r.Results)+1]
 		res := &r.Results[len(r.Results)-1]
@@ -165,8 +162,7 @@ func (r *Receipt) decodeResults(d *codec.Decoder) {
 			}
 		}
 		if res.hasToken() {
-			lastToken += d.Uint()
-			res.Token = lastToken
+			res.Token = base - d.Uint()
 		}
 	}
 }

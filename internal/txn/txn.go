@@ -105,6 +105,10 @@ func (op Op) String() string {
 // Writes reports whether a step of this kind can change its key.
 func (op Op) Writes() bool { return op != Get && op != Check }
 
+// UsesItem reports whether a step of this kind is for an ordinary item, and not for
+// a hold, a queue or a limit.
+func (op Op) UsesItem() bool { return op <= Hold }
+
 // A Step is one operation of a transaction.
 type Step struct {
 	Op Op

@@ -141,7 +141,7 @@ func TestReceiptsInBothForms(t *testing.T) {
 		}},
 	} {
 		var stored Receipt
-		err := stored.Decode(r.AppendForm(nil))
+		err := stored.Decode(r.AppendForm(nil, 8), 8)
 		if got := stored.AppendJSON(nil, false); err != nil || string(got) != want {
 			t.Errorf("got %s, %v; want %s", got, err, want)
 		}

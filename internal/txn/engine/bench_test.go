@@ -15,23 +15,35 @@ import (
 // A runner applies transactions as a client without a session does: a set and a get.
 type runner struct {
 	*rig
-	batch     store.Batch
-	key, form []byte
+	batch store.Batch
+	bytes []byte // the keys and forms of the batch
 }
 
+// run applies the transactions in batches, as those of a pipelining client come.
 func (r *runner) run(t *txn.Txn) {
+	const depth = 32
 	r.count++
-	r.key = strconv.AppendInt(append(r.key[:0], txn.KeyPrefix...), int64(r.count), 10)
-	r.form = t.AppendForm(r.form[:0])
-	r.batch.Reset()
-	r.batch.Ops = append(r.batch.Ops, store.Op{Kind: store.Txn, Key: r.key, Value: r.form}, store.Op{Key: r.key})
-	if r.count%64 == 0 {
-		r.now += 10 * time.Millisecond
+	start := len(r.bytes)
+	r.bytes = strconv.AppendInt(append(r.bytes, txn.KeyPrefix...), int64(r.count), 10)
+	key := r.bytes[start:]
+	r.bytes = t.AppendForm(r.bytes)
+	r.batch.Ops = append(r.batch.Ops, store.Op{Kind: store.Txn, Key: key, Value: r.bytes[start+len(key):]}, store.Op{Key: key})
+	if r.count%depth == 0 {
+		r.flush()
 	}
-	r.Apply(&r.batch, r.now, 0)
 }
 
-func (r *runner) wantNoFailures() { r.equal(r.Stats().Txn.Committed, uint64(r.count)) }
+func (r *runner) flush() {
+	r.now += 5 * time.Millisecond
+	r.Apply(&r.batch, r.now, 0)
+	r.batch.Reset()
+	r.bytes = r.bytes[:0]
+}
+
+func (r *runner) wantNoFailures() {
+	r.flush()
+	r.equal(r.Stats().Txn.Committed, uint64(r.count))
+}
 
 func BenchmarkPurchase(b *testing.B) {
 	for _, op := range []txn.Op{txn.Decr, txn.Hold} {

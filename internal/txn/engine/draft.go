@@ -222,6 +222,15 @@ func (d *draft) remove(s *slot) {
 	s.found, s.dirty = false, true
 }
 
+// end commits the draft if all its steps have succeeded, and discards it otherwise.
+func (d *draft) end() {
+	if d.receipt.Reason == txn.OK {
+		d.commit()
+	} else {
+		d.discard()
+	}
+}
+
 // commit writes the draft to the tables and the indexes, and wakes waiters.
 func (d *draft) commit() {
 	d.host.SetLastToken(d.token)

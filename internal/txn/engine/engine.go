@@ -107,7 +107,6 @@ type Engine struct {
 	counts  Stats // only those of events, which are no part of the replicated state
 	draft   draft
 	decoded txn.Txn // of the waiter that is tried
-	arrived txn.Txn // of the present request
 	scratch struct{ key, value []byte }
 }
 

@@ -5,7 +5,7 @@ import "time"
 const (
 	// recordCharge is the memory of a receipt or a session besides its value: its
 	// key, its head, and its place in the table's index.
-	recordCharge = 40
+	recordCharge = 36
 
 	// ledgerTick is what the deadlines of receipts and sessions are rounded up to.
 	ledgerTick = time.Second
@@ -57,16 +57,23 @@ func (l *ledger) expire(now time.Duration) {
 	}
 }
 
-// keep writes a receipt or a session in place of old, which is zero if there was none.
-func (e *Engine) keep(id *recordID, old Head, value []byte, deadline time.Duration) {
-	l := e.ledgerOf(id)
-	if old.Deadline != deadline || old.Size != len(value) {
-		l.add(Head{Deadline: deadline, Size: len(value)}, 1)
+// keep writes a receipt or a session with the token and the deadline of h. old is the
+// head of the record that it replaces, or zero.
+func (e *Engine) keep(id *recordID, old Head, value []byte, h Head) {
+	h.Size = len(value)
+	if old.Deadline != h.Deadline || old.Size != h.Size {
+		l := e.ledgerOf(id)
+		l.add(h, 1)
 		if old.Deadline != 0 {
 			l.add(old, -1)
 		}
 	}
-	e.putRecord(e.recordKey(id), value, deadline)
+	e.putRecord(e.recordKey(id), value, h)
+}
+
+// readRecord returns a value that is valid until the next record is read or written.
+func (e *Engine) readRecord(id *recordID, upTo int) ([]byte, Head, bool) {
+	return e.records.Get(e.scratch.value, e.recordKey(id), upTo)
 }
 
 func (e *Engine) recordKey(id *recordID) []byte {

@@ -52,7 +52,7 @@ func (d *draft) put(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 		m.id = step.ID
 	}
 	d.id = max(d.id, m.id)
-	d.records.Prefetch(d.messageKey(messageRecord, s.object.queue, m.id))
+	d.records.Prefetch(d.messageKey(messageRecord, s.object.queue, m.id+1)) // for the next put
 	s.object.queue.add(m)
 	d.messages = append(d.messages, messageChange{queue: s.object.queue, after: m, value: step.Value})
 

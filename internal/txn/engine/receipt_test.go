@@ -104,13 +104,40 @@ func TestFullReceiptsStopOnlyNewIDs(t *testing.T) {
 	r.run("incr n", "ok")
 }
 
+// The replica answers a get that directly follows its set from the transaction's draft.
+func TestGetInTheSameBatchGivesTheStoredReceipt(t *testing.T) {
+	r := newRig(t, 1<<20)
+	var b store.Batch
+	for i, short := range []string{"set a value=1; get a; put q value=m", "take q ttl=1", "add a", "get a nonsense=1", "set a value=1; get a; put q value=m"} {
+		op := txnOp(fmt.Sprint(i%4), short)
+		b.Ops = append(b.Ops, op, store.Op{Key: op.Key})
+	}
+	r.Apply(&b, 0, 0)
+	for i := 0; i < len(b.Ops); i += 2 {
+		r.equal(b.Results[i], store.Result{Token: 1})
+		r.equal(b.Results[i+1], r.do(b.Ops[i+1]))
+	}
+	r.equal(r.Stats().Txn.Repeated, uint64(1))
+}
+
+func TestBatchThatStopsEarlyLeavesNothingPrepared(t *testing.T) {
+	r := newRig(t, 1<<20)
+	first := txnOp("1", "set a")
+	b := store.Batch{Ops: []store.Op{first, {Key: first.Key}, txnOp("2", "set b value=old")}, ValueLimit: 1}
+	r.Apply(&b, 0, 0)
+	r.equal(len(b.Results), 2)
+	b.Ops[2], b.ValueLimit = txnOp("2", "set b value=new"), 0
+	r.Apply(&b, 0, 0)
+	r.wantValue("b", "new")
+}
+
 // The documented rate of transactions follows from this size.
 func TestSizeOfAPurchasesReceipt(t *testing.T) {
 	r := newRig(t, 1<<20)
 	r.Apply(nil, 0, store.TokenAt(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)))
 	r.wantStatus(store.Op{Kind: store.Set, Key: []byte("pin:n"), Value: []byte("100000")}, store.OK)
 	r.wantStatus(txnOp(strings.Repeat("long", 50), "add buyer value=x; hold n as=h ttl=9; put q id=1000000"), store.OK)
-	r.equal(r.Stats().Txn.ReceiptBytes, int64(62))
+	r.equal(r.Stats().Txn.ReceiptBytes, int64(52))
 }
 
 func TestSessions(t *testing.T) {

@@ -15,12 +15,14 @@ import (
 //	object   'o', serial            kind, key, holder, token, deadline, amount, used, countedAt, source's serial
 //	message  'm', queue serial, id  due (8), time of the put (8), value
 //	delivery 'd', queue serial, id  due (8), deliveries (4)
-//	receipt  'r', hash (15)         fingerprint of the form (4), receipt unless deleted
-//	session  's', id or hash (15)   Seq (8), kind of answer (1), answer
+//	receipt  'r', hash (11)         fingerprint of the form (4), receipt unless deleted
+//	session  's', id or hash (11)   Seq (8), kind of answer (1), answer
 //
 // A delivery record overrides its message's due time. With it, a take or a defer
-// does not write the message's value again. Only receipts and sessions have a
-// deadline in the table.
+// does not write the message's value again.
+//
+// Only receipts and sessions have a deadline in the table. A record with a receipt also
+// uses its token: the receipt's own tokens are stored as their distances from that.
 const (
 	objectRecord   = 'o'
 	messageRecord  = 'm'
@@ -33,14 +35,17 @@ const (
 	deliverySize    = 12
 )
 
+// noToken is the token of a record that has no use for one. A table does not take zero.
+const noToken = 1
+
 var le = binary.LittleEndian
 
 func readTime(b []byte) time.Duration             { return time.Duration(le.Uint64(b)) }
 func appendTime(b []byte, t time.Duration) []byte { return le.AppendUint64(b, uint64(t)) }
 
 // putRecord writes a record whose value was built in e.scratch.value.
-func (e *Engine) putRecord(key, value []byte, deadline time.Duration) {
-	e.records.Put(key, value, Head{Token: 1, Deadline: deadline})
+func (e *Engine) putRecord(key, value []byte, h Head) {
+	e.records.Put(key, value, h)
 	if cap(value) <= keptBuffer {
 		e.scratch.value = value[:0]
 	}
@@ -76,7 +81,7 @@ func (e *Engine) saveObject(o *object) {
 	enc.Uint(math.Float64bits(o.used))
 	enc.Duration(o.countedAt)
 	enc.Uint(source)
-	e.putRecord(e.objectKey(o), enc, 0)
+	e.putRecord(e.objectKey(o), enc, Head{Token: noToken})
 }
 
 // decodeObject returns an object without its serial, and the serial of its source.
@@ -94,7 +99,7 @@ func decodeObject(d *codec.Decoder) (*object, uint64) {
 
 func (e *Engine) saveMessage(q *queue, m message, value []byte) {
 	record := append(appendTime(appendTime(e.scratch.value, m.due), e.now), value...)
-	e.putRecord(e.messageKey(messageRecord, q, m.id), record, 0)
+	e.putRecord(e.messageKey(messageRecord, q, m.id), record, Head{Token: noToken})
 	if m.deliveries > 0 {
 		e.saveDelivery(q, m)
 	}
@@ -102,5 +107,5 @@ func (e *Engine) saveMessage(q *queue, m message, value []byte) {
 
 func (e *Engine) saveDelivery(q *queue, m message) {
 	record := le.AppendUint32(appendTime(e.scratch.value, m.due), m.deliveries)
-	e.putRecord(e.messageKey(deliveryRecord, q, m.id), record, 0)
+	e.putRecord(e.messageKey(deliveryRecord, q, m.id), record, Head{Token: noToken})
 }

@@ -1,6 +1,25 @@
 package engine
 
-import "math"
+import (
+	"math"
+	"time"
+)
+
+const (
+	sessionTTL = 20 * time.Minute
+
+	// minSessionBudget lets clients work however small the budget for data is.
+	minSessionBudget = 16 << 20
+
+	sessionHeadSize = 8 + 1
+)
+
+// The kinds of answer that a session holds.
+const (
+	noAnswer = iota // the request waits, or has stopped waiting without a decision
+	plainAnswer
+	receiptAnswer
+)
 
 // sessionBudget is what sessions may take before new ones are refused. Known
 // sessions go on up to twice as much.
@@ -37,7 +56,7 @@ func (e *Engine) admitToSession(id *recordID, seq uint64, kind byte) (answer []b
 	switch {
 	case status == Decided:
 		e.counts.Repeated++
-		e.keepSession(id, old, record)
+		e.keepSession(id, old, record, old.Token)
 	case status == Unseen && e.sessions.bytes >= budget:
 		e.counts.Refused++
 		status = Refused
@@ -52,8 +71,8 @@ func (e *Engine) sessionHead(seq uint64, kind byte) []byte {
 	return append(le.AppendUint64(e.scratch.value, seq), kind)
 }
 
-func (e *Engine) keepSession(id *recordID, old Head, record []byte) {
-	e.keep(id, old, record, e.lifetime(sessionTTL))
+func (e *Engine) keepSession(id *recordID, old Head, record []byte, token uint64) {
+	e.keep(id, old, record, Head{Token: token, Deadline: e.lifetime(sessionTTL)})
 }
 
 // A Turn is a session's permission to run one plain operation.
@@ -74,6 +93,6 @@ func (e *Engine) Begin(r *Request) (Turn, []byte, Status) {
 
 // Finish keeps the answer to a plain operation.
 func (e *Engine) Finish(t *Turn, answer []byte) {
-	e.keepSession(&t.id, t.old, append(e.sessionHead(t.seq, plainAnswer), answer...))
+	e.keepSession(&t.id, t.old, append(e.sessionHead(t.seq, plainAnswer), answer...), noToken)
 	e.catchUp()
 }

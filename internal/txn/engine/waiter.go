@@ -20,7 +20,7 @@ const (
 
 // A waiter is a transaction that waits until it can succeed.
 type waiter struct {
-	pending
+	receiptTerms
 	key, form []byte // never changed
 	arrival   uint64
 	origin    uint64
@@ -40,17 +40,16 @@ type waiter struct {
 
 func (w *waiter) attached() bool { return w.forgetAt == never }
 
-// startWaiting makes a waiter of the transaction that the draft has found blocked.
-func (e *Engine) startWaiting(r *Request, form []byte, p *pending, deadline time.Duration) {
+// startWaiting makes a waiter of a transaction that d has found blocked.
+func (e *Engine) startWaiting(c *Call, d *draft) {
 	e.lastArrival++
 	e.counts.Waits++
 	w := &waiter{
-		pending: *p, key: bytes.Clone(r.Key), form: bytes.Clone(form),
-		arrival: e.lastArrival, origin: r.Origin, deadline: deadline, forgetAt: never,
+		receiptTerms: c.terms, key: bytes.Clone(c.request.Key), form: bytes.Clone(c.form),
+		arrival: e.lastArrival, origin: c.request.Origin, deadline: e.deadline(c.txn.Wait), forgetAt: never,
 	}
-	e.addWaiter(w, &e.arrived)
-	e.park(w, &e.draft)
-	e.catchUp()
+	e.addWaiter(w, &c.txn)
+	e.park(w, d)
 }
 
 func (e *Engine) addWaiter(w *waiter, t *txn.Txn) {
@@ -107,11 +106,11 @@ func (e *Engine) attemptAgain(w *waiter) *draft {
 func (e *Engine) retry(w *waiter) {
 	d := e.attemptAgain(w)
 	e.ready.remove(&w.ready)
-	receipt := d.end()
+	d.end()
 	if len(d.blocks) > 0 {
 		e.park(w, d)
 	} else {
-		e.decide(w, receipt)
+		e.decide(w, &d.receipt)
 	}
 }
 
@@ -128,7 +127,7 @@ func (e *Engine) timeOut(w *waiter) {
 
 func (e *Engine) decide(w *waiter, receipt *txn.Receipt) {
 	_, old, _ := e.readRecord(&w.id, 0)
-	e.keepReceipt(&w.pending, old, receipt)
+	e.keepReceipt(&w.receiptTerms, old, receipt)
 	e.forget(w)
 }
 
