@@ -226,6 +226,23 @@ func TestCommandRefusesBadFlags(t *testing.T) {
 	}
 }
 
+// The systemd unit does not start the server again after this exit code.
+func TestCommandExitsWith64ForAWrongFlag(t *testing.T) {
+	notAPeer := fmt.Sprintf("--data-dir %s --peer-addr %s --peers %s", t.TempDir(), testbed.FreeAddr(t), testbed.FreeAddr(t))
+	for flags, want := range map[string]string{
+		"-in-memory":          "two dashes: --in-memory",
+		"-slow-time=5ms":      "two dashes: --slow-time",
+		"--metrics-addr 9150": "is not HOST:PORT",
+		"-m 4000000g":         "-m: ",
+		notAPeer:              "--peers",
+	} {
+		p := testbed.Start(t, commandCmd(t, strings.Fields(flags)...))
+		if code := p.Wait(); code != 64 || !strings.Contains(p.Log(), want) {
+			t.Errorf("%s: exit code %d and %q, want 64 and %q", flags, code, p.Log(), want)
+		}
+	}
+}
+
 func TestCommandRefusesABusyPort(t *testing.T) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	commandMust(t, err)

@@ -163,7 +163,7 @@ func explainPinned(err error) error {
 	case errors.Is(err, cluster.ErrSettings):
 		return blame("--pin-memory or --pin-prefix", err)
 	case errors.Is(err, cluster.ErrConfig):
-		return blame("--peer-* or --peers", err)
+		return usageError{blame("--peer-* or --peers", err)}
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"net"
 	"os"
 	"runtime"
 	"slices"
@@ -206,6 +207,9 @@ func (o *options) resolve() (err error) {
 		return fmt.Errorf("-I (%d bytes) may be at most half of -m (%d bytes)", o.store.MaxValue, o.store.MaxBytes)
 	case o.pprof && o.metricsAddr == "":
 		return errors.New("--pprof needs --metrics-addr")
+	}
+	if _, _, err := net.SplitHostPort(o.metricsAddr); err != nil && o.metricsAddr != "" {
+		return fmt.Errorf("--metrics-addr %q is not HOST:PORT, such as 127.0.0.1:9150", o.metricsAddr)
 	}
 	o.endpoints, err = o.parseEndpoints()
 	if err != nil {

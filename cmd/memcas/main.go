@@ -75,8 +75,16 @@ func main() {
 	if child, ok := errors.AsType[*exec.ExitError](err); ok && child.Exited() {
 		os.Exit(child.ExitCode()) // it has said why
 	}
-	if err != nil {
-		cli.Complain("memcas", err.Error())
-		os.Exit(exitFailure)
+	if err == nil {
+		return
 	}
+	cli.Complain("memcas", err.Error())
+	if _, ok := errors.AsType[usageError](err); ok {
+		os.Exit(exitUsage)
+	}
+	os.Exit(exitFailure)
 }
+
+// A usageError is a wrong flag that shows only during the start. Its exit code
+// tells systemd that another try is of no use.
+type usageError struct{ error }

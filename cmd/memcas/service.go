@@ -196,8 +196,11 @@ var flagOfOption = strings.NewReplacer("store: ", "",
 func (s *service) openStore() (err error) {
 	s.store.Logger, s.store.OnFailure = s.log, s.stop
 	s.st, err = store.New(s.store)
+	if errors.Is(err, store.ErrBadOption) {
+		return usageError{errors.New(flagOfOption.Replace(err.Error()))}
+	}
 	if err != nil {
-		return errors.New(flagOfOption.Replace(err.Error()))
+		return err
 	}
 	s.onClose(s.st.Close)
 	return nil

@@ -75,7 +75,7 @@ var restoreCommand = command{
 		return adminAction(f, func(ctx context.Context, s *session, admin cluster.Admin, args []string) error {
 			file, err := os.Open(args[0])
 			if err != nil {
-				return err
+				return usageError("%v", err)
 			}
 			defer file.Close()
 			items, err := admin.Restore(ctx, file, *replace)
@@ -127,7 +127,7 @@ func backUp(ctx context.Context, admin cluster.Admin, path string) (int, error) 
 	}
 	temp, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.tmp")
 	if err != nil {
-		return 0, err
+		return 0, usageError("cannot write %s: %v", path, errors.Unwrap(err))
 	}
 	defer os.Remove(temp.Name())
 	items, err := admin.Backup(ctx, &syncingFile{file: temp})

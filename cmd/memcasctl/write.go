@@ -80,6 +80,9 @@ func (w *write) cas(ctx context.Context, s *session, args []string) (err error) 
 func (w *write) store(ctx context.Context, s *session, key, value string,
 	send func(context.Context, client.Item, time.Duration) error,
 ) (err error) {
+	if w.ttl < 0 {
+		return usageError("--ttl cannot be negative")
+	}
 	w.item.Key = key
 	w.item.Value, err = readValue(ctx, value)
 	if err != nil {

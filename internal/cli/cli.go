@@ -17,10 +17,20 @@ func NewFlagSet() *pflag.FlagSet {
 	return f
 }
 
-// Parse is [pflag.FlagSet.Parse], but refuses an empty value. That is mostly an
-// unset shell variable, and would silently turn off a login or TLS. If not nil,
-// adjust sees each flag as it comes and returns its value.
+// Parse is [pflag.FlagSet.Parse], but refuses a long flag with one dash, and an empty
+// value. That is mostly an unset shell variable, and would silently turn off a login or TLS.
+// If not nil, adjust sees each flag as it comes and returns its value.
 func Parse(f *pflag.FlagSet, args []string, adjust func(*pflag.Flag, string) string) error {
+	for _, arg := range args {
+		if arg == "--" {
+			break
+		}
+		// pflag would read -in-memory as -i and -n, and -slow-time as -s.
+		name, _, _ := strings.Cut(arg, "=")
+		if strings.HasPrefix(name, "-") && f.Lookup(name[1:]) != nil {
+			return fmt.Errorf("%s needs two dashes: -%[1]s", name)
+		}
+	}
 	return f.ParseAll(args, func(flag *pflag.Flag, value string) error {
 		if adjust != nil {
 			value = adjust(flag, value)
