@@ -200,10 +200,8 @@ func (c *conn) runBatch(w *worker) (next need, ok bool) {
 		switch {
 		case b.Unread == 0:
 			return needInput, true
-		case !c.reserve(b.Unread):
+		case !c.admitValue(w, !waits): // a command that waits may drop its result
 			return needRoom, false
-		case waits || !c.borrow(w): // a command that waits may drop its result
-			b.ReadLimit = max(largeTransfer, c.held)
 		case len(b.Results) == len(b.Ops) || w.valueBytes() >= b.ValueLimit:
 			return needInput, true
 		}

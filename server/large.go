@@ -21,6 +21,23 @@ const (
 	maxClaim = 64
 )
 
+// admitValue lets the worker's batch go past the large value at which it has stopped. It
+// borrows the value if it may, and otherwise lets the next run copy it. It returns false
+// if the value must wait for the budget.
+func (c *conn) admitValue(w *worker, mayBorrow bool) bool {
+	// An event loop sends at once, so it need tell the budget only of what the socket leaves.
+	if mayBorrow && !c.mayBlock() && !c.srv.budget.tight.Load() && c.borrow(w) {
+		return true
+	}
+	if !c.reserve(w.Batch.Unread) {
+		return false
+	}
+	if !mayBorrow || !c.borrow(w) {
+		w.Batch.ReadLimit = max(largeTransfer, c.held)
+	}
+	return true
+}
+
 // borrow runs the Get at which the worker's batch has stopped, without copying its
 // value. It reports whether the store allowed that.
 func (c *conn) borrow(w *worker) bool {

@@ -15,9 +15,12 @@ type Loan struct {
 	pages []pageID
 }
 
-// prefetchedParts is how many pages of a loan are prefetched. More would not stay in
-// the processor's cache.
-const prefetchedParts = 128
+const (
+	// warmedParts is how many pages of a loan are loaded ahead. More would not stay in the processor's cache.
+	warmedParts = 128
+	// prefetchedParts is how many of those are loaded without waiting for them.
+	prefetchedParts = 3
+)
 
 // pieces is a value that lies in several pages, and a position in it.
 type pieces struct {
@@ -86,11 +89,22 @@ func (s *Store) Borrow(b *Batch, loan *Loan) bool {
 		}
 	})
 	b.Results, b.Unread = append(b.Results, res), 0
-	// The kernel copies from the processor's cache much faster than from memory.
-	for _, part := range loan.parts[:min(len(loan.parts), prefetchedParts)] {
-		prefetch.Span(part)
-	}
+	loan.warm()
 	return true
+}
+
+// warm loads the value into the processor's cache, from which the kernel copies much
+// faster than from memory. A processor drops prefetches when too many are under way, so
+// only the last parts are prefetched. Those arrive while the server starts to send.
+func (l *Loan) warm() {
+	parts := l.parts[:min(len(l.parts), warmedParts)]
+	for i, part := range parts {
+		if i < len(parts)-prefetchedParts {
+			prefetch.Read(part)
+		} else {
+			prefetch.Span(part)
+		}
+	}
 }
 
 // doLocked runs the run's only operation. If that gives OK, it calls onOK before it
