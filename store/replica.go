@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/internal/prefix"
+	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/internal/txn/engine"
 )
 
@@ -213,6 +214,16 @@ func (r *Replica) SetMaxValue(n int) error {
 
 // MaxValue returns the length of the longest value that may be written.
 func (r *Replica) MaxValue() int { return int(r.table.Load().maxValue.Load()) }
+
+// JoinsLine guesses whether op is a transaction that would only wait behind others. It
+// never waits for a change of the replica that is under way, and then reports false.
+func (r *Replica) JoinsLine(op *Op) bool {
+	if op.Kind != Txn || !txn.Waits(op.Value) || !r.view.TryRLock() {
+		return false
+	}
+	defer r.view.RUnlock()
+	return r.engine.JoinsLine(op.Value)
+}
 
 // Observe is like [Store.Observe].
 func (r *Replica) Observe(f func(key []byte)) (cancel func()) { return r.observers.add(f) }

@@ -51,3 +51,37 @@ func (g *gather) end(waiting int, now time.Duration) {
 	}
 	g.expected = 0
 }
+
+// maxJoinDelay is how long joiners are held back.
+const maxJoinDelay = time.Millisecond
+
+// joiners are the unsent proposals that will only join a line of waiting transactions.
+// Their clients must wait anyway, so they are held back until another proposal comes.
+// Otherwise the sync for a lock's newest waiter would hold up the lock's holder.
+type joiners struct {
+	count int
+	until time.Duration
+}
+
+// noteJoiner is called before r is added to the pending proposals.
+func (n *Node) noteJoiner(r *Request) {
+	q := &n.proposals
+	if q.waiting() != q.joiners.count || r.Batch == nil || !n.machine.Replica().JoinsLine(&r.Batch.Ops[len(r.Batch.Results)]) {
+		return
+	}
+	if q.joiners.count == 0 {
+		q.joiners.until = n.now + maxJoinDelay
+	}
+	q.joiners.count++
+}
+
+// heldUntil returns the time until which the unsent proposals wait for more.
+func (q *proposalQueue) heldUntil(now time.Duration) time.Duration {
+	switch waiting := q.waiting(); {
+	case q.gather.holds(waiting, now):
+		return q.gather.until
+	case waiting > 0 && waiting == q.joiners.count:
+		return q.joiners.until
+	}
+	return now
+}

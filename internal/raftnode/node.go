@@ -360,8 +360,8 @@ func (n *Node) nextTick() time.Duration {
 	if n.clock.entryDue > n.now {
 		next = min(next, n.clock.entryDue)
 	}
-	if n.proposals.gather.holds(n.proposals.waiting(), n.now) {
-		next = min(next, n.proposals.gather.until)
+	if until := n.proposals.heldUntil(n.now); until > n.now {
+		next = min(next, until)
 	}
 	if n.reads.gather.holds(len(n.reads.waiting), n.now) {
 		next = min(next, n.reads.gather.until)

@@ -46,7 +46,8 @@ type proposalQueue struct {
 	acceptedBytes int
 
 	gather    gather // of the next entry, or on a follower of the next forward
-	entrySize int    // the proposals in the last entry that this node made
+	joiners   joiners
+	entrySize int // the proposals in the last entry that this node made
 
 	scratch []machine.Proposal
 }
@@ -133,6 +134,7 @@ func (n *Node) propose(r *Request) {
 	if len(q.pending) == 0 {
 		q.moved(n.now)
 	}
+	n.noteJoiner(r)
 	q.pending = append(q.pending, r)
 }
 
@@ -168,12 +170,13 @@ func (q *proposalQueue) markSent(end int) {
 		}
 	}
 	q.next = end
+	q.joiners.count = 0
 }
 
 // forwardProposals sends a follower's new writes to the leader.
 func (n *Node) forwardProposals() {
 	q := &n.proposals
-	if q.next == len(q.pending) || n.leader == raft.None || n.isLeader() || q.gather.holds(q.waiting(), n.now) {
+	if q.next == len(q.pending) || n.leader == raft.None || n.isLeader() || q.heldUntil(n.now) > n.now {
 		return
 	}
 	q.gather.end(q.waiting(), n.now)
@@ -223,7 +226,7 @@ func (n *Node) hasEntryToCut() bool {
 
 func (n *Node) canCutEntry() bool {
 	mayPropose := !n.leadership.handingOver && n.disk.err == nil && !n.machineBusy() && n.lastIndex-n.commit < maxUncommitted
-	return mayPropose && n.hasEntryToCut() && !n.proposals.gather.holds(n.proposals.waiting(), n.now)
+	return mayPropose && n.hasEntryToCut() && n.proposals.heldUntil(n.now) <= n.now
 }
 
 // cutEntry proposes what is waiting as one entry, stamped with the replicated time.

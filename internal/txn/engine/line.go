@@ -185,6 +185,16 @@ func (e *Engine) wakeLines(lines map[condition]*line) {
 	}
 }
 
+// JoinsLine reports whether a form starts with a claim on a key that other waiters
+// already lack. It changes nothing.
+func (e *Engine) JoinsLine(form []byte) bool {
+	var t txn.Txn
+	if len(e.lines) == 0 || t.Decode(form) != nil || len(t.Steps) == 0 {
+		return false
+	}
+	return e.lines[string(t.Steps[0].Key)][condition{role: lacking, op: t.Steps[0].Op}] != nil
+}
+
 // Waiters returns how many transactions wait for a key. It changes nothing.
 func (e *Engine) Waiters(key string) int {
 	lines := e.lines[key]
