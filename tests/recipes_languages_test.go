@@ -21,7 +21,7 @@ import (
 //     ticket, makes the transfer, and says "answer BUYER OUTCOME".
 //   - A worker says "ship BUYER" for each order that it gets.
 //   - A locker takes a lock again and again, and renews it a given number of times.
-//     It says "wait KEY", "enter FENCE" and "leave FENCE". If the release shows that
+//     It says "wait KEY", "enter FENCE" and "leave FENCE". If it learns at the end that
 //     it had the lock all that time, it says "held FENCE".
 func TestRecipesInFourLanguages(t *testing.T) {
 	t.Parallel()

@@ -1,5 +1,5 @@
-import java.util.List;
-import java.util.Scanner;
+import java.util.*;
+import java.util.function.LongConsumer;
 import net.spy.memcached.MemcachedClient;
 
 // Runs the Java code of docs/recipes.md. recipes_languages_test.go describes the roles.
@@ -29,20 +29,32 @@ public class Shop extends Recipes {
                 }
             }
             case "worker" -> work(mc, ttl, buyer -> say("ship " + buyer));
-            case "locker" -> {
-                for (String key = args[3]; ; ) {
-                    say("wait " + key);
-                    long fence = lock(mc, key, ttl);
-                    say("enter " + fence);
-                    Thread.sleep(20);
-                    for (int i = 0; i < Integer.parseInt(args[4]); i++) {
-                        Thread.sleep(ttl * 250);
-                        renew(mc, key, fence, ttl);
-                    }
-                    say("leave " + fence);
-                    if (unlock(mc, key, fence)) say("held " + fence);
-                }
-            }
+            case "locker" -> runLocker(mc, args[3], ttl, Integer.parseInt(args[4]));
+        }
+    }
+
+    static long lastFence;
+
+    static void runLocker(MemcachedClient mc, String key, int ttl, int renewals) throws Exception {
+        List<LongConsumer> jobs = new ArrayList<>();
+        jobs.add(fence -> {
+            lastFence = fence;
+            say("enter " + fence);
+            sleep(20);
+        });
+        jobs.addAll(Collections.nCopies(renewals, fence -> sleep(ttl * 250)));
+        jobs.add(fence -> say("leave " + fence));
+        while (true) {
+            say("wait " + key);
+            if (withLock(mc, key, ttl, jobs)) say("held " + lastFence);
+        }
+    }
+
+    static void sleep(long millis) {
+        try {
+            Thread.sleep(millis);
+        } catch (InterruptedException e) {
+            throw new IllegalStateException(e);
         }
     }
 }

@@ -20,16 +20,13 @@ if ($role === 'buyer') {
     work($mc, $ttl, fn($buyer) => say('ship', $buyer));
 } elseif ($role === 'locker') {
     [$key, $renewals] = array_slice($argv, 4);
+    $enter = function ($fence) use (&$last) {
+        say('enter', $last = $fence);
+        usleep(20000);
+    };
+    $jobs = [$enter, ...array_fill(0, $renewals, fn() => usleep($ttl * 250000)), fn($fence) => say('leave', $fence)];
     while (true) {
         say('wait', $key);
-        $fence = lock($mc, $key, $ttl);
-        say('enter', $fence);
-        usleep(20000);
-        for ($i = 0; $i < $renewals; $i++) {
-            usleep($ttl * 250000);
-            renew($mc, $key, $fence, $ttl);
-        }
-        say('leave', $fence);
-        if (unlock($mc, $key, $fence)) say('held', $fence);
+        if (withLock($mc, $key, $ttl, $jobs)) say('held', $last);
     }
 }

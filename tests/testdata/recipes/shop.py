@@ -21,14 +21,15 @@ elif role == "worker":
     work(mc, ttl, lambda buyer: say("ship", buyer))
 elif role == "locker":
     key, renewals = sys.argv[4], int(sys.argv[5])
-    while True:
-        say("wait", key)
-        fence = lock(mc, key, ttl)
+    fences = []
+
+    def enter(fence):
+        fences[:] = [fence]
         say("enter", fence)
         time.sleep(0.02)
-        for _ in range(renewals):
-            time.sleep(ttl / 4)
-            renew(mc, key, fence, ttl)
-        say("leave", fence)
-        if unlock(mc, key, fence):
-            say("held", fence)
+
+    jobs = [enter] + [lambda _: time.sleep(ttl / 4)] * renewals + [lambda fence: say("leave", fence)]
+    while True:
+        say("wait", key)
+        if with_lock(mc, key, ttl, jobs):
+            say("held", *fences)
