@@ -162,9 +162,12 @@ func (t *Txn) Keys() iter.Seq2[[]byte, bool] {
 
 // Keys is [Txn.Keys] for a form. An invalid form runs nothing, so it has no keys.
 func Keys(form []byte) iter.Seq2[[]byte, bool] {
-	t := new(Txn)
-	if t.Decode(form) != nil {
-		t.Steps = nil
+	return func(yield func([]byte, bool) bool) {
+		r := readers.Get().(*reader) // only for the memory of its steps
+		defer r.recycle()
+		r.body = form
+		if r.txn.Decode(form) == nil {
+			r.txn.Keys()(yield)
+		}
 	}
-	return t.Keys()
 }

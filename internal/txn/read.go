@@ -32,8 +32,9 @@ var readers = sync.Pool{New: func() any { return new(reader) }}
 var readerOptions = []jsontext.Options{jsontext.AllowDuplicateNames(true)}
 
 // Compile appends the binary form of the JSON transaction in body to dst, and
-// reports whether the transaction may wait. Bad input compiles to a form that gives
-// the receipt "invalid". flags are those that the client stored the body with.
+// reports whether the transaction may wait. Bad input compiles to a form that
+// [Txn.Decode] refuses, and that so gives the receipt "invalid".
+// flags are those that the client stored the body with.
 func Compile(dst, body []byte, flags uint32) (form []byte, waits bool) {
 	r := readers.Get().(*reader)
 	defer r.recycle()
@@ -51,6 +52,11 @@ func Parse(body []byte) (*Txn, error) {
 	r := new(reader)
 	if err := r.read(body); err != nil {
 		return nil, err
+	}
+	for i := range r.txn.Steps {
+		if err := r.txn.Steps[i].validate(); err != nil {
+			return nil, StepError(i, err)
+		}
 	}
 	return &r.txn, nil
 }
@@ -169,10 +175,7 @@ func (r *reader) step(s *Step) error {
 			return err
 		}
 	}
-	if err := r.close(); err != nil {
-		return err
-	}
-	return s.validate()
+	return r.close()
 }
 
 func (r *reader) op(s *Step, value jsontext.Value) error {
