@@ -80,8 +80,5 @@ func variable(name string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s_FILE: %w", name, err)
 	}
-	if value != strings.TrimSpace(value) {
-		return "", fmt.Errorf("%s_FILE: the text in %s starts or ends with a space", name, path)
-	}
 	return value, nil
 }

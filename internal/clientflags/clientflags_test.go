@@ -57,6 +57,7 @@ func TestErrorsNameTheFlag(t *testing.T) {
 	junk := file(t, "two\nlines\n")
 	for _, args := range [][]string{
 		{"--server", ""}, {"--user", "u"}, {"--password-file", junk}, {"--password-file", junk, "--user", "u"},
+		{"--password-file", file(t, "secret \n"), "--user", "u"},
 		{"--tls-ca", junk}, {"--tls-ca", junk + ".absent"}, {"--tls-cert", junk}, {"--tls-key", junk},
 	} {
 		if _, err := parse(t, args...); err == nil || !strings.Contains(err.Error(), args[0]) {

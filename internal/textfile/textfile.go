@@ -52,6 +52,9 @@ func ReadValue(path string) (string, error) {
 	if len(lines) != 1 {
 		return "", fmt.Errorf("%s must hold one line of text", path)
 	}
+	if lines[0] != strings.TrimSpace(lines[0]) {
+		return "", fmt.Errorf("the text in %s starts or ends with a space", path)
+	}
 	return lines[0], nil
 }
 
