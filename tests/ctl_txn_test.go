@@ -128,3 +128,15 @@ func TestCtlMessagesAndReceiptsStayText(t *testing.T) {
 		}
 	}
 }
+
+func TestCtlSetRunsATransactionOnceForItsID(t *testing.T) {
+	t.Parallel()
+	c := newCtl(t, commandStart(t).Addr)
+	for range 2 {
+		c.prints("", "set", "memcas:txn:7", `{"steps": [{"op": "incr", "key": "pin:n", "initial": 0}]}`)
+	}
+	c.prints("1", "get", "pin:n")
+	if receipt := c.run(0, "get", "memcas:txn:7"); !strings.HasPrefix(receipt, `{"ok":true`) {
+		t.Errorf("the receipt is %q", receipt)
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/memcas/memcas/client/internal/conn"
 	"github.com/memcas/memcas/client/internal/errs"
 	"github.com/memcas/memcas/client/internal/wait"
+	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/store"
 )
 
@@ -140,6 +141,13 @@ func (d *delivery) mustPersist() bool {
 	return len(d.unknown) > 0 || d.req.Persistent && slices.ContainsFunc(d.router.nodes, everReached)
 }
 
+// needsRequestID is false for a transaction that the user has stored by a plain write. Its
+// key is its ID. With a request id, the server would keep no receipt, and run a repeat again.
+func (d *delivery) needsRequestID(call *conn.Call) bool {
+	hasOwnID := d.req.Withdrawal == nil && prefix.Has(call.Op.Key, store.TxnPrefix)
+	return call.IsWrite() && !call.HasRequestID() && !hasOwnID
+}
+
 // attempt sends the pending calls to one node.
 func (d *delivery) attempt(ctx context.Context, n *node, cluster string) {
 	id, err := n.Identify(ctx)
@@ -149,7 +157,7 @@ func (d *delivery) attempt(ctx context.Context, n *node, cluster string) {
 	}
 	opts := conn.Options{Pinned: id.Pins(d.req.Key), Cluster: cluster, Wait: d.req.Wait, Urgent: d.req.Urgent}
 	for _, call := range d.pending {
-		if opts.Pinned && id.Transactions && call.IsWrite() && !call.HasRequestID() {
+		if opts.Pinned && id.Transactions && d.needsRequestID(call) {
 			call.Op.Request = d.router.sessions.next()
 		}
 	}
