@@ -57,6 +57,7 @@ type Config struct {
 	// refused. It is asked at every request, so a change holds at once. The key is nil
 	// unless the right is Read or Write. It must be quick and safe for concurrent use,
 	// and must not keep the key. It needs Authenticate, and does not limit [Server.Dial].
+	// After taking rights away, call [store.Store.RecheckGuards] for the transactions that wait.
 	Authorize func(user string, right Right, key []byte) bool
 	// DisableFlush refuses flush_all.
 	DisableFlush bool

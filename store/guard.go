@@ -19,6 +19,10 @@ type Guard interface {
 	Denied(key []byte, write bool)
 }
 
+// RecheckGuards ends the waits of the transactions that their guards no longer allow. Call it
+// when rights have been taken away. Otherwise such a transaction can still run for 2 s.
+func (s *Store) RecheckGuards() { s.waiters.changed(nil) }
+
 // Allows reports whether b's guard, if it has one, lets op run.
 func (b *Batch) Allows(op *Op) bool {
 	return b.Guard == nil || prefix.Has(op.Key, TxnPrefix) || b.Guard.Allows(op.Key, !op.IsRead())

@@ -162,7 +162,10 @@ func (s *service) readSecrets() (err error) {
 		s.server.Authorize = func(user string, right server.Right, key []byte) bool {
 			return file.Contents().Allows(user, right, key)
 		}
-		s.reloaders = append(s.reloaders, reloader{"access rules", file.Reload})
+		s.reloaders = append(s.reloaders, reloader{"access rules", func() error {
+			defer s.st.RecheckGuards()
+			return file.Reload()
+		}})
 	}
 	if s.tls.enabled {
 		s.certs, err = certs.Open(s.tls.files)
