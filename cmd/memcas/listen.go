@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"runtime"
+	"slices"
 
 	"github.com/memcas/memcas/internal/metrics"
 	"github.com/memcas/memcas/internal/netaddr"
@@ -20,10 +21,14 @@ func (s *service) listenAll() error {
 	if err != nil {
 		return blame("-l", err)
 	}
+	// An event loop holds its P while it waits in epoll, so loops need more Ps than there
+	// are cores. That hurts connections with a goroutine of their own, as all TLS ones are:
+	// they wait for milliseconds whenever the system runs another thread.
+	useLoops := !slices.ContainsFunc(endpoints, func(e endpoint) bool { return e.tls })
 	var bound []binding
 	var plain []string
 	for _, e := range endpoints {
-		if !e.tls {
+		if useLoops {
 			plain = append(plain, e.addr())
 			continue
 		}
@@ -31,15 +36,16 @@ func (s *service) listenAll() error {
 		if err != nil {
 			return err
 		}
-		if err := s.serveListener(l, s.certs.ServerConfig(s.tls.policy(e))); err != nil {
+		var config *tls.Config
+		if e.tls {
+			config = s.certs.ServerConfig(s.tls.policy(e))
+		}
+		if err := s.serveListener(l, config); err != nil {
 			return err
 		}
-		bound = append(bound, binding{l.Addr(), true})
+		bound = append(bound, binding{l.Addr(), e.tls})
 	}
 	if len(plain) > 0 {
-		// An event loop holds its P while it waits in epoll, so all else needs one more.
-		// Without loops, a P more than there are cores would only hurt: its goroutines
-		// wait for milliseconds whenever the system runs another thread.
 		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), s.server.Procs()))
 		addrs, err := s.srv.Listen(plain...)
 		if err != nil {
