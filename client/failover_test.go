@@ -72,6 +72,8 @@ func (m *member) Submit(b *store.Batch, done func()) {
 
 func (m *member) GroupCommit(submit func() bool) { submit() }
 
+func (m *member) Defer(f func()) { go f() }
+
 func (m *member) WatchPrefixes(f func([]string, bool)) func() {
 	f(nil, true)
 	return func() {}

@@ -31,6 +31,12 @@ type driver struct {
 	lastStatus atomic.Pointer[timedStatus] // for callers that cannot wait for the mutex
 	grouping   atomic.Int32                // how many calls of groupCommit will poll the node soon
 
+	// The machine's observers add to these calls, with or without mu. The next poll takes them.
+	deferred struct {
+		sync.Mutex
+		calls []func()
+	}
+
 	mu       sync.Mutex              // guards raft, and all below
 	tickAt   time.Duration           // the time for which the timer is set
 	incoming *storage.SnapshotWriter // the leader's snapshot that the next write installs
@@ -44,7 +50,8 @@ type timedStatus struct {
 // An output is the work that is left after a poll of the node.
 type output struct {
 	raftnode.Output
-	streams []*peers.Stream // have the output's messages in their queues
+	streams  []*peers.Stream // have the output's messages in their queues
+	deferred []func()
 }
 
 var outputs = sync.Pool{New: func() any { return new(output) }}
@@ -95,6 +102,9 @@ func (d *driver) poll() *output {
 	out := outputs.Get().(*output)
 	d.raft.Poll(&out.Output)
 	out.streams = d.group.links.queue(out.streams, out.Messages)
+	d.deferred.Lock()
+	out.deferred, d.deferred.calls = d.deferred.calls, out.deferred
+	d.deferred.Unlock()
 	for _, t := range out.Transfers {
 		d.group.work.Go(func() { d.sendSnapshot(t) })
 	}
@@ -116,6 +126,10 @@ func (out *output) flush() {
 // submit new ones.
 func (out *output) complete() {
 	out.flush()
+	for _, f := range out.deferred {
+		f()
+	}
+	out.deferred = slices.Delete(out.deferred, 0, len(out.deferred))
 	for _, r := range out.Done {
 		r.Done()
 	}

@@ -70,7 +70,7 @@ func (d *driver) writeLog(ctx context.Context) {
 		d.mu.Unlock()
 
 		again := out.WantWrite
-		if write != nil && len(out.Done) > 0 {
+		if write != nil && len(out.Done)+len(out.deferred) > 0 {
 			out.flush()
 			d.replies <- out
 		} else {

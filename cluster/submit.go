@@ -77,6 +77,18 @@ func (n *Node) GroupCommit(submit func() bool) {
 	d.groupCommit(submit)
 }
 
+// Defer is described at [store.Backend]. The goroutine that is applying the log calls f next.
+func (n *Node) Defer(f func()) {
+	d := n.servingDriver()
+	if d == nil {
+		go f()
+		return
+	}
+	d.deferred.Lock()
+	defer d.deferred.Unlock()
+	d.deferred.calls = append(d.deferred.calls, f)
+}
+
 // servingDriver returns nil until the node serves.
 func (n *Node) servingDriver() *driver {
 	g := n.group.Load()

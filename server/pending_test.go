@@ -52,6 +52,8 @@ func (d *slowDisk) Submit(b *store.Batch, done func()) { d.queue <- submitted{b,
 
 func (d *slowDisk) GroupCommit(submit func() bool) { submit() }
 
+func (d *slowDisk) Defer(f func()) { go f() }
+
 func (d *slowDisk) WatchPrefixes(f func([]string, bool)) func() {
 	f(nil, true)
 	return func() {}

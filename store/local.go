@@ -48,6 +48,8 @@ func (m *localBackend) Submit(b *Batch, done func()) {
 
 func (m *localBackend) GroupCommit(submit func() bool) { submit() }
 
+func (m *localBackend) Defer(f func()) { go f() }
+
 func (m *localBackend) WatchPrefixes(f func([]string, bool)) (cancel func()) {
 	f(nil, true)
 	return func() {}

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
 )
 
 // PinPrefix starts a pinned key in every store.
@@ -86,6 +85,9 @@ type Backend interface {
 	SetLimit(int64) error
 	// Observe is like [Store.Observe].
 	Observe(func(key []byte)) (cancel func())
+	// Defer is for a function that Observe has called. It calls f soon, on any goroutine,
+	// and holds none of its locks meanwhile. f does not block.
+	Defer(f func())
 	// WatchPrefixes calls f with the prefixes that the backend pins: at once, and
 	// after each change. The store pins them as well as its own. While they are not
 	// known, it refuses to add, count or compare-and-swap any other key.

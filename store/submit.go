@@ -50,9 +50,13 @@ func (s *Store) GroupCommit(submit func() (mayCommit bool)) { s.pinned.GroupComm
 // transaction, because its client has gone. The batch still ends with a call of
 // done. A transaction that was not decided by then gives [Unavailable].
 func (s *Store) Abandon(b *Batch) {
-	if sub := b.submission; sub != nil {
-		sub.abandoned.Store(true)
-		sub.wake()
+	sub := b.submission
+	if sub == nil {
+		return
+	}
+	sub.abandoned.Store(true)
+	if w := sub.waiter.Load(); w != nil {
+		w.check(nil)
 	}
 }
 
@@ -116,7 +120,7 @@ type submission struct {
 	roundDone func()
 
 	abandoned atomic.Bool
-	woken     chan struct{} // has a value when a waiting transaction should be looked at
+	waiter    atomic.Pointer[txnWaiter] // the last one, which may have ended
 
 	finished chan struct{} // for Do
 	signal   func()
@@ -126,7 +130,7 @@ func (s *Store) submissionOf(b *Batch) *submission {
 	if sub := b.submission; sub != nil && sub.batch == b && sub.store == s {
 		return sub
 	}
-	sub := &submission{store: s, batch: b, woken: make(chan struct{}, 1)}
+	sub := &submission{store: s, batch: b}
 	sub.roundDone = func() {
 		if sub.arrived.Swap(true) {
 			sub.resume()

@@ -5,13 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/internal/txn"
 )
-
-// probePeriod is how often a store with waiting transactions checks that its backend
-// still works. Without a quorum no wait is ever decided, not even by its timeout.
-const probePeriod = 2 * time.Second
 
 // detachPeriod is the pause before a Detach that has failed is sent again.
 const detachPeriod = 250 * time.Millisecond
@@ -29,66 +24,101 @@ func (sub *submission) compile(op *Op) (compiled Op, waits bool) {
 	}, waits
 }
 
-// beginWait reports whether the round has left a transaction waiting. If so, a
-// goroutine now waits for the decision, and then resumes the batch. Such a
-// transaction is alone in its round.
+// beginWait reports whether the round has left a transaction waiting. If so, the batch
+// goes on when that wait ends. Such a transaction is alone in its round.
 func (sub *submission) beginWait() bool {
-	if results := sub.round.Results; len(results) == 0 || results[0].Status != Pending {
+	results := sub.round.Results
+	if len(results) == 0 || results[0].Status != Pending {
 		return false
 	}
-	go func() {
-		sub.round.Results[0] = sub.await(&sub.round.Ops[0])
-		sub.resume()
-	}()
+	var refusal error
+	if sub.batch.OnWait != nil {
+		refusal = sub.batch.OnWait()
+	}
+	if refusal != nil {
+		go sub.giveUp(refusal.Error())
+	} else {
+		sub.wait()
+	}
 	return true
 }
 
-func (sub *submission) wake() {
-	select {
-	case sub.woken <- struct{}{}:
+func (sub *submission) wait() {
+	w := &txnWaiter{submission: sub, key: string(sub.round.Ops[0].Key)}
+	w.mu.Lock() // It must not end before it is in both places.
+	sub.waiter.Store(w)
+	sub.store.waiters.add(sub.store, w)
+	w.mu.Unlock()
+	w.check(nil)
+}
+
+func (sub *submission) endWait(result Result) {
+	sub.round.Results[0] = result
+	sub.resume()
+}
+
+// A txnWaiter is a batch's wait for a transaction. It has no goroutine. Whoever has news
+// for it calls check, and so the goroutine that applies a release also answers the next holder.
+type txnWaiter struct {
+	submission *submission
+	key        string
+
+	mu    sync.Mutex
+	ended bool // the submission may be in use for another batch by now
+}
+
+// check ends the wait if there is a reason to. It does not block. Unless outage is nil,
+// it says why the backend has stopped working.
+func (w *txnWaiter) check(outage []byte) {
+	w.mu.Lock()
+	if w.ended {
+		w.mu.Unlock()
+		return
+	}
+	sub := w.submission
+	s, op := sub.store, &sub.round.Ops[0]
+	result, decided := s.pinned.Decided(op, sub.round.User)
+	var next func() // what must be asked of the backend before there is a result
+	switch {
+	case decided:
+	case s.life.Err() != nil:
+		result = Result{Status: Unknown, Value: []byte(ErrClosed.Error())}
+	case outage != nil:
+		result = Result{Status: Unknown, Value: outage}
+	case sub.abandoned.Load():
+		next = func() { sub.giveUp("the client stopped waiting") }
+	case sub.batch.checkSteps(op.Value) != nil: // the rules have changed meanwhile
+		next = func() { sub.giveUp(ErrDenied.Error()) }
+	case result.Status != Pending: // the cluster took this node for dead, and so its clients for gone
+		next = sub.attachAgain
 	default:
+		w.mu.Unlock()
+		return
+	}
+	w.ended = true
+	w.mu.Unlock()
+
+	s.waiters.remove(w)
+	if next != nil {
+		go next()
+	} else {
+		sub.endWait(result)
 	}
 }
 
-// await returns the result of a transaction that is waiting.
-func (sub *submission) await(op *Op) Result {
-	s := sub.store
-	if onWait := sub.batch.OnWait; onWait != nil {
-		if err := onWait(); err != nil {
-			return sub.detach(op, err.Error())
-		}
+func (sub *submission) attachAgain() {
+	result := sub.doAlone(sub.round.Ops[0])
+	switch result.Status {
+	case Pending:
+		sub.wait()
+		return
+	case Unavailable:
+		result.Status = Unknown // another node may have attached it meanwhile
 	}
-	waiter := s.waiters.add(s, op.Key, sub)
-	defer s.waiters.remove(op.Key, waiter)
-	for {
-		result, decided := s.pinned.Decided(op, sub.round.User)
-		switch {
-		case decided:
-			return result
-		case sub.abandoned.Load():
-			return sub.detach(op, "the client stopped waiting")
-		case sub.batch.checkSteps(op.Value) != nil: // the rules have changed meanwhile
-			return sub.detach(op, ErrDenied.Error())
-		case result.Status != Pending:
-			// The cluster took this node for dead, and so its clients for gone.
-			result = sub.doAlone(*op)
-			if result.Status == Unavailable {
-				result.Status = Unknown // another node may have attached it meanwhile
-			}
-			if result.Status != Pending {
-				return result
-			}
-			continue
-		}
-		select {
-		case <-sub.woken:
-		case reason := <-waiter.failed:
-			return Result{Status: Unknown, Value: reason}
-		case <-s.life.Done():
-			return Result{Status: Unknown, Value: []byte(ErrClosed.Error())}
-		}
-	}
+	sub.endWait(result)
 }
+
+func (sub *submission) giveUp(reason string) { sub.endWait(sub.detach(&sub.round.Ops[0], reason)) }
 
 // detach ends a wait. The transaction may have been decided just before.
 func (sub *submission) detach(op *Op, reason string) Result {
@@ -143,111 +173,4 @@ func (sub *submission) doAlone(op Op) Result {
 	b := Batch{Ops: []Op{op}, User: sub.round.User}
 	sub.store.pinned.Do(&b)
 	return b.Results[0]
-}
-
-// A txnWaiter is a batch that waits for a transaction.
-type txnWaiter struct {
-	submission *submission
-	failed     chan []byte // gets the reason if the backend stops working
-}
-
-// txnWaiters wakes the batches whose transactions may have been decided.
-type txnWaiters struct {
-	observe   sync.Once // the backend is observed only from the first wait on
-	unobserve func()
-
-	mu      sync.Mutex // guards the fields below; taken under the backend's locks
-	byKey   map[string]map[*txnWaiter]struct{}
-	probing bool
-}
-
-func (t *txnWaiters) add(s *Store, key []byte, sub *submission) *txnWaiter {
-	t.observe.Do(func() { t.unobserve = s.pinned.Observe(t.changed) })
-	waiter := &txnWaiter{submission: sub, failed: make(chan []byte, 1)}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byKey == nil {
-		t.byKey = map[string]map[*txnWaiter]struct{}{}
-	}
-	if t.byKey[string(key)] == nil {
-		t.byKey[string(key)] = map[*txnWaiter]struct{}{}
-	}
-	t.byKey[string(key)][waiter] = struct{}{}
-	if !t.probing {
-		t.probing = true
-		go t.probe(s)
-	}
-	return waiter
-}
-
-func (t *txnWaiters) remove(key []byte, waiter *txnWaiter) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	same := t.byKey[string(key)]
-	delete(same, waiter)
-	if len(same) == 0 {
-		delete(t.byKey, string(key))
-	}
-}
-
-// changed is the backend's hook. A nil key stands for every key.
-func (t *txnWaiters) changed(key []byte) {
-	if key != nil && !prefix.Has(key, TxnPrefix) {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if key == nil {
-		t.each(func(w *txnWaiter) { w.submission.wake() })
-	}
-	for w := range t.byKey[string(key)] {
-		w.submission.wake()
-	}
-}
-
-// each needs t.mu held.
-func (t *txnWaiters) each(visit func(*txnWaiter)) {
-	for _, same := range t.byKey {
-		for w := range same {
-			visit(w)
-		}
-	}
-}
-
-// probe reads a pinned key now and then, for as long as anybody waits. If the read
-// fails, all waits end, so that their clients can go to another node.
-func (t *txnWaiters) probe(s *Store) {
-	for waiting := true; waiting; {
-		select {
-		case <-s.life.Done():
-			return
-		case <-time.After(probePeriod):
-		}
-		b := Batch{Ops: []Op{{Key: []byte(PinPrefix), Mode: NoValue | Peek | Uncounted}}}
-		s.pinned.Do(&b)
-		waiting = t.report(b.Results[0])
-	}
-}
-
-// report passes on the result of a probe, and tells whether anybody still waits.
-func (t *txnWaiters) report(probe Result) (waiting bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.each(func(w *txnWaiter) {
-		switch {
-		case probe.Status == Unavailable && len(w.failed) == 0:
-			w.failed <- probe.Value
-		case w.submission.batch.Guard != nil: // it may have lost its rights
-			w.submission.wake()
-		}
-	})
-	t.probing = len(t.byKey) > 0
-	return t.probing
-}
-
-func (t *txnWaiters) stop() {
-	t.observe.Do(func() {})
-	if t.unobserve != nil {
-		t.unobserve()
-	}
 }

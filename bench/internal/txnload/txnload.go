@@ -40,6 +40,7 @@ func requireSupport(ctx context.Context, conn *driver.Conn) error {
 type Sender struct {
 	session, seq uint64
 	op           store.Op
+	key          []byte // of all its transactions, since the request id tells them apart
 	body         []byte
 }
 
@@ -60,13 +61,13 @@ func (s *Sender) ParseResult(buf []byte) (r store.Result, n int, err error) {
 	return r, n, err
 }
 
-// senderKey serves all senders, because the request id tells their transactions apart.
-var senderKey = []byte(txn.KeyPrefix + "b")
-
 // AppendTxn appends a request for t.
 func (s *Sender) AppendTxn(dst []byte, t *txn.Txn) ([]byte, error) {
+	if s.key == nil {
+		s.key = []byte(txn.KeyPrefix + uniqueName())
+	}
 	s.body = t.AppendJSON(s.body[:0])
-	return s.AppendOp(dst, store.Op{Kind: store.Set, Key: senderKey, Value: s.body})
+	return s.AppendOp(dst, store.Op{Kind: store.Set, Key: s.key, Value: s.body})
 }
 
 // ParseReceipt parses the reply to AppendTxn. n is zero if it is not complete.
