@@ -21,7 +21,7 @@ type Guard interface {
 
 // RecheckGuards ends the waits of the transactions that their guards no longer allow. Call it
 // when rights have been taken away. Otherwise such a transaction can still run for 2 s.
-func (s *Store) RecheckGuards() { s.waiters.changed(nil) }
+func (s *Store) RecheckGuards() { checkAll(s.waiters.find(nil), nil) }
 
 // Allows reports whether b's guard, if it has one, lets op run.
 func (b *Batch) Allows(op *Op) bool {
