@@ -111,7 +111,8 @@ func (o *options) flags() *pflag.FlagSet {
 	f := cli.NewFlagSet()
 
 	o.port, o.socketMode = 11211, 0o700
-	o.server = server.Config{Loops: runtime.GOMAXPROCS(0), MaxConns: 1024, Backlog: 1024}
+	// One core is left for commits, the kernel's network work, and programs on the same machine.
+	o.server = server.Config{Loops: max(runtime.GOMAXPROCS(0)-1, 1), MaxConns: 1024, Backlog: 1024}
 	o.store = store.Options{MaxBytes: 64 * mib, PinBytes: 64 * mib}
 
 	f.FuncP("port", "p", "TCP `port`; 0 picks a free one (default 11211)", number(&o.port, 0, math.MaxUint16))
@@ -121,7 +122,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.FuncP("protocol", "B", "`name` of the protocol to accept: ascii, binary or auto (default auto)", o.setProtocol)
 	f.FuncP("conn-limit", "c", "largest `number` of connections at once (default 1024)", number(&o.server.MaxConns, 1, math.MaxInt32))
 	f.FuncP("listen-backlog", "b", "`number` of connections that may wait to be accepted (default 1024)", number(&o.server.Backlog, 1, math.MaxInt32))
-	f.FuncP("threads", "t", "`number` of event loops (default one per core)", number(&o.server.Loops, 1, 1024))
+	f.FuncP("threads", "t", "`number` of event loops (default one less than there are cores)", number(&o.server.Loops, 1, 1024))
 
 	f.FuncP("memory-limit", "m", "memory for cache keys, index included, in `MiB` or with a unit as in 2g (default 64)", size(&o.store.MaxBytes, mib))
 	f.BoolVarP(&o.store.NoEvict, "disable-evictions", "M", false, "refuse writes when memory is full, in place of evicting")
