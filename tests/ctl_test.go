@@ -321,14 +321,17 @@ func TestCtlStatsAndTop(t *testing.T) {
 
 	conn := testbed.Dial(t, s.Addr)
 	commandSays(t, conn, "ms k 0\r\n", "HD")
-	top := newCtl(t, s.Addr+","+down).start("top", "--json", "--interval", "300ms", "--count", "1")
-	for !top.Exited() {
-		commandSays(t, conn, "mg k", "HD")
-	}
 	var got struct{ Servers [2]map[string]any }
-	commandMust(t, json.Unmarshal([]byte(top.Log()), &got))
+	testbed.Eventually(t, "top to count a get", func() bool {
+		top := newCtl(t, s.Addr+","+down).start("top", "--json", "--interval", "100ms", "--count", "1")
+		for !top.Exited() {
+			commandSays(t, conn, "mg k", "HD")
+		}
+		commandMust(t, json.Unmarshal([]byte(top.Log()), &got))
+		return got.Servers[0]["gets_per_second"] != 0.0
+	})
 	up := got.Servers[0]
-	if up["gets_per_second"] == 0.0 || up["hit_percent"] != 100.0 || up["sets_per_second"] != 0.0 || got.Servers[1]["error"] == nil {
+	if up["hit_percent"] != 100.0 || up["sets_per_second"] != 0.0 || got.Servers[1]["error"] == nil {
 		t.Errorf("top: %v", got)
 	}
 	table := strings.Split(c.run(0, "top", "-i", "10ms", "-c", "1"), "\n")

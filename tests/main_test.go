@@ -11,7 +11,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// The parallel tests mostly wait for timeouts. The command line can still change this.
-	// Tests that need much CPU time are not parallel, so that they hold up no cluster.
+	// The tests that need the most CPU time are not parallel, so that they hold up no cluster.
 	_ = flag.Set("test.parallel", "12")
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + driverWithLoops.loops) // see server.Config.Loops
 	os.Exit(testbed.Main(m))

@@ -25,13 +25,13 @@ var statsCommand = command{
 	setup:    func(*pflag.FlagSet) action { return stats },
 }
 
-const unknownCommand = protocol.ReplyError("ERROR")
+const errUnknownCommand = protocol.ReplyError("ERROR")
 
 func stats(ctx context.Context, s *session, args []string) (failures error) {
 	group := strings.Join(args, " ")
 	samples := takeSamples(ctx, s, group)
 	for _, sample := range samples {
-		if errors.Is(sample.err, unknownCommand) {
+		if errors.Is(sample.err, errUnknownCommand) {
 			sample.err = usageError("%s has no group of statistics called %q", sample.server, group)
 		}
 		if sample.err != nil {
