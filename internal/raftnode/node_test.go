@@ -125,7 +125,7 @@ func FuzzMessage(f *testing.F) {
 	}
 	greeting, forward := from, from
 	greeting.hello = &hello{Promised: Promise{Term: 5, Index: 9}}
-	forward.forward = encodeEntry(&machine.Entry{Proposals: []machine.Proposal{{Node: 2, Run: 1, Seq: 1, Command: machine.Disconnect(2)}}})
+	forward.forward = appendEntry(nil, &machine.Entry{Proposals: []machine.Proposal{{Node: 2, Run: 1, Seq: 1, Command: machine.Disconnect(2)}}})
 	f.Add(greeting.Append(nil))
 	f.Add(greeting.Append(nil)[:messageHeaderBytes+1])
 	f.Add(forward.Append(nil))

@@ -50,6 +50,7 @@ type proposalQueue struct {
 	entrySize int // the proposals in the last entry that this node made
 
 	scratch []machine.Proposal
+	encoded []byte // memory for the next entry
 }
 
 // waiting counts the proposals for the next entry or forward.
@@ -185,7 +186,7 @@ func (n *Node) forwardProposals() {
 		q.markSent(end)
 		if len(list) > 0 {
 			m := n.messageTo(n.leader)
-			m.forward = encodeEntry(&machine.Entry{Proposals: list})
+			m.forward = appendEntry(nil, &machine.Entry{Proposals: list})
 			n.out.Messages = append(n.out.Messages, m)
 		}
 		q.scratch = slices.Delete(list, 0, len(list))
@@ -239,7 +240,11 @@ func (n *Node) cutEntry() {
 	}
 	list, end := n.takeOwn(append(q.scratch, q.accepted[:taken]...))
 	entry := machine.Entry{Term: n.term, Now: n.clock.at(n.now), Floor: machine.TokenFloor(n.cfg.WallClock()), Proposals: list}
-	err := n.raft.Propose(encodeEntry(&entry))
+	q.encoded = appendEntry(q.encoded[:0], &entry)
+	err := n.raft.Propose(q.encoded) // The library copies it.
+	if cap(q.encoded) > maxEntryBytes {
+		q.encoded = nil
+	}
 	q.scratch = slices.Delete(list, 0, len(list))
 	n.stepped = true
 	if err != nil {
@@ -256,11 +261,12 @@ func (n *Node) cutEntry() {
 	q.acceptedBytes -= bytes
 }
 
-func encodeEntry(e *machine.Entry) []byte {
+// appendEntry allocates at most once.
+func appendEntry(dst []byte, e *machine.Entry) []byte {
 	const headerBytes = 40 // of the entry, and of each proposal
 	size := headerBytes
 	for i := range e.Proposals {
 		size += headerBytes + len(e.Proposals[i].Command)
 	}
-	return e.Append(make([]byte, 0, size))
+	return e.Append(slices.Grow(dst, size))
 }
