@@ -73,6 +73,9 @@ func (c Codec) appendMetaRequest(dst []byte, op *store.Op, wait time.Duration) [
 	}
 	if op.Request != (store.RequestID{}) {
 		dst = appendArgument(appendArgument(dst, " Y", op.Request.Session), ".", op.Request.Seq)
+		if op.Request.Until != 0 {
+			dst = appendArgument(dst, ".", op.Request.Until)
+		}
 	}
 	if wait != noWaitFlag {
 		dst = appendArgument(dst, " W", uint64((wait+time.Millisecond-1)/time.Millisecond))

@@ -216,12 +216,15 @@ func parseTTL(word []byte) (time.Duration, bool) {
 	return ttl(expiry), ok
 }
 
-// parseRequestID parses "SESSION.SEQ".
+// parseRequestID parses "SESSION.SEQ" or "SESSION.SEQ.UNTIL".
 func parseRequestID(word []byte) (store.RequestID, bool) {
-	sessionWord, seqWord, _ := bytes.Cut(word, []byte{'.'})
+	sessionWord, rest, _ := bytes.Cut(word, []byte{'.'})
+	seqWord, untilWord, hasUntil := bytes.Cut(rest, []byte{'.'})
 	session, sessionOK := decimal.Parse(sessionWord)
 	seq, seqOK := decimal.Parse(seqWord)
-	return store.RequestID{Session: session, Seq: seq}, sessionOK && seqOK && session != 0
+	until, untilOK := decimal.Parse(untilWord)
+	ok := sessionOK && seqOK && session != 0 && untilOK == hasUntil
+	return store.RequestID{Session: session, Seq: seq, Until: until}, ok
 }
 
 // decodeKey returns the key that encoded stands for, or nothing if it is not base64.

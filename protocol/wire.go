@@ -147,7 +147,7 @@ const (
 	lineReused         = wordClientError + " " + reasonReused
 	lineDenied         = wordClientError + " " + reasonDenied
 	reasonDenied       = "access denied"
-	lineSuperseded     = wordClientError + " session has a later request"
+	lineSuperseded     = wordClientError + " request is too old for its session"
 
 	// The binary protocol sends these two with statusInvalid.
 	reasonWrongType = "key is a hold, a queue or a limit"

@@ -111,6 +111,7 @@ func (s *Server) Stats() []Stat {
 	level("txn_receipt_bytes", txn.ReceiptBytes, "Bytes of the budget for receipts in use.")
 	level("txn_sessions", txn.Sessions, "Sessions held.")
 	level("txn_session_bytes", txn.SessionBytes, "Bytes of the budget for sessions in use.")
+	level("txn_clock", txn.Clock, "Seconds on the clock of pinned keys, at the last write.")
 	level("curr_holds", txn.Holds, "Holds that are open.")
 	count("expired_holds", txn.ExpiredHolds, "Holds that expired and gave their amount back.")
 	level("curr_semaphores", txn.Semaphores, "Semaphores that have holds.")

@@ -67,7 +67,7 @@ func TestRequestIDMakesARepeatSafe(t *testing.T) {
 	onBothDrivers(t, server.Config{}, func(t *testing.T, f fixture) {
 		c := f.dial()
 		c.Send("ma pin:n N0 J5 v Y7.1\r\nma pin:n v Y7.2\r\nma pin:n v Y7.2\r\nma pin:n v Y7.1\r\n")
-		c.Expect("VA 1\r\n5\r\nVA 1\r\n6\r\nVA 1\r\n6\r\nCLIENT_ERROR session has a later request\r\n")
+		c.Expect("VA 1\r\n5\r\nVA 1\r\n6\r\nVA 1\r\n6\r\nCLIENT_ERROR request is too old for its session\r\n")
 		for range 2 {
 			c.Send(fmt.Sprintf("ms memcas:txn:a %d q Y7.3\r\n%s\r\n", len(countTxn), countTxn))
 			expectPart(t, readValue(t, c), `"number":7,`)
@@ -78,7 +78,7 @@ func TestRequestIDMakesARepeatSafe(t *testing.T) {
 			t.Errorf("cmd_meta is %s, and memcas_features %s", stats["cmd_meta"], stats["memcas_features"])
 		}
 		for _, request := range []string{
-			"md pin:n Y", "md pin:n Y7", "md pin:n Y0.1", "md pin:n Y7.", "md pin:n Y7.4.1", "me pin:n Y7.4",
+			"md pin:n Y", "md pin:n Y7", "md pin:n Y0.1", "md pin:n Y7.", "md pin:n Y7.4.", "md pin:n Y7.4.1.1", "me pin:n Y7.4",
 			"mg pin:n W1 Y7.4", "ms memcas:txn:b 1 ME W1\r\nx",
 		} {
 			expectPart(t, c.Ask(request), "CLIENT_ERROR")

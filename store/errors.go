@@ -24,7 +24,7 @@ var (
 	ErrWrongType   = errors.New("key is a hold, a queue or a limit")
 	ErrReused      = errors.New("transaction id is known with another body")
 	ErrDenied      = errors.New("access denied")
-	ErrSuperseded  = errors.New("session has a later request")
+	ErrSuperseded  = errors.New("request is too old for its session")
 
 	// ErrBadOption means that an option or a limit is out of range.
 	ErrBadOption = errors.New("invalid setting")

@@ -135,6 +135,10 @@ func (op *Op) alwaysWrites() bool { return op.Kind != Get || op.Mode&SetTTL != 0
 type RequestID struct {
 	Session uint64 // random, and not zero
 	Seq     uint64 // rises with each new request
+
+	// Until makes a late repeat safe. If the session is unknown and [TxnStats].Clock
+	// has reached Until, the request gives Superseded. Zero sets no limit.
+	Until uint64
 }
 
 // A Status is the outcome of an [Op]. Only OK and Unknown change anything, with
@@ -176,7 +180,7 @@ const (
 	WrongType
 	// Reused means that a transaction's ID is known with a different body.
 	Reused
-	// Superseded means that the session has a later request. Nothing ran.
+	// Superseded means that the session has a later request, or may have expired. Nothing ran.
 	Superseded
 	// Pending means that a Txn waits. A [Backend] gives it to the [Store], which
 	// then waits for the decision, so a caller of the Store never sees it.

@@ -19,7 +19,7 @@ var requestStatuses = [...]Status{
 func requestOf(op *Op, user string, origin uint64) engine.Request {
 	r := engine.Request{User: user, Key: op.Key, Origin: origin}
 	if op.Request.Session != 0 {
-		r.Session, r.Seq = op.Request.Session, op.Request.Seq
+		r.Session, r.Seq, r.Until = op.Request.Session, op.Request.Seq, op.Request.Until
 	}
 	return r
 }

@@ -52,6 +52,7 @@ type TxnStats struct {
 	Messages, Waiters                 int64
 	Receipts, ReceiptBytes            int64 // their budget is as large as the table's Limit
 	Sessions, SessionBytes            int64
+	Clock                             int64 // in seconds; see [RequestID]
 }
 
 // counts are one shard's part of TableStats. The busiest come first, to share

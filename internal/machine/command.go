@@ -122,6 +122,7 @@ func encodeOp(e *codec.Encoder, op *store.Op, maxValue int) {
 	e.Duration(op.Recache)
 	e.Uint(op.Request.Session)
 	e.Uint(op.Request.Seq)
+	e.Uint(op.Request.Until)
 }
 
 // decodeOps appends the operations that fill the rest of the input.
@@ -137,7 +138,7 @@ func decodeOps(d *codec.Decoder, ops []store.Op, format byte) []store.Op {
 		}
 		op.Initial, op.CreateTTL, op.NewToken, op.Recache = d.Uint(), d.Duration(), d.Uint(), d.Duration()
 		if format != format1 {
-			op.Request = store.RequestID{Session: d.Uint(), Seq: d.Uint()}
+			op.Request = store.RequestID{Session: d.Uint(), Seq: d.Uint(), Until: d.Uint()}
 		}
 	}
 	return ops

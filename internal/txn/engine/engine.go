@@ -195,6 +195,7 @@ type Stats struct {
 	Messages, Waiters                 int64
 	Receipts, ReceiptBytes            int64
 	Sessions, SessionBytes            int64
+	Clock                             int64
 }
 
 // Stats changes nothing.
@@ -203,6 +204,7 @@ func (e *Engine) Stats() Stats {
 	st.Holds, st.Semaphores, st.Queues, st.Limits = kinds[Hold], kinds[Semaphore], kinds[Queue], kinds[Limit]
 	st.Messages, st.Waiters = e.census.messages, int64(len(e.waiters))
 	st.Receipts, st.ReceiptBytes = e.receipts.count, e.receipts.bytes
+	st.Clock = int64(e.now / time.Second)
 	st.Sessions, st.SessionBytes = e.sessions.count, e.sessions.bytes
 	return st
 }

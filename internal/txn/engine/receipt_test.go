@@ -162,6 +162,28 @@ func TestSessions(t *testing.T) {
 	r.equal(r.do(inSession(incr, 7, 1)).Number, uint64(3))
 }
 
+func TestLateRepeatNeverRunsTwice(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.pass(time.Hour)
+	r.run("set other", "ok")
+	until := uint64(r.Stats().Txn.Clock) + 20*60
+	late := func(session uint64) store.Op {
+		op := txnOp("t", "incr n initial=0")
+		op.Request = store.RequestID{Session: session, Seq: 1, Until: until}
+		return op
+	}
+	r.wantStatus(late(1), store.OK)
+	r.wantStatus(late(2), store.OK)
+	r.pass(20*time.Minute - time.Second)
+	r.wantStatus(late(2), store.OK) // this keeps the session
+	r.wantStatus(late(3), store.OK)
+	r.pass(2 * time.Second)
+	r.wantStatus(late(1), store.Superseded)
+	r.wantStatus(late(2), store.OK)
+	r.wantStatus(late(4), store.Superseded)
+	r.wantValue("n", "3")
+}
+
 func TestSessionEndsItsWait(t *testing.T) {
 	r := newRig(t, 1<<20)
 	take := func(seq uint64) store.Op { return inSession(txnOp("t", "take q ttl=1; wait=60"), 1, seq) }

@@ -14,6 +14,7 @@ type Request struct {
 	User         string
 	Key          []byte // of a transaction
 	Session, Seq uint64 // if Session is zero, the receipt is kept under Key
+	Until        uint64 // if not zero, the second from which the request may not start its session
 	Origin       uint64 // the node of the client
 }
 
@@ -26,7 +27,7 @@ const (
 	Decided                  // it has run, now or earlier
 	Waiting                  // it waits, and its client is attached
 	Reused                   // the ID or the Seq belongs to another request
-	Superseded               // the session has a later request
+	Superseded               // the session has a later request, or may have expired
 	Refused                  // it did not run, because receipts or sessions are full
 )
 
@@ -160,7 +161,7 @@ func (e *Engine) admit(c *Call) (old Head, status Status) {
 	if !c.terms.id.isSession() {
 		return old, e.admitReceipt(&c.terms)
 	}
-	_, old, status = e.admitToSession(&c.terms.id, c.terms.seq, receiptAnswer)
+	_, old, status = e.admitToSession(&c.terms.id, &c.request, receiptAnswer)
 	return old, status
 }
 

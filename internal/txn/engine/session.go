@@ -42,16 +42,18 @@ func sessionAnswer(record []byte, seq uint64, kind byte) ([]byte, Status) {
 // admitToSession gives Unseen if a request may run, with the head of the session's
 // record. A request that waits in that session then ends without effect. It gives
 // Decided with the stored answer, which is valid until the next record is used.
-func (e *Engine) admitToSession(id *recordID, seq uint64, kind byte) (answer []byte, old Head, status Status) {
+func (e *Engine) admitToSession(id *recordID, r *Request, kind byte) (answer []byte, old Head, status Status) {
 	w := e.waiters[*id]
-	if w != nil && w.seq > seq {
+	if w != nil && w.seq > r.Seq {
 		return nil, old, Superseded
 	}
 	record, old, found := e.readRecord(id, math.MaxInt)
 	budget := e.sessionBudget()
 	if found {
-		answer, status = sessionAnswer(record, seq, kind)
+		answer, status = sessionAnswer(record, r.Seq, kind)
 		budget = 2*budget + int64(old.Size)
+	} else if r.Until != 0 && r.Until <= uint64(e.now/time.Second) {
+		status = Superseded // it may have run before the session expired
 	}
 	switch {
 	case status == Decided:
@@ -87,7 +89,7 @@ type Turn struct {
 // which is valid until the next call to the engine.
 func (e *Engine) Begin(r *Request) (Turn, []byte, Status) {
 	id := r.recordID()
-	answer, old, status := e.admitToSession(&id, r.Seq, plainAnswer)
+	answer, old, status := e.admitToSession(&id, r, plainAnswer)
 	return Turn{id, r.Seq, old}, answer, status
 }
 

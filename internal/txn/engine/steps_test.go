@@ -209,7 +209,7 @@ func TestListingsAndStatistics(t *testing.T) {
 		"pin:sem": "semaphore 0 0s 0s 1", "pin:q": "queue 2 0s 3s 0", "pin:l": "limit 1 7s 0s 0",
 	})
 	st := r.Stats()
-	st.Txn.ReceiptBytes, st.Txn.SessionBytes = 0, 0
+	st.Txn.ReceiptBytes, st.Txn.SessionBytes, st.Txn.Clock = 0, 0, 0
 	r.equal(st.Items, int64(6))
 	r.equal(st.Txn, store.TxnStats{
 		Committed: 1, Waits: 1, Holds: 2, Semaphores: 1, Queues: 1, Limits: 1, Messages: 2, Waiters: 1, Receipts: 1, Sessions: 1,
