@@ -17,8 +17,9 @@ import (
 
 // A Counter is a signed 64-bit number, kept as decimal text. An absent one is zero.
 //
-// It takes no lock. While one compare-and-swap is under way, the calls that
-// arrive through the same client wait. The next compare-and-swap writes them all.
+// It takes no lock. While one write is under way, the calls that arrive through the
+// same client wait, and the next write makes all their changes. That is one request on
+// memcas. On memcached, and for a value below zero, it is a compare-and-swap.
 type Counter struct {
 	c  *core
 	id counterID
@@ -90,6 +91,7 @@ type batches struct {
 type batch struct {
 	mu      *sync.Mutex
 	waiting []*addition
+	current []*addition // those of the write that is under way
 }
 
 func (n *Counter) join(a *addition) *batch {
@@ -119,37 +121,99 @@ func (b *batch) withdraw(a *addition, why error) (sent bool) {
 
 // send writes the batch's additions until no more arrive.
 func (n *Counter) send(b *batch) {
-	var (
-		last Item // as this goroutine wrote it, which saves reading it
-		adds []*addition
-		more = true
-	)
-	for more {
-		last.Key = n.id.key
-		var err error
-		last, err = n.c.update(n.c.life, last, n.id.ttl, func(old Item) ([]byte, error) {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			adds = append(adds, b.waiting...)
-			b.waiting = b.waiting[:0]
-			adds = slices.DeleteFunc(adds, (*addition).dropIfWithdrawn)
-			return sum(old, adds)
-		})
-
-		b.mu.Lock()
-		if err != nil && len(adds) == 0 { // the read failed
-			adds, b.waiting = b.waiting, adds
+	var last Item // as this goroutine wrote it by compare-and-swap, which saves reading it
+	for more := true; more; more = n.linger(b) {
+		err := errNeedsSwap
+		if !bytes.HasPrefix(last.Value, []byte("-")) {
+			err = n.addOnServer(b)
 		}
-		b.mu.Unlock()
-		for _, a := range adds {
-			if err != nil {
-				a.value, a.err = 0, err
-			}
-			close(a.done)
+		if errors.Is(err, errNeedsSwap) {
+			last.Key = n.id.key
+			last, err = n.c.update(n.c.life, last, n.id.ttl, func(old Item) ([]byte, error) {
+				value, err := parseNumber(old, strconv.ParseInt)
+				if err != nil {
+					return nil, err
+				}
+				b.mu.Lock()
+				defer b.mu.Unlock()
+				b.collect()
+				return sum(value, b.current)
+			})
+		} else {
+			last = Item{}
 		}
-		adds = adds[:0]
-		more = n.linger(b)
+		b.finish(err)
 	}
+}
+
+// errNeedsSwap means that the server's own counting cannot make a change.
+var errNeedsSwap = errors.New("it needs a compare-and-swap")
+
+// addOnServer writes the additions as one incr or decr, which cannot lose a race.
+func (n *Counter) addOnServer(b *batch) error {
+	// Within these limits, no sum on the way can overflow.
+	const largestDelta, largestValue = 1 << 32, 1 << 62
+	id, err := n.c.identity(n.c.life, n.id.key)
+	if err != nil {
+		return err
+	}
+	if !id.Transactions || !id.Pins([]byte(n.id.key)) {
+		return errNeedsSwap
+	}
+	b.mu.Lock()
+	b.collect()
+	b.mu.Unlock()
+	var total int64
+	for _, a := range b.current {
+		if a.delta > largestDelta || a.delta < -largestDelta {
+			return errNeedsSwap
+		}
+		total += a.delta
+	}
+	if len(b.current) == 0 {
+		return nil
+	}
+	count := IncrStep(n.id.key, uint64(total))
+	if total < 0 {
+		count = DecrStep(n.id.key, uint64(-total))
+	}
+	results, err := n.c.transact(n.c.life, count.WithInitial(0, Forever).WithMax(largestValue), TouchStep(n.id.key, n.id.ttl))
+	if errors.Is(err, ErrOutOfRange) || errors.Is(err, ErrNotNumber) {
+		return errNeedsSwap
+	}
+	if err != nil {
+		return withoutStep(err)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_, err = sum(int64(results[0].Number)-total, b.current)
+	return err
+}
+
+// collect makes the waiting additions part of the next write, and drops those that
+// have been withdrawn. The caller holds b.mu.
+func (b *batch) collect() {
+	b.current = slices.DeleteFunc(append(b.current, b.waiting...), (*addition).dropIfWithdrawn)
+	b.waiting = b.waiting[:0]
+	for _, a := range b.current {
+		a.sent = true
+	}
+}
+
+// finish answers the additions of a write. If that failed before it had any, those that wait fail.
+func (b *batch) finish(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil && len(b.current) == 0 {
+		b.current, b.waiting = b.waiting, b.current
+	}
+	for _, a := range b.current {
+		if err != nil {
+			a.value, a.err = 0, err
+		}
+		close(a.done)
+	}
+	b.current = b.current[:0]
 }
 
 // linger reports whether more additions have arrived. If none has, it removes the
@@ -173,12 +237,8 @@ func (a *addition) dropIfWithdrawn() bool {
 	return true
 }
 
-// sum applies the additions to old in order, and gives each its own result.
-func sum(old Item, adds []*addition) ([]byte, error) {
-	value, err := parseNumber(old, strconv.ParseInt)
-	if err != nil {
-		return nil, err
-	}
+// sum applies the additions to value in order, and gives each its own result.
+func sum(value int64, adds []*addition) ([]byte, error) {
 	changed := false
 	for _, a := range adds {
 		next := value + a.delta

@@ -77,9 +77,9 @@ func TestCounterCombinesAndOverflowsAlone(t *testing.T) {
 	c, p := throughProxy(t, at(servertest.Start(t)))
 	put(t, c, "pin:n", "100")
 	counter, ctx := c.Counter("n", client.Forever), patient(t)
-	read := p.arm(holdRequest, reads)
+	write := p.arm(holdRequest, writes)
 	first := later(func() (int64, error) { return counter.Add(ctx, 1) })
-	waitFor(t, "the read", read.sprung)
+	waitFor(t, "the write", write.sprung)
 	tooMuch := later(func() (int64, error) { return counter.Add(ctx, math.MaxInt64) })
 	others := make([]func() (int64, error), 20)
 	for i := range others {
@@ -90,7 +90,7 @@ func TestCounterCombinesAndOverflowsAlone(t *testing.T) {
 		t.Fatalf("a call that gave up before any write got %v", err)
 	}
 	before := p.sent.Load()
-	close(read.letGo)
+	close(write.letGo)
 	equal(t, "the first result", got(first())(t), 101)
 	wantError(t, errOf(tooMuch()), client.ErrOutOfRange, "pin:n")
 	for _, other := range others {
@@ -100,6 +100,24 @@ func TestCounterCombinesAndOverflowsAlone(t *testing.T) {
 		t.Errorf("22 calls took %d requests", sent)
 	}
 	equal(t, "the counter", valueOf(t, c, "pin:n"), "121")
+}
+
+func TestCounterIsOneRequestUnlessItIsNegative(t *testing.T) {
+	t.Parallel()
+	c, p := throughProxy(t, at(servertest.Start(t)))
+	counter, ctx := c.Counter("n", time.Hour), patient(t)
+	var want int64
+	for _, delta := range []int64{0, 5, -7, 1, 1, 1 << 62, 1, -1 << 62, -1, math.MinInt64, math.MaxInt64, 3} {
+		want += delta
+		equal(t, "the sum", got(counter.Add(ctx, delta))(t), want)
+	}
+	must(t, c.Touch(ctx, "pin:n", client.Forever))
+	before := p.sent.Load()
+	equal(t, "the sum", got(counter.Add(ctx, -2))(t), 0)
+	equal(t, "the requests", p.sent.Load()-before, 1)
+	if ttl := got(c.Txn(ctx, client.GetStep("n")))(t)[0].TTL; ttl > time.Hour || ttl < time.Hour/2 {
+		t.Errorf("after a change, the TTL is %v", ttl)
+	}
 }
 
 // Whenever calls give up, the counter is the successes plus some of the unknowns.
