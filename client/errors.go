@@ -28,7 +28,9 @@ var (
 	// changed, and it is safe to call again.
 	ErrUnavailable = errs.ErrUnavailable
 	// ErrOutcomeUnknown means that a write was sent, and may or may not take effect.
-	// For a pinned key on memcas, that happens only if the context ends first.
+	// For a pinned key on memcas, the client repeats the write until it has an answer or
+	// the context ends. A cluster that works on without this client for 20 minutes no
+	// longer knows the answer.
 	ErrOutcomeUnknown = errs.ErrOutcomeUnknown
 	// ErrNoReply comes together with ErrUnavailable if a request for a lease got no reply.
 	// The caller holds nothing, but others may be kept out until that lease runs out.

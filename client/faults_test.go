@@ -187,6 +187,18 @@ func TestLostReplyIsNeverCountedTwice(t *testing.T) {
 	})
 }
 
+func TestUnlockIsRepeatedForLongerThanTheTimeout(t *testing.T) {
+	t.Parallel()
+	opts := at(servertest.Start(t))
+	opts.Timeout = 300 * time.Millisecond
+	c, p := throughProxy(t, opts)
+	lease := got(c.Mutex("m", time.Hour).Lock(patient(t)))(t)
+	release := p.arm(loseReply, writes)
+	unlocked := later(func() (bool, error) { return true, lease.Unlock(t.Context()) })
+	waitFor(t, "the release", release.sprung)
+	got(unlocked())(t)
+}
+
 func TestSecondReleaseFreesNoPermit(t *testing.T) {
 	onMemcas(t, func(t *testing.T, opts client.Options) {
 		s, ctx := connect(t, opts).Semaphore("s", 1, time.Minute), patient(t)

@@ -106,11 +106,16 @@ func (l *Lease) leaveLine() {
 	}
 }
 
-// remove removes the record, even if ctx has ended.
+// remove removes the record, even if ctx has ended. It tries for no longer than the
+// lease's length, since the record runs out by then.
 func (l *Lease) remove(ctx context.Context) error {
-	ctx, cancel := l.c.cleanupContext(ctx)
+	cleanup, cancel := l.c.cleanupContext(ctx, l.length)
 	defer cancel()
-	return l.record.remove(ctx)
+	err := l.record.remove(cleanup)
+	if errors.Is(err, ErrOutcomeUnknown) && errors.Is(cleanup.Err(), context.DeadlineExceeded) {
+		return nil
+	}
+	return err
 }
 
 // acquire wins the lease and starts its renewals. Without wait it gives ErrLocked

@@ -23,16 +23,24 @@ func (c *core) repeatIfUnknown(ctx context.Context, step func() error) error {
 	return err
 }
 
-// cleanupContext returns a context for cleaning up after a call. It works even if
-// the call's own context has ended.
-func (c *core) cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	limit := c.opts.Timeout
-	if deadline, ok := ctx.Deadline(); ok {
-		limit = min(limit, max(time.Until(deadline), placement.ProbeTimeout))
-	} else if ctx.Err() != nil {
-		limit = min(limit, 3*placement.ProbeTimeout)
+// cleanupContext returns a context for cleaning up after a call. It ends with the call's
+// own context or after limit, but always leaves a little time.
+func (c *core) cleanupContext(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	least := 3 * placement.ProbeTimeout // enough to go on with another node
+	if _, ok := ctx.Deadline(); ok {
+		least = placement.ProbeTimeout
 	}
-	return context.WithTimeout(withMode(context.WithoutCancel(ctx), urgent), limit)
+	least = min(least, c.opts.Timeout)
+	earliestEnd := time.Now().Add(least)
+	cleanup, cancel := context.WithTimeout(withMode(context.WithoutCancel(ctx), urgent), max(limit, least))
+	stop := context.AfterFunc(ctx, func() {
+		_ = c.life.Sleep(cleanup, time.Until(earliestEnd))
+		cancel()
+	})
+	return cleanup, func() {
+		stop()
+		cancel()
+	}
 }
 
 // turns lines up the goroutines of one process that want the same thing, so

@@ -26,6 +26,9 @@ type Identity struct {
 	// Skew is its clock less ours, if that is too much to come from rounding.
 	Skew time.Duration
 
+	// Clock is the time of its pinned keys, in seconds. See [store.RequestID].
+	Clock uint64
+
 	prefixes prefix.Set // of pinned keys
 	asked    time.Duration
 }
@@ -118,6 +121,7 @@ func (cn *conn) identify() error {
 	}
 	level, _ := strconv.Atoi(stats["memcas_features"]) // an old server has no such line
 	id.Transactions = level >= transactionLevel
+	id.Clock, _ = strconv.ParseUint(stats["txn_clock"], 10, 64) // a reading that is too low is safe
 	switch stats["cluster_nodes"] {
 	case "", "1": // lone nodes that were started from copies of one folder have one id too
 	case "0":

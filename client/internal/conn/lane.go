@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -50,14 +49,12 @@ type ticket struct {
 
 func newTicket() *ticket { return &ticket{done: make(chan bool, 2)} }
 
-var tickets = sync.Pool{New: func() any { return newTicket() }}
-
 // doShared sends calls on a shared connection. It reports false if that
 // connection failed in a way that makes it safe to send them on another.
 // With mayDivert, calls that are safe to repeat go around a stalled call.
 func (s *Server) doShared(ctx context.Context, calls []Call, opts Options, mayDivert bool) (finished bool) {
 	write := hasWrite(calls)
-	t := tickets.Get().(*ticket)
+	t := s.tickets.Get().(*ticket)
 	t.expect(calls)
 	t.mayDivert = mayDivert && areRepeatable(calls)
 	p, err := s.submit(ctx, t, calls, opts, write)
@@ -74,7 +71,7 @@ func (s *Server) doShared(ctx context.Context, calls []Call, opts Options, mayDi
 	unanswered := s.deliver(&t.replies, calls)
 	sent, err := t.sent, t.err
 	*t = ticket{replies: t.replies, done: t.done}
-	tickets.Put(t)
+	s.tickets.Put(t)
 	switch {
 	case len(unanswered) == 0:
 		return true

@@ -48,6 +48,7 @@ type Server struct {
 	identity atomic.Pointer[Identity] // from the latest dial; nil before the first
 
 	lanes     [laneCount]lane
+	tickets   sync.Pool // not global, because a channel must stay in its testing/synctest bubble
 	largeKeys largeKeys
 	classic   *memcache.Client
 
@@ -67,6 +68,7 @@ func NewServer(address string, config *Config) (*Server, error) {
 		ordinary: make(chan struct{}, config.MaxConns),
 		urgent:   make(chan struct{}, config.MaxConns),
 		open:     make(map[net.Conn]struct{}),
+		tickets:  sync.Pool{New: func() any { return newTicket() }},
 	}
 	if strings.Contains(address, "://") {
 		return nil, errs.Invalid("server %q is a URL; give HOST:PORT or a socket's path", address)

@@ -20,7 +20,7 @@ var (
 	ErrTooLarge       = errors.New("value is too large")
 	ErrNotNumber      = errors.New("value is not a number")
 	ErrOutOfRange     = errors.New("number out of range")
-	ErrBadValue       = errors.New("value does not belong to this recipe")
+	ErrBadValue       = errors.New("key holds another type of value")
 	ErrClosed         = errors.New("client is closed")
 	ErrLeaseLost      = errors.New("lease lost")
 	ErrReleased       = errors.New("lease released")

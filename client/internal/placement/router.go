@@ -12,6 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/memcas/memcas/client/internal/conn"
 	"github.com/memcas/memcas/client/internal/errs"
 	"github.com/memcas/memcas/client/internal/wait"
@@ -41,6 +43,7 @@ type node struct {
 	*conn.Server
 	seed   uint64 // for the hash
 	health health
+	writes *semaphore.Weighted // see maxWrites
 }
 
 // New returns a router. With likeGomemcache it places cache keys as gomemcache
@@ -58,7 +61,7 @@ func New(addresses []string, config conn.Config, likeGomemcache bool) (*Router, 
 		}
 		n := r.find(server.Address)
 		if n == nil {
-			n = &node{Server: server, seed: hash([]byte(server.Address))}
+			n = &node{Server: server, seed: hash([]byte(server.Address)), writes: semaphore.NewWeighted(maxWrites)}
 			r.nodes = append(r.nodes, n)
 		} else if !likeGomemcache {
 			return nil, errs.Invalid("server %q is listed twice", address)

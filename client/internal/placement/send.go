@@ -15,13 +15,16 @@ import (
 )
 
 const (
-	// repeatWindow is how long after its first sending a write may be repeated. The
-	// server remembers a session for twice as long.
-	repeatWindow = 10 * time.Minute
+	// lateAfter is the time after a write's first sending from which its repeats are late:
+	// they ask the server not to run the write if its session may have expired.
+	lateAfter = sessionTTL / 2
 
 	// LongestSafeWait is the longest wait that leaves time to repeat a write. One
 	// that waits for longer must be harmless if it runs twice.
-	LongestSafeWait = repeatWindow / 2
+	LongestSafeWait = lateAfter / 2
+
+	// clockRefresh is the age from which a writer reads a server's clock again.
+	clockRefresh = lateAfter / 2
 )
 
 // A Request says how calls are sent.
@@ -53,7 +56,7 @@ func (r *Router) Do(ctx context.Context, calls []conn.Call, req Request) {
 		n.Do(ctx, calls, conn.Options{Wait: req.Wait, Urgent: req.Urgent})
 		return
 	}
-	d := delivery{router: r, req: req, calls: calls, start: time.Now()}
+	d := delivery{router: r, req: req, calls: calls}
 	for i := range calls {
 		d.pending = append(d.pending, &calls[i])
 	}
@@ -78,8 +81,14 @@ type delivery struct {
 	calls   []conn.Call
 	pending []*conn.Call         // those that may be sent again
 	unknown map[*conn.Call]error // for each write that may have been applied, why that is unknown
-	start   time.Time
-	spent   time.Duration // on attempts and pauses, without the time spent waiting in line
+	spent   time.Duration        // on attempts and pauses, without the time spent waiting in line
+
+	// These are from before the first attempt that may have applied a write.
+	start time.Time
+	clock uint64 // the server's
+
+	admitter *node // that counts the writes toward its maxWrites
+	admitted int64
 }
 
 func (d *delivery) run(ctx context.Context) {
@@ -127,11 +136,8 @@ func (d *delivery) round(ctx context.Context) (reachedCluster bool) {
 }
 
 func (d *delivery) isOver(ctx context.Context) bool {
-	switch {
-	case len(d.pending) == 0 || d.router.life.Ended(ctx) != nil:
+	if len(d.pending) == 0 || d.router.life.Ended(ctx) != nil {
 		return true
-	case len(d.unknown) > 0:
-		return time.Since(d.start) >= max(repeatWindow, d.req.Wait+LongestSafeWait)
 	}
 	return !d.mustPersist() && d.spent >= d.router.timeout
 }
@@ -156,13 +162,11 @@ func (d *delivery) attempt(ctx context.Context, n *node, cluster string) {
 		return
 	}
 	opts := conn.Options{Pinned: id.Pins(d.req.Key), Cluster: cluster, Wait: d.req.Wait, Urgent: d.req.Urgent}
-	for _, call := range d.pending {
-		if opts.Pinned && id.Transactions && d.needsRequestID(call) {
-			call.Op.Request = d.router.sessions.next()
+	if opts.Pinned && id.Transactions {
+		if err := d.prepareWrites(ctx, n, id); err != nil {
+			d.failPending(err)
+			return
 		}
-	}
-	if len(d.unknown) == 0 {
-		d.start = time.Now()
 	}
 	monitored := ctx
 	if cluster != "" {
@@ -179,6 +183,44 @@ func (d *delivery) attempt(ctx context.Context, n *node, cluster string) {
 		}
 	}
 	d.keepRepeatable()
+}
+
+// prepareWrites gives the pending writes request ids, or marks those of a late repeat.
+func (d *delivery) prepareWrites(ctx context.Context, n *node, id *conn.Identity) error {
+	var fresh int64
+	for _, call := range d.pending {
+		if d.needsRequestID(call) {
+			fresh++
+		}
+	}
+	if fresh > 0 && d.admitter == nil && d.req.Wait == 0 && !d.req.Urgent {
+		if err := d.router.admitWrites(ctx, n, fresh); err != nil {
+			return err
+		}
+		d.admitter, d.admitted = n, fresh
+	}
+	if fresh > 0 && id.Age() > clockRefresh {
+		n.Inquire()
+	}
+	if len(d.unknown) == 0 {
+		d.start, d.clock = time.Now(), id.Clock
+	}
+	late := len(d.unknown) > 0 && d.isLate()
+	for _, call := range d.pending {
+		switch {
+		case d.needsRequestID(call):
+			call.Op.Request = d.router.sessions.next()
+		case late && call.HasRequestID():
+			call.Op.Request.Until = d.clock + uint64(sessionTTL/time.Second)
+		}
+	}
+	return nil
+}
+
+// isLate checks the wall clock too, because the monotonic one stands still while a
+// machine is suspended.
+func (d *delivery) isLate() bool {
+	return d.req.Wait <= LongestSafeWait && max(time.Since(d.start), time.Since(d.start.Round(0))) >= lateAfter
 }
 
 func (d *delivery) send(ctx context.Context, n *node, opts conn.Options) {
@@ -240,10 +282,13 @@ func (d *delivery) withdraw(ctx context.Context) {
 
 // finish frees the sessions, and makes sure that no later failure hides an unknown outcome.
 func (d *delivery) finish(ctx context.Context) {
+	if d.admitter != nil {
+		defer d.admitter.writes.Release(d.admitted)
+	}
 	for i := range d.calls {
 		call := &d.calls[i]
 		if call.HasRequestID() {
-			d.router.sessions.release(call.Op.Request)
+			d.router.sessions.release(call.Op.Request, len(call.Result.Value))
 			call.Op.Request = store.RequestID{}
 		}
 		if err, ok := d.unknown[call]; ok {
