@@ -121,3 +121,12 @@ func TestReplicaLoadIsAllOrNothing(t *testing.T) {
 		t.Fatalf("loaded %+v", got)
 	}
 }
+
+func TestCompareAndSwapRunsNoTransaction(t *testing.T) {
+	body := []byte(`{"steps":[{"op":"set","key":"pin:a"}]}`)
+	b := Batch{Ops: []Op{{Kind: Set, Mode: IfToken, Token: 7, Key: []byte(TxnPrefix + "1"), Value: body}, {Key: []byte("pin:a")}}}
+	open(t, Options{}).Do(&b)
+	if b.Results[0].Status != Forbidden || b.Results[1].Status != NotFound {
+		t.Errorf("the results are %+v", b.Results)
+	}
+}

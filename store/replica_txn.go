@@ -32,6 +32,8 @@ func (r *Replica) applyToTxn(b *Batch, op *Op) {
 	case op.Kind == Get:
 		r.getReceipt(b, op, r.Now(), false)
 		return
+	case op.Kind == Delete && op.Mode&IfToken != 0 && op.Token != receiptToken:
+		res.Status = Conflict
 	case op.Kind == Delete && op.Mode&(Invalidate|Empty) == 0:
 		res.Status = NotFound
 		if r.engine.DeleteReceipt(&engine.Request{User: b.User, Key: op.Key}) {

@@ -237,5 +237,5 @@ func (sub *submission) readCacheBefore(next *Op) bool {
 
 // isTransaction reports whether op stores a transaction.
 func isTransaction(op *Op) bool {
-	return (op.Kind == Set || op.Kind == Add) && prefix.Has(op.Key, TxnPrefix)
+	return (op.Kind == Set || op.Kind == Add) && op.Mode&IfToken == 0 && prefix.Has(op.Key, TxnPrefix)
 }

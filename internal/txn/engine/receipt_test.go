@@ -36,6 +36,7 @@ func TestAnIDRunsOnce(t *testing.T) {
 	r.wantStatus(counts, store.OK)
 	r.wantValue("n", "2")
 
+	r.wantStatus(store.Op{Kind: store.Delete, Key: counts.Key, Mode: store.IfToken, Token: 99}, store.Conflict)
 	remove := store.Op{Kind: store.Delete, Key: counts.Key}
 	r.wantStatus(remove, store.OK)
 	r.wantStatus(remove, store.NotFound)
