@@ -15,15 +15,20 @@ const Busy = `{"retry":true,"reason":"busy"}`
 // ErrBusy is what [ParseReceipt] gives for [Busy].
 var ErrBusy = errors.New("the server has no room for more receipts")
 
-// AppendJSON appends the receipt as JSON. Only values that are not UTF-8 are in
-// base64, unless compact allows it wherever it is much shorter.
-func (r *Receipt) AppendJSON(dst []byte, compact bool) []byte {
+// maxEscapedReceipt is the length of JSON after which a receipt gives binary-looking
+// values in base64, even if they are UTF-8. A zero byte takes six in a JSON string, so
+// without this a receipt could have 6 MiB.
+const maxEscapedReceipt = 256 << 10
+
+// AppendJSON appends the receipt as JSON.
+func (r *Receipt) AppendJSON(dst []byte) []byte {
+	limit := len(dst) + maxEscapedReceipt
 	dst = appendBool(append(dst, '{'), "ok", r.Reason == OK)
 	switch r.Reason {
 	case OK:
 		dst = append(appendName(dst, "results"), '[')
 		for i := range r.Results {
-			dst = r.Results[i].appendJSON(appendComma(dst), compact)
+			dst = r.Results[i].appendJSON(appendComma(dst), limit)
 		}
 		dst = append(dst, ']')
 	case Invalid:
@@ -39,13 +44,18 @@ func (r *Receipt) AppendJSON(dst []byte, compact bool) []byte {
 	return append(dst, '}')
 }
 
-func (res *Result) appendJSON(dst []byte, compact bool) []byte {
+// appendValue lets escapes double a value, or else fill dst up to limit.
+func appendValue(dst, value []byte, limit int) []byte {
+	return appendBytes(dst, "value", value, max(len(value), limit-len(dst)-len(value)))
+}
+
+func (res *Result) appendJSON(dst []byte, limit int) []byte {
 	dst = append(dst, '{')
 	switch res.Op {
 	case Get:
 		dst = appendBool(dst, "found", res.Found)
 		if res.Found {
-			dst = appendBytes(dst, "value", res.Value, compact)
+			dst = appendValue(dst, res.Value, limit)
 			dst = appendInteger(dst, "flags", uint64(res.Flags))
 			dst = appendSeconds(dst, "ttl", res.TTL)
 		}
@@ -57,7 +67,7 @@ func (res *Result) appendJSON(dst []byte, compact bool) []byte {
 		dst = append(appendName(dst, "messages"), '[')
 		for _, m := range res.Messages {
 			dst = appendInteger(append(appendComma(dst), '{'), "id", m.ID)
-			dst = appendBytes(dst, "value", m.Value, compact)
+			dst = appendValue(dst, m.Value, limit)
 			dst = append(appendInteger(dst, "deliveries", m.Deliveries), '}')
 		}
 		dst = append(dst, ']')

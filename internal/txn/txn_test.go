@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -129,6 +130,24 @@ func TestEscapesDoNotBlowUpALongValue(t *testing.T) {
 	}
 }
 
+func TestOnlyLargeBinaryResultsComeInBase64(t *testing.T) {
+	for _, c := range []struct {
+		text         string
+		size, values int
+		inBase64     bool
+	}{{"\x00", 40_000, 1, false}, {`"`, MaxResults, 1, false}, {"\x00", MaxResults, 1, true}, {"\x00", 1000, 1000, true}} {
+		result := Result{Op: Get, Found: true, Value: bytes.Repeat([]byte(c.text), c.size)}
+		written := (&Receipt{Results: slices.Repeat([]Result{result}, c.values)}).AppendJSON(nil)
+		if bytes.Contains(written, []byte("value_base64")) != c.inBase64 || len(written) > 2*MaxResults+100 {
+			t.Errorf("%+v gives %d bytes: %.60s", c, len(written), written)
+		}
+		read, err := ParseReceipt(written)
+		if err != nil || !bytes.Equal(read.Results[c.values-1].Value, result.Value) {
+			t.Errorf("%+v is not read back: %v", c, err)
+		}
+	}
+}
+
 func TestReceiptsInBothForms(t *testing.T) {
 	for want, r := range map[string]Receipt{
 		`{"ok":false,"step":1,"reason":"out_of_range"}`:               {Reason: OutOfRange, Step: 1},
@@ -142,7 +161,7 @@ func TestReceiptsInBothForms(t *testing.T) {
 	} {
 		var stored Receipt
 		err := stored.Decode(r.AppendForm(nil, 8), 8)
-		if got := stored.AppendJSON(nil, false); err != nil || string(got) != want {
+		if got := stored.AppendJSON(nil); err != nil || string(got) != want {
 			t.Errorf("got %s, %v; want %s", got, err, want)
 		}
 		for i := range r.Results {
@@ -179,7 +198,7 @@ func FuzzCompile(f *testing.F) {
 			t.Fatalf("Compile gives %v, and Parse %v", err, parseErr)
 		}
 		if err != nil {
-			receipt := (&Receipt{Reason: Invalid, Error: err.Error()}).AppendJSON(nil, false)
+			receipt := (&Receipt{Reason: Invalid, Error: err.Error()}).AppendJSON(nil)
 			if !json.Valid(receipt) || len(receipt) > 1000 {
 				t.Fatalf("the receipt is %s", receipt)
 			}

@@ -2,6 +2,7 @@ package txn
 
 import (
 	"encoding/base64"
+	"slices"
 	"strconv"
 	"time"
 	"unicode/utf8"
@@ -30,7 +31,8 @@ func (s *Step) appendJSON(dst []byte) []byte {
 	for rest := s.given(); rest != 0; rest &= rest - 1 {
 		switch f := rest.first(); {
 		case f.bytes != nil:
-			dst = appendBytes(dst, f.name, *f.bytes(s), true)
+			b := *f.bytes(s)
+			dst = appendBytes(dst, f.name, b, max(len(b)/3, 1<<10)) // base64 adds a third
 		case f.integer != nil:
 			dst = appendInteger(dst, f.name, *f.integer(s))
 		case f.duration != nil:
@@ -74,26 +76,29 @@ func appendString[Text string | []byte](dst []byte, name string, text Text) []by
 	return dst
 }
 
-// appendBytes uses base64 for bytes that are not UTF-8. If compact, it also does
-// for a long text that escapes would make longer than that.
-func appendBytes(dst []byte, name string, b []byte, compact bool) []byte {
-	const long = 1 << 10
-	if utf8.Valid(b) && (!compact || len(b) < long || escapeBytes(b) <= len(b)/3) {
-		return appendString(dst, name, b)
+// appendBytes writes b as a string if it is UTF-8, and if JSON's escapes add at most
+// escapeRoom bytes to it. Otherwise it uses base64.
+func appendBytes(dst []byte, name string, b []byte, escapeRoom int) []byte {
+	escapes := escapeBytes(b)
+	if escapes <= escapeRoom && utf8.Valid(b) {
+		return appendString(slices.Grow(dst, len(b)+escapes), name, b)
 	}
 	dst = append(appendName(dst, name+base64Suffix), '"')
 	return append(base64.StdEncoding.AppendEncode(dst, b), '"')
 }
 
-// escapeBytes returns about how many bytes JSON's escapes add to a text.
+// escapeBytes returns how many bytes JSON's escapes add to a text.
 func escapeBytes(text []byte) (n int) {
 	for _, c := range text {
-		switch {
-		case c == '"' || c == '\\' || c == '\n' || c == '\t':
-			n++
-		case c < ' ':
-			n += len(`\u0000`) - 1
-		}
+		n += int(escapeSizes[c])
 	}
 	return n
 }
+
+var escapeSizes = func() (sizes [256]uint8) {
+	for c := range utf8.RuneSelf {
+		quoted, _ := jsontext.AppendQuote(nil, []byte{byte(c)})
+		sizes[c] = uint8(len(quoted) - len(`"c"`))
+	}
+	return sizes
+}()

@@ -91,7 +91,7 @@ func Failure(step string, receipt *txn.Receipt) error {
 	if receipt.Reason == txn.NoMemory {
 		return fmt.Errorf("%s: out of memory; raise the server's --pin-memory", step)
 	}
-	return driver.Wrong("%s gave the receipt %s", step, receipt.AppendJSON(nil, false))
+	return driver.Wrong("%s gave the receipt %s", step, receipt.AppendJSON(nil))
 }
 
 // readNumber reads a counter, or the length of a queue. An absent key gives zero.

@@ -107,7 +107,7 @@ func (c *recordCopy) appendJSON(dst, form []byte) []byte {
 	if err := c.receipt.Decode(form, c.head.Token); err != nil {
 		c.receipt = txn.Receipt{Reason: txn.Invalid, Error: "the stored receipt cannot be read: " + err.Error()}
 	}
-	return c.receipt.AppendJSON(dst, c.id.isSession())
+	return c.receipt.AppendJSON(dst)
 }
 
 // Lookup says what has become of a transaction, and appends the receipt's JSON to

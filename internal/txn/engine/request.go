@@ -134,8 +134,8 @@ func (e *Engine) Run(dst []byte, c *Call, withReceipt bool) ([]byte, Status) {
 	if receipt != nil {
 		status = Decided
 		e.keepReceipt(&c.terms, old, receipt)
-		if inSession := c.terms.id.isSession(); inSession || withReceipt {
-			dst = receipt.AppendJSON(dst, inSession)
+		if withReceipt || c.terms.id.isSession() {
+			dst = receipt.AppendJSON(dst)
 		}
 	}
 	e.catchUp()

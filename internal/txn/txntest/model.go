@@ -184,7 +184,7 @@ func (m *Model) timeOut(w *waiter) {
 
 func (m *Model) decide(w *waiter, r *txn.Receipt) {
 	m.forget(w)
-	m.keep(w.name, &w.op, store.Result{Value: r.AppendJSON(nil, w.name.session != 0)}).decided = true
+	m.keep(w.name, &w.op, store.Result{Value: r.AppendJSON(nil)}).decided = true
 }
 
 func (m *Model) keep(n name, op *store.Op, result store.Result) *answer {
