@@ -93,7 +93,7 @@ func startGroup(n *Node) (*group, error) {
 		defer close(g.loaded)
 		err := g.load()
 		if err != nil {
-			g.loadErr = inFolder(g.cfg.Dir, err)
+			g.loadErr = g.cfg.explainFailedStart(err)
 			g.setState(refused, g.loadErr)
 		}
 	})

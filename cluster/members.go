@@ -67,7 +67,7 @@ func (m *Member) fill(s survey) {
 	case s[i].Report == nil:
 		m.Error = s[i].trouble()
 	case m.ID != "" && s[i].Report.ID != "" && s[i].Report.ID != m.ID:
-		m.Error = fmt.Sprintf("another node, %s, has its address; if that one started empty, it will replace this member", s[i].Report.ID)
+		m.Error = fmt.Sprintf("another node, %s, has its address; if that one started empty, it replaces this member once there is a quorum", s[i].Report.ID)
 	default:
 		m.Status = &s[i].Report.Status
 	}

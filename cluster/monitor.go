@@ -26,7 +26,7 @@ const (
 func (g *group) monitor() {
 	var leader, problem string
 	var problemAt, warnedAt time.Time
-	for peers.Sleep(g.ctx, monitorInterval) {
+	for peers.Sleep(g.ctx, monitorInterval) && !g.node.closed.Load() {
 		s := g.status()
 		if s.Leader != leader && s.Leader != "" && g.cfg.Addr != "" {
 			g.log.Info("the cluster has a leader", "leader", g.addrOf(parseID(s.Leader)), "term", s.Term)
@@ -75,4 +75,15 @@ func (n *Node) checkCertificate(now time.Time) (expiry time.Time, expired, expir
 		expiring = fmt.Errorf("the peer certificate expires at %s; %s", c.notAfter.Format(time.RFC3339), remedy)
 	}
 	return c.notAfter, expired, expiring
+}
+
+// refusedCertificate returns an error if the last survey has met a certificate that does not
+// work. The connections that are open go on, so that would otherwise show only at a restart.
+func (g *group) refusedCertificate() error {
+	for _, p := range g.lastSurvey.Load().survey {
+		if peers.IsRefusedCertificate(p.err) {
+			return fmt.Errorf("new connections to %s fail over a peer certificate: %w", p.addr, p.err)
+		}
+	}
+	return nil
 }

@@ -82,7 +82,7 @@ func Start(cfg Config) (*Node, error) {
 	}
 	g, err := startGroup(n)
 	if err != nil {
-		return nil, errors.Join(inFolder(cfg.Dir, err), n.machine.Close())
+		return nil, errors.Join(cfg.explainFailedStart(err), n.machine.Close())
 	}
 	n.group.Store(g)
 	return n, nil
@@ -135,7 +135,7 @@ func (n *Node) startLate() error {
 	}
 	g, err := startGroup(n)
 	if err != nil {
-		return inFolder(n.cfg.Dir, err)
+		return n.cfg.explainFailedStart(err)
 	}
 	<-g.loaded
 	if g.loadErr != nil {
@@ -143,6 +143,18 @@ func (n *Node) startLate() error {
 	}
 	n.group.Store(g)
 	return nil
+}
+
+// explainFailedStart names the folder, and says what to do about damage.
+func (c *Config) explainFailedStart(err error) error {
+	switch {
+	case !errors.Is(err, ErrDamaged):
+	case len(c.Peers) > 1:
+		err = fmt.Errorf("%w; if the other nodes have a quorum, start this one with an empty folder, and it will join as a new member", err)
+	default:
+		err = fmt.Errorf("%w; move the folder away, and put a backup in its place with memcasctl restore", err)
+	}
+	return inFolder(c.Dir, err)
 }
 
 func inFolder(dir string, err error) error { return fmt.Errorf("pinned keys in %s: %w", dir, err) }

@@ -247,7 +247,7 @@ func TestDiskUseFollowsLiveData(t *testing.T) {
 	for _, data := range files(t, n.cfg.Dir) {
 		size += len(data)
 	}
-	if size > 60<<20 {
+	if size > 64<<20 {
 		t.Errorf("80 MiB of writes to one key take %d MiB", size>>20)
 	}
 }

@@ -124,7 +124,7 @@ func (g *group) status() Status {
 		failure = *listenErr
 	}
 	expiry, expired, expiring := g.node.checkCertificate(time.Now())
-	s.CertExpiry, s.Warning = expiry, oneLine(expiring)
+	s.CertExpiry, s.Warning = expiry, oneLine(cmp.Or(expiring, g.refusedCertificate()))
 	s.Quorum = failure == nil
 	if failure != nil && expired != nil {
 		failure = fmt.Errorf("%w; %w", expired, failure)
@@ -197,6 +197,10 @@ func (g *group) explain(problem error) error {
 		switch {
 		case p.err != nil:
 			causes = append(causes, p.err.Error())
+		case p.Report.Standing == empty && last.unhealthyFor >= lossNoticedAfter:
+			causes = append(causes, p.addr+" has an empty data folder")
+		case p.Report.Standing == refused:
+			causes = append(causes, p.addr+" cannot use its data folder")
 		case last.unhealthyFor < lossNoticedAfter:
 		case p.Report.Quorum && p.Report.Cluster == formatID(g.folder.Identity().Cluster):
 			causes = append(causes, p.addr+" has a quorum without this node")

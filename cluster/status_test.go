@@ -1,7 +1,10 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -89,5 +92,42 @@ func TestTTLRunsDownWhileLeadersChange(t *testing.T) {
 	})
 	if terms := nodes[0].Status().Term - firstTerm; terms < 2 {
 		t.Errorf("the leader changed only %d times", terms)
+	}
+}
+
+func TestLostQuorumNamesTheNodesThatAreEmpty(t *testing.T) {
+	t.Parallel()
+	nodes := openAll(t, clusterConfigs(t, 3))
+	must(t, errors.Join(nodes[1].Close(), nodes[2].Close()))
+	wiped := nodes[1].cfg
+	wiped.Dir = t.TempDir()
+	open(t, wiped)
+	testbed.Eventually(t, "the cause", func() bool {
+		return strings.Contains(nodes[0].Status().Problem, wiped.Addr+" has an empty data folder")
+	})
+}
+
+func TestDamageComesWithItsRemedy(t *testing.T) {
+	t.Parallel()
+	for remedy, cfg := range map[string]Config{"memcasctl restore": {}, "empty folder": clusterConfigs(t, 3)[0]} {
+		cfg.Dir = t.TempDir()
+		must(t, os.WriteFile(filepath.Join(cfg.Dir, "identity"), []byte("garbage"), 0o600))
+		wantError(t, openError(cfg), remedy)
+	}
+}
+
+func TestRenewalThatPeersRefuseIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	good, bad := testbed.NewCerts(t), testbed.NewCerts(t)
+	secure, err := LoadTLS(good.ServerCert, good.ServerKey, good.CA)
+	must(t, err)
+	renewed, err := LoadTLS(bad.ServerCert, bad.ServerKey, good.CA)
+	must(t, err)
+	configs := clusterConfigs(t, 2)
+	configs[0].TLS, configs[1].TLS = secure, secure
+	nodes := openAll(t, configs)
+	must(t, nodes[0].SetTLS(renewed))
+	for _, n := range nodes {
+		testbed.Eventually(t, "a warning", func() bool { return strings.Contains(n.Status().Warning, "new connections to") })
 	}
 }

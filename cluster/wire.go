@@ -141,14 +141,16 @@ func greet(ctx context.Context, conn net.Conn, h hello) (answer, error) {
 	if err == nil {
 		a, err = receiveAnswer(conn)
 	}
-	if !stop() {
+	timedOut := !stop()
+	if timedOut {
 		err = errors.New("no answer in time")
 	}
 	if err == nil {
 		return a, nil
 	}
 	_ = conn.Close()
-	if a.Error == "" && !errors.Is(err, peers.ErrVersion) {
+	peerHangs := timedOut && h.From != "" // A person is more likely to have mixed up the ports.
+	if a.Error == "" && !errors.Is(err, peers.ErrVersion) && !peers.IsRefusedCertificate(err) && !peerHangs {
 		err = fmt.Errorf("%w (is it a peer address, with TLS at both ends or neither?)", err)
 	}
 	return a, err

@@ -178,7 +178,7 @@ func TestLoneNodeServesCacheKeysWhileItLoads(t *testing.T) {
 	clusterSays(t, n.ask(t, "ms lock:a 0 ME\r\n"), "SERVER_ERROR not applied", "being loaded")
 
 	// The load now finds that the flags would hide a key, and that ends the server.
-	commandMust(t, os.WriteFile(snapshots[0], content, 0o600))
+	_ = os.WriteFile(snapshots[0], content, 0o600) // The server does not read the room after the state.
 	if n.Wait() == 0 {
 		t.Error("the server ended well")
 	}

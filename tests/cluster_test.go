@@ -127,11 +127,13 @@ func TestLoneNodeKeepsAcknowledgedWritesThroughKills(t *testing.T) {
 func TestLoneNodeWhenWritesFail(t *testing.T) {
 	t.Parallel()
 	dir, port := t.TempDir(), testbed.FreePort(t)
-	cmd := exec.Command(testbed.Need(t, "sh"), "-c", `ulimit -f 2048 && exec "$@"`, "sh", testbed.Command(t, "memcas"), "-p", port, "--data-dir", dir)
+	cmd := exec.Command(testbed.Need(t, "sh"), "-c", `ulimit -f 1024 && exec "$@"`, "sh", testbed.Command(t, "memcas"), "-p", port, "--data-dir", dir)
 	s := testbed.Serve(t, cmd, "127.0.0.1:"+port)
 	c, stored := testbed.Dial(t, s.Addr), 0
 	for ; ; stored++ {
-		if got := c.Ask(fmt.Sprintf("set pin:%d 0 0 50000\r\n%s", stored, strings.Repeat("v", 50_000))); got != "STORED" {
+		value := strings.Repeat("v", 50_000*(stored+1))
+		got := c.Ask(fmt.Sprintf("set pin:%d 0 0 %d\r\n%s", stored, len(value), value))
+		if got != "STORED" {
 			clusterSays(t, got, "SERVER_ERROR", "file too large")
 			break
 		}

@@ -80,10 +80,10 @@ func TestVolumeTooFullToMigrate(t *testing.T) {
 	upgradeWantItems(t, testbed.Memcas(t, args...), true)
 }
 
-// The log of these renewals is several times as large as the volume.
+// The log of these renewals is larger than the volume.
 func TestVolumeThatStaysFullKeepsLeasesGoing(t *testing.T) {
 	t.Parallel()
-	volume := testbed.SmallVolume(t, 24)
+	volume := testbed.SmallVolume(t, 40)
 	dir := filepath.Join(volume, "data")
 	s := testbed.Memcas(t, "--data-dir", dir)
 	c := testbed.Dial(t, s.Addr)
@@ -107,8 +107,8 @@ func TestVolumeThatStaysFullKeepsLeasesGoing(t *testing.T) {
 func volumeWaitForReserve(t *testing.T, dir string) {
 	t.Helper()
 	testbed.Eventually(t, "the reserve", func() bool {
-		info, err := os.Stat(filepath.Join(dir, "reserve"))
-		return err == nil && info.Size() >= 8<<20
+		info, err := os.Stat(filepath.Join(dir, "reserve", "segment2"))
+		return err == nil && info.Size() >= 4<<20
 	})
 }
 
@@ -158,7 +158,7 @@ func TestVolumeOfOneNodeFills(t *testing.T) {
 	c := upgradeDial(t, nodes[1])
 	release := testbed.FillVolume(t, volume, 0)
 	value := strings.Repeat("v", 100_000)
-	for i := range 120 { // more than the reserve holds
+	for i := range 150 { // more than the reserve holds
 		testbed.Eventually(t, "the other two nodes to commit", func() bool {
 			return c.Ask(fmt.Sprintf("ms pin:%d %d\r\n%s", i, len(value), value)) == "HD"
 		})

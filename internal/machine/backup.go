@@ -103,9 +103,12 @@ type backupBody struct {
 }
 
 func openBackup(r io.Reader) (*backupBody, error) {
-	magic := make([]byte, len(backupMagic))
-	if _, err := io.ReadFull(r, magic); err != nil || string(magic) != backupMagic {
-		return nil, errors.Join(fmt.Errorf("%w: it is not a memcas backup", codec.ErrDamaged), err)
+	magic, err := io.ReadAll(io.LimitReader(r, int64(len(backupMagic))))
+	if err != nil {
+		return nil, err
+	}
+	if string(magic) != backupMagic {
+		return nil, fmt.Errorf("%w: it is not a memcas backup", codec.ErrDamaged)
 	}
 	format, head, err := codec.ReadFrame(r)
 	if err != nil {

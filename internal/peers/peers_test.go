@@ -133,7 +133,7 @@ func TestChunksShowAnEarlyEnd(t *testing.T) {
 	}))
 	for size := range wire.Len() {
 		_, err := io.ReadAll(NewChunkReader(bytes.NewReader(wire.Bytes()[:size])))
-		if !errors.Is(err, io.ErrUnexpectedEOF) {
+		if !errors.Is(err, ErrCutOff) {
 			t.Errorf("%d of %d bytes gave %v", size, wire.Len(), err)
 		}
 	}

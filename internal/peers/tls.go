@@ -3,6 +3,8 @@ package peers
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"net"
 	"time"
 )
 
@@ -59,4 +61,11 @@ func Validity(c *tls.Config) (notBefore, notAfter time.Time) {
 		}
 	}
 	return notBefore, notAfter
+}
+
+// IsRefusedCertificate reports whether a connection failed because one end did not accept the other's certificate.
+func IsRefusedCertificate(err error) bool {
+	_, refusedHere := errors.AsType[*tls.CertificateVerificationError](err)
+	alert, isOpError := errors.AsType[*net.OpError](err)
+	return refusedHere || isOpError && alert.Op == "remote error"
 }

@@ -14,6 +14,10 @@ import (
 // the receiver's last sync.
 const transferTimeout = 30 * time.Second
 
+// ErrCutOff means that a transfer has ended before its last byte. It is not
+// [io.ErrUnexpectedEOF], which readers of files take for damage.
+var ErrCutOff = errors.New("the connection ended early")
+
 // Transfer sends all that write writes, and waits until the other end has called
 // [Download.Accept]. It closes conn. It fails if ctx ends or progress stops.
 func Transfer(ctx context.Context, conn net.Conn, write func(io.Writer) error) error {
@@ -63,7 +67,7 @@ func (w chunkWriter) Write(p []byte) (int, error) {
 }
 
 // NewChunkReader reads what [Upload] wrote. It gives [io.EOF] only at the true
-// end, and [io.ErrUnexpectedEOF] if r ends before that.
+// end, and [ErrCutOff] if r ends before that.
 func NewChunkReader(r io.Reader) io.Reader {
 	return &chunkReader{in: bufio.NewReaderSize(r, bufferBytes)}
 }
@@ -78,8 +82,8 @@ func (r *chunkReader) Read(p []byte) (int, error) {
 	if len(r.chunk) == 0 && r.err == nil {
 		r.chunk, r.err = readMessage(r.in)
 		switch {
-		case errors.Is(r.err, io.EOF):
-			r.err = io.ErrUnexpectedEOF
+		case errors.Is(r.err, io.EOF), errors.Is(r.err, io.ErrUnexpectedEOF):
+			r.err = ErrCutOff
 		case r.err == nil && len(r.chunk) == 0:
 			r.err = io.EOF
 		}

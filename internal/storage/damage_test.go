@@ -88,7 +88,7 @@ func TestFlippedBitIsDamage(t *testing.T) {
 	f := sample(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	for name, data := range testbed.ReadFiles(t, f.dir) {
-		if name == reserveFile {
+		if filepath.Ext(name) == spareSuffix {
 			continue
 		}
 		used := len(bytes.TrimRight([]byte(data), "\x00"))
@@ -108,7 +108,7 @@ func TestMissingOrShortFileIsDamage(t *testing.T) {
 	t.Parallel()
 	f := sample(t)
 	for name, data := range testbed.ReadFiles(t, f.dir) {
-		if name == reserveFile {
+		if filepath.Ext(name) == spareSuffix {
 			continue
 		}
 		for _, size := range []int{len(data) - 1, len(data) / 2, 0} {

@@ -24,8 +24,8 @@ func writeDurable(file *os.File, pages []byte, offset int64) error {
 	return err
 }
 
-// allocate gives a file blocks up to size, without writing them.
-func allocate(file *os.File, size int64) error { return unix.Fallocate(int(file.Fd()), 0, 0, size) }
+// allocate gives a file blocks up to size without writing them, if the file system can.
+func allocate(file *os.File, size int64) { _ = unix.Fallocate(int(file.Fd()), 0, 0, size) }
 
 // isDeleted reports whether an open file has lost its last name. It does not ask
 // for the file's times, because the next write would then have to update them on disk.

@@ -3,7 +3,6 @@
 package storage
 
 import (
-	"errors"
 	"os"
 	"syscall"
 )
@@ -22,7 +21,8 @@ func writeDurable(file *os.File, pages []byte, offset int64) error {
 	return file.Sync()
 }
 
-func allocate(*os.File, int64) error { return errors.ErrUnsupported }
+// allocate does nothing, so the reserve has only the files that have been retired.
+func allocate(*os.File, int64) {}
 
 // isDeleted reports whether an open file has lost its last name.
 func isDeleted(file *os.File) bool {

@@ -18,11 +18,12 @@ import (
 const (
 	identityFile = "identity"
 	manifestFile = "manifest"
-	reserveFile  = "reserve"
+	reserveDir   = "reserve"
 	logDir       = "log"
 	// Release 0.1.0 refuses a folder that has this name and lacks its own log.
 	snapshotsDir = "snapshots"
-	tempSuffix   = ".tmp"
+	spareSuffix  = ".spare"
+	oldSuffix    = ".old"
 
 	dirMode  = 0o700
 	fileMode = 0o600
@@ -109,19 +110,26 @@ func readSmallFile[T any](f *Folder, name string) (content T, err error) {
 // errUnsynced means that a file was replaced, but a crash may bring the old one back.
 var errUnsynced = errors.New("cannot sync the folder")
 
-// writeSmallFile replaces a file in one step.
+// writeSmallFile replaces a file in one step. The old file becomes the spare, over
+// which the next call writes. So it needs no new block on a full disk.
 func writeSmallFile[T any](f *Folder, name string, content T) error {
 	var buf bytes.Buffer
 	err := writeDocument(record.NewWriter(&buf), content)
 	if err != nil {
 		return err
 	}
-	temp := f.path(name + tempSuffix)
-	err = f.withRoom(func() error { return writeSynced(temp, buf.Bytes()) })
+	path, spare, old := f.path(name), f.path(name+spareSuffix), f.path(name+oldSuffix)
+	err = writeInPlace(spare, buf.Bytes())
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		f.freeSomeReserve()
+		err = writeInPlace(spare, buf.Bytes())
+	}
 	if err != nil {
 		return err
 	}
-	err = os.Rename(temp, f.path(name))
+	os.Remove(old) // a crash may have left it
+	isKept := os.Link(path, old) == nil
+	err = os.Rename(spare, path)
 	if err != nil {
 		return err
 	}
@@ -129,16 +137,24 @@ func writeSmallFile[T any](f *Folder, name string, content T) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", errUnsynced, err)
 	}
+	if isKept {
+		_ = os.Rename(old, spare) // without a spare, the next call makes one
+	}
 	return nil
 }
 
-func writeSynced(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+// writeInPlace gives a file new content in the blocks that it has, and syncs it.
+func writeInPlace(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, fileMode)
 	if err != nil {
 		return err
 	}
 	defer file.Close() // Sync reports any error that Close could report
-	if _, err := file.Write(data); err != nil {
+	_, err = file.Write(data)
+	if err == nil {
+		err = file.Truncate(int64(len(data)))
+	}
+	if err != nil {
 		return err
 	}
 	return file.Sync()

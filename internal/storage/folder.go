@@ -45,7 +45,8 @@ type Folder struct {
 
 	log logWriter
 
-	freeMu        sync.Mutex   // held to measure the free space, and to change the reserve
+	reserveMu     sync.Mutex   // held to change the reserve, and to measure the free space
+	reserved      atomic.Int64 // see Usage.Reserved
 	free          atomic.Int64 // see Usage.Free
 	live          atomic.Int64 // see SetLive
 	liveKnown     atomic.Bool
@@ -153,7 +154,7 @@ func (f *Folder) Start() error {
 			return err
 		}
 	}
-	f.removeUnlisted()
+	f.retireUnlisted()
 	ctx, stop := context.WithCancel(context.Background())
 	f.stop = stop
 	f.background.Go(func() { f.maintain(ctx) })
@@ -171,7 +172,8 @@ func (f *Folder) create() error {
 	if err := errors.Join(makeDir(f.path(logDir)), makeDir(f.path(snapshotsDir))); err != nil {
 		return err
 	}
-	first, err := f.createSegment(context.Background(), 1, minSegmentSize)
+	first := newSegment(1, minSegmentSize)
+	err := f.writeBlank(context.Background(), first)
 	if err != nil {
 		return err
 	}

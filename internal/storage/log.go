@@ -100,7 +100,7 @@ func (f *Folder) Save(state *raftpb.HardState, entries []*raftpb.Entry) error {
 	f.log.mu.Lock()
 	defer f.log.mu.Unlock()
 	before := f.log.written.Load()
-	err := f.withRoom(func() error { return f.save(state, entries) })
+	err := f.save(state, entries)
 	time.Sleep(f.Usage().pause(f.log.written.Load() - before))
 	return err
 }

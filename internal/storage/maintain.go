@@ -24,7 +24,7 @@ func (f *Folder) maintain(ctx context.Context) {
 		f.removed.Store(&err)
 		if err == nil {
 			spare = f.keepSpare(ctx, spare)
-			f.keepReserve(ctx)
+			f.keepReserve()
 		}
 		select {
 		case <-ctx.Done():
@@ -52,20 +52,26 @@ func (f *Folder) keepSpare(ctx context.Context, spare *segment) (unlisted *segme
 		return nil
 	}
 	if spare == nil {
-		// On a full disk, the segment must leave room for the next snapshot.
-		u := f.Usage()
-		size := min(2*last.Size, maxSegmentSize, max(roundDown(u.headroom()/4), minSegmentSize))
-		if u.Free < 4*size {
-			return nil
-		}
-		var err error
-		spare, err = f.createSegment(ctx, last.Number+1, size)
-		if err != nil {
-			return nil
-		}
+		spare = f.createSpare(ctx, last)
+	}
+	if spare == nil {
+		return nil
 	}
 	if f.updateManifest(func(m *manifest) { m.Segments = append(m.Segments, spare) }) != nil {
 		return spare
+	}
+	return nil
+}
+
+// createSpare returns the segment after last, or nil. If there is no room for a new file, it uses the reserve.
+func (f *Folder) createSpare(ctx context.Context, last *segment) *segment {
+	s := newSegment(last.Number+1, min(2*last.Size, maxSegmentSize, roundDown(FreeSpace(f.dir)/4)))
+	if s.Size >= minSegmentSize && f.writeBlank(ctx, s) == nil {
+		return s
+	}
+	s.Size = f.takeSegmentReserve(s.name())
+	if s.Size > 0 && f.writeBlank(ctx, s) == nil {
+		return s
 	}
 	return nil
 }

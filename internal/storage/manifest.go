@@ -61,7 +61,7 @@ func (m *manifest) dropReplacedSegments() {
 	}
 }
 
-// updateManifest stores a changed manifest, and deletes the files that it no longer lists.
+// updateManifest stores a changed manifest, and retires the files that it no longer lists.
 func (f *Folder) updateManifest(change func(*manifest)) error {
 	f.manifestMu.Lock()
 	defer f.manifestMu.Unlock()
@@ -88,16 +88,16 @@ func (f *Folder) updateManifest(change func(*manifest)) error {
 		// To delete a large file can take a second, and a commit may be waiting.
 		f.pendingBytes.Add(freed)
 		f.background.Go(func() {
-			f.remove(unlisted)
+			f.retire(unlisted)
 			f.pendingBytes.Add(-freed)
-			f.askForMaintenance() // the reserve takes the room back
+			f.askForMaintenance() // the log may be waiting for a spare segment
 		})
 	}
 	return nil
 }
 
-// removeUnlisted deletes the segments and snapshots that a crash left behind.
-func (f *Folder) removeUnlisted() {
+// retireUnlisted retires the segments and snapshots that a crash left behind.
+func (f *Folder) retireUnlisted() {
 	listed := f.manifest.Load().files()
 	var unlisted []string
 	for dir, suffix := range map[string]string{logDir: segmentSuffix, snapshotsDir: snapshotSuffix} {
@@ -110,13 +110,5 @@ func (f *Folder) removeUnlisted() {
 			}
 		}
 	}
-	f.remove(unlisted)
-}
-
-// remove deletes files. The next start tries again where that fails.
-func (f *Folder) remove(names []string) {
-	for _, name := range names {
-		os.Remove(f.path(name))
-	}
-	f.measureFreeSpace()
+	f.retire(unlisted)
 }

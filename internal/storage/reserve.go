@@ -1,27 +1,31 @@
 package storage
 
 import (
-	"context"
-	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
 	"syscall"
 )
 
-// The reserve is a file that holds the room for one snapshot and some log, so that no
-// other program can take it. On a full disk the folder frees a part of it for each write,
-// and takes the room back when a snapshot has replaced older files. So deletes and
-// releases go on for any length of time. [Usage.Free] counts the reserve as free.
+// The reserve is a folder of files that hold room for one snapshot and some log. On a
+// full disk, new snapshots and segments are written over these files, and the ones that
+// they replace become the reserve. No block is freed on the way, since the program that
+// has filled the disk would take it. So deletes and releases go on for any length of time.
 
 const (
-	// reserveForLog is the size of the reserve, beyond that of the data.
-	reserveForLog = 8 << 20
+	reserveSegments = 3
+	reserveForLog   = reserveSegments * maxSegmentSize
 
-	// The reserve is a multiple of reserveUnit, so that it seldom has to change.
+	// The room for a snapshot is a multiple of reserveUnit, so that it seldom has to change.
 	reserveUnit = 1 << 20
 
 	// maxReserveGrowth bounds one step, since a stop waits for that.
 	maxReserveGrowth = 128 << 20
 )
+
+var reserveSnapshot = filepath.Join(reserveDir, "snapshot")
+
+func reserveSegment(i int) string { return filepath.Join(reserveDir, fmt.Sprint("segment", i)) }
 
 // SetLive gives the size of the data that a snapshot would hold now.
 // From the first call on, the folder keeps its reserve in step with that.
@@ -30,76 +34,143 @@ func (f *Folder) SetLive(bytes int64) {
 	f.liveKnown.Store(true)
 }
 
-// reserved returns the size of the reserve. A copy of the file may have holes, which do not count.
-func (f *Folder) reserved() int64 {
+// roomIn returns how much can be written over a file without new blocks. A copy of
+// a file may have holes, which do not count.
+func (f *Folder) roomIn(name string) int64 {
 	var stat syscall.Stat_t
-	err := syscall.Stat(f.path(reserveFile), &stat)
-	if err != nil {
+	err := syscall.Stat(f.path(name), &stat)
+	if err != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFREG {
 		return 0
 	}
-	return min(stat.Size, stat.Blocks*512)
+	return roundDown(min(stat.Size, stat.Blocks*512))
+}
+
+// measureFreeSpace updates Usage.Free and Usage.Reserved.
+func (f *Folder) measureFreeSpace() {
+	f.reserveMu.Lock()
+	defer f.reserveMu.Unlock()
+	free := FreeSpace(f.dir)
+	for i := range reserveSegments {
+		free += f.roomIn(reserveSegment(i))
+	}
+	f.free.Store(free)
+	f.reserved.Store(f.roomIn(reserveSnapshot))
 }
 
 // keepReserve brings the reserve to its size, as far as there is room. It reports no
 // error, because all else works without a reserve until the disk is full.
-func (f *Folder) keepReserve(ctx context.Context) {
-	if !f.liveKnown.Load() || f.pendingBytes.Load() > 0 {
-		return // a snapshot may be using the room
-	}
-	f.freeMu.Lock()
-	defer f.freeMu.Unlock()
-	has := f.reserved()
-	needs := (f.live.Load()+reserveUnit-1)/reserveUnit*reserveUnit + reserveForLog
-	if has > needs+needs/4 {
-		_ = os.Truncate(f.path(reserveFile), needs)
+func (f *Folder) keepReserve() {
+	if !f.liveKnown.Load() || makeDir(f.path(reserveDir)) != nil {
 		return
 	}
-	more := roundDown(min(needs-has, FreeSpace(f.dir), maxReserveGrowth))
-	if more <= 0 {
-		return
+	defer f.measureFreeSpace()
+	f.reserveMu.Lock()
+	defer f.reserveMu.Unlock()
+	if f.pendingBytes.Load() > 0 {
+		return // a snapshot has a part of the reserve, or is about to give it back
 	}
-	file, err := os.OpenFile(f.path(reserveFile), os.O_WRONLY|os.O_CREATE, fileMode)
-	if err != nil {
-		return
+	needed := f.trimSnapshotReserve()
+	f.grow(reserveSnapshot, os.O_CREATE, needed)
+	for i := range reserveSegments {
+		f.grow(reserveSegment(i), os.O_CREATE, maxSegmentSize)
 	}
-	defer file.Close()
-	err = allocate(file, has+more)
-	if errors.Is(err, errors.ErrUnsupported) {
-		_ = appendZeros(ctx, file, has+more)
+	// The present snapshot will be the reserve after the next one, so it needs as much room.
+	snapshot := f.manifest.Load().Snapshot
+	if snapshot.Name != "" {
+		f.grow(snapshot.name(), 0, needed)
 	}
 }
 
-// withRoom calls write. While that fails for lack of space, it frees a part of the
-// reserve and calls write again.
-func (f *Folder) withRoom(write func() error) error {
-	for {
-		err := write()
-		isFull := errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-		if !isFull || !f.shrinkReserve() {
-			return err
+// trimSnapshotReserve frees what a snapshot no longer needs, and returns what it does need.
+func (f *Folder) trimSnapshotReserve() (needed int64) {
+	needed = (f.live.Load()/reserveUnit + 1) * reserveUnit
+	if f.liveKnown.Load() && f.roomIn(reserveSnapshot) > needed+needed/4 {
+		_ = os.Truncate(f.path(reserveSnapshot), needed)
+	}
+	return needed
+}
+
+// grow adds blocks to the end of a file, and changes none of its bytes.
+func (f *Folder) grow(name string, flags int, size int64) {
+	has := f.roomIn(name)
+	if has >= size {
+		return
+	}
+	more := roundDown(min(size-has, FreeSpace(f.dir), maxReserveGrowth))
+	if more == 0 {
+		return
+	}
+	file, err := os.OpenFile(f.path(name), os.O_WRONLY|flags, fileMode)
+	if err == nil {
+		allocate(file, has+more)
+		_ = file.Close() // nothing was written
+	}
+}
+
+// takeSnapshotReserve gives the reserve's snapshot a new name, and returns its room.
+// That counts as pending from now on.
+func (f *Folder) takeSnapshotReserve(name string) int64 {
+	f.reserveMu.Lock()
+	defer f.reserveMu.Unlock()
+	f.trimSnapshotReserve()
+	room := f.roomIn(reserveSnapshot)
+	if room == 0 || os.Rename(f.path(reserveSnapshot), f.path(name)) != nil {
+		return 0
+	}
+	f.pendingBytes.Add(room)
+	f.reserved.Store(0)
+	return room
+}
+
+// takeSegmentReserve gives one of the reserve's segments a new name, and returns its room.
+func (f *Folder) takeSegmentReserve(name string) int64 {
+	f.reserveMu.Lock()
+	defer f.reserveMu.Unlock()
+	for i := range reserveSegments {
+		room := f.roomIn(reserveSegment(i))
+		if room >= minSegmentSize && os.Rename(f.path(reserveSegment(i)), f.path(name)) == nil {
+			return room
+		}
+	}
+	return 0
+}
+
+// freeSomeReserve is the last resort for a small file that needs one more block.
+func (f *Folder) freeSomeReserve() {
+	const bytes = 64 << 10
+	f.reserveMu.Lock()
+	defer f.reserveMu.Unlock()
+	for i := range reserveSegments {
+		room := f.roomIn(reserveSegment(i))
+		if room >= bytes && os.Truncate(f.path(reserveSegment(i)), room-bytes) == nil {
+			return
 		}
 	}
 }
 
-// shrinkReserve reports false if there is nothing left to free.
-func (f *Folder) shrinkReserve() bool {
-	f.freeMu.Lock()
-	defer f.freeMu.Unlock()
-	has := f.reserved()
-	return has > 0 && os.Truncate(f.path(reserveFile), max(has-fillStep, 0)) == nil
+// retire deletes segments and snapshots, or keeps them where the reserve has less.
+// The next start tries again where that fails.
+func (f *Folder) retire(names []string) {
+	for _, name := range names {
+		if !f.moveToReserve(name) {
+			os.Remove(f.path(name))
+		}
+	}
+	f.measureFreeSpace()
 }
 
-// A roomyWriter writes to a file through [Folder.withRoom].
-type roomyWriter struct {
-	folder *Folder
-	file   *os.File
-}
-
-func (w roomyWriter) Write(p []byte) (written int, err error) {
-	err = w.folder.withRoom(func() error {
-		n, err := w.file.Write(p[written:])
-		written += n
-		return err
-	})
-	return written, err
+func (f *Folder) moveToReserve(name string) bool {
+	f.reserveMu.Lock()
+	defer f.reserveMu.Unlock()
+	place := reserveSnapshot
+	if filepath.Ext(name) == segmentSuffix {
+		place = reserveSegment(0)
+		for i := range reserveSegments {
+			if f.roomIn(reserveSegment(i)) < f.roomIn(place) {
+				place = reserveSegment(i)
+			}
+		}
+	}
+	hasLess := f.roomIn(place) < f.roomIn(name) && (place == reserveSnapshot || f.roomIn(place) < maxSegmentSize)
+	return hasLess && os.Rename(f.path(name), f.path(place)) == nil
 }

@@ -49,43 +49,29 @@ func (s *segment) noteEntries(entries []*raftpb.Entry) {
 	}
 }
 
-// createSegment writes a blank segment. The caller lists it in the manifest.
-func (f *Folder) createSegment(ctx context.Context, number uint64, size int64) (*segment, error) {
+func newSegment(number uint64, size int64) *segment {
 	s := &segment{Number: number, Size: size, Mark: make([]byte, markSize)}
 	rand.Read(s.Mark)
 	for i := range s.Mark {
 		s.Mark[i] |= 0x81 // so that no byte of it looks blank, even with one bit flipped
 	}
-	err := os.RemoveAll(f.path(s.name())) // a crash may have left one
-	if err != nil {
-		return nil, err
+	return s
+}
+
+// writeBlank fills a segment's file with zeros, and makes the file if need be.
+// The caller then lists it in the manifest.
+func (f *Folder) writeBlank(ctx context.Context, s *segment) error {
+	file, err := openDurable(f.path(s.name()), os.O_CREATE)
+	if err == nil {
+		err = errors.Join(writeZeros(ctx, file, 0, s.Size), file.Truncate(s.Size), file.Sync(), file.Close())
 	}
-	err = f.withRoom(func() error { return fillWithZeros(ctx, f.path(s.name()), size) })
 	if err == nil {
 		err = SyncPath(f.path(logDir))
 	}
 	if err != nil {
-		os.Remove(f.path(s.name()))
-		return nil, err
+		f.retire([]string{s.name()})
 	}
-	return s, nil
-}
-
-// fillWithZeros makes a file, or goes on where a call that failed has stopped.
-func fillWithZeros(ctx context.Context, path string, size int64) error {
-	file, err := openDurable(path, os.O_CREATE)
-	if err != nil {
-		return err
-	}
-	return errors.Join(appendZeros(ctx, file, size), file.Close())
-}
-
-func appendZeros(ctx context.Context, file *os.File, size int64) error {
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	return writeZeros(ctx, file, roundDown(info.Size()), size)
+	return err
 }
 
 // zeros is never written to, so it takes no resident memory.

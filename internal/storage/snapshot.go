@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 
@@ -51,23 +52,24 @@ type SnapshotWriter struct {
 	record  io.Writer // the one being written, or nil
 	err     error
 
-	pending bool // info.Size counts in the folder's pendingBytes
-	listed  bool // the manifest on disk may list the file
+	room    int64 // that the file takes on the disk
+	pending bool  // room counts in the folder's pendingBytes
+	listed  bool  // the manifest on disk may list the file
 }
 
-// CreateSnapshot starts a new snapshot file. Several may be open at once.
+// CreateSnapshot starts a new snapshot file. Several may be open at once. The file may
+// come from the reserve, and then has old bytes after the snapshot's end.
 func (f *Folder) CreateSnapshot(s Snapshot) (*SnapshotWriter, error) {
-	var file *os.File
-	err := f.withRoom(func() (err error) {
-		file, err = os.CreateTemp(f.path(snapshotsDir), fmt.Sprintf("%d-*%s", s.Index, snapshotSuffix))
-		return err
-	})
+	w := &SnapshotWriter{folder: f, logWritten: f.log.written.Load(), pending: true}
+	w.info = snapshotFile{Name: fmt.Sprintf("%d-%08x%s", s.Index, rand.Uint32(), snapshotSuffix), Index: s.Index, Term: s.Term}
+	w.room = f.takeSnapshotReserve(w.info.name())
+	var err error
+	w.file, err = os.OpenFile(f.path(w.info.name()), os.O_WRONLY|os.O_CREATE, fileMode)
 	if err != nil {
+		w.Abort()
 		return nil, err
 	}
-	w := &SnapshotWriter{folder: f, logWritten: f.log.written.Load(), file: file, pending: true}
-	w.info = snapshotFile{Name: filepath.Base(file.Name()), Index: s.Index, Term: s.Term}
-	w.blocks = bufio.NewWriterSize(roomyWriter{f, file}, 4*blockSize)
+	w.blocks = bufio.NewWriterSize(w.file, 4*blockSize)
 	w.records = record.NewWriter(w.blocks)
 	if err := writeDocument(w.records, s); err != nil {
 		w.Abort()
@@ -101,7 +103,10 @@ func (w *SnapshotWriter) writePart(p []byte) (err error) {
 		return err
 	}
 	w.info.Size += int64(len(p))
-	w.folder.pendingBytes.Add(int64(len(p)))
+	if w.info.Size > w.room {
+		w.folder.pendingBytes.Add(w.info.Size - w.room)
+		w.room = w.info.Size
+	}
 	if w.info.Size%snapshotStep == 0 {
 		return w.sync()
 	}
@@ -138,7 +143,7 @@ func (w *SnapshotWriter) Abort() {
 	w.err = errors.New("the snapshot was aborted")
 	_ = w.Close() // it returns w.err
 	if !w.listed {
-		w.folder.remove([]string{w.info.name()})
+		w.folder.retire([]string{w.info.name()})
 	}
 	w.endPending()
 }
@@ -146,7 +151,7 @@ func (w *SnapshotWriter) Abort() {
 func (w *SnapshotWriter) endPending() {
 	if w.pending {
 		w.pending = false
-		w.folder.pendingBytes.Add(-w.info.Size)
+		w.folder.pendingBytes.Add(-w.room)
 	}
 }
 

@@ -11,14 +11,15 @@ const (
 	// minLogBytes is the size below which a log is not worth a snapshot.
 	minLogBytes = 16 << 20
 	// minHeadroom is the room that is kept for writes which do not grow the data.
-	minHeadroom = 2 * reserveForLog
+	minHeadroom = reserveForLog + 4<<20
 	// slowRate is the log's bytes per second while it waits for a snapshot to free space.
 	slowRate = 16 << 20
 )
 
 // Usage is how much of the disk a folder uses, in bytes, and how it has used it.
 type Usage struct {
-	Free     int64 // left on the disk, and in the reserve
+	Free     int64 // left on the disk, and in the reserve's segments
+	Reserved int64 // for the next snapshot
 	Live     int64 // see [Folder.SetLive]
 	Log      int64 // written since the snapshot
 	Snapshot int64
@@ -35,6 +36,7 @@ func (f *Folder) Usage() Usage {
 	return Usage{
 		Pending:  f.pendingBytes.Load(), // before Free, which rises before this falls
 		Free:     f.free.Load(),
+		Reserved: f.reserved.Load(),
 		Live:     f.live.Load(),
 		Log:      f.log.written.Load() - f.replacedBytes.Load(),
 		Snapshot: f.manifest.Load().Snapshot.Size,
@@ -42,12 +44,6 @@ func (f *Folder) Usage() Usage {
 		SyncTime: time.Duration(f.log.syncNanos.Load()),
 		node:     f.Identity().Node,
 	}
-}
-
-func (f *Folder) measureFreeSpace() {
-	f.freeMu.Lock()
-	defer f.freeMu.Unlock()
-	f.free.Store(FreeSpace(f.dir) + f.reserved())
 }
 
 // FreeSpace returns the bytes that are left on the disk of dir. If that is not
@@ -62,7 +58,7 @@ func FreeSpace(dir string) int64 {
 }
 
 // headroom returns what would be free beside a new snapshot. It may be negative.
-func (u Usage) headroom() int64 { return u.Free - max(u.Live-u.Pending, 0) }
+func (u Usage) headroom() int64 { return u.Free - max(u.Live-u.Reserved-u.Pending, 0) }
 
 // SnapshotDue reports whether to replace the log by a snapshot now. That is so when
 // the log has outgrown the data, or the data has shrunk to half of the last snapshot.
@@ -70,7 +66,7 @@ func (u Usage) headroom() int64 { return u.Free - max(u.Live-u.Pending, 0) }
 // is written. No snapshot is due while there is no room for it.
 func (u Usage) SnapshotDue() bool {
 	headroom := u.headroom()
-	if u.Pending > 0 || headroom < minSegmentSize {
+	if u.Pending > 0 || headroom < 0 {
 		return false
 	}
 	limit := max(u.Live, minLogBytes)
@@ -78,7 +74,7 @@ func (u Usage) SnapshotDue() bool {
 	limit -= limit / 64 * int64(u.node%16)
 	if headroom < u.Live+2*minHeadroom {
 		// Start early, to leave room for the log that is written during the snapshot.
-		limit = min(limit/2, max(limit/8, headroom-2*minHeadroom), headroom/2)
+		limit = min(limit/2, max(limit/8, headroom-2*minHeadroom), max(headroom/2, minSegmentSize))
 	}
 	return u.Log > limit || u.Snapshot > 2*u.Live+limit
 }
@@ -98,8 +94,8 @@ func (u Usage) pause(n int64) time.Duration {
 func (u Usage) CheckRoom(n int64) error { return u.checkHeadroom(n + minHeadroom) }
 
 // CheckLogRoom returns an [ErrNearlyFull] if the rest of the log must be kept for deletes
-// and releases. More log could soon take the room that the next snapshot needs.
-func (u Usage) CheckLogRoom() error { return u.checkHeadroom(reserveForLog / 4) }
+// and releases.
+func (u Usage) CheckLogRoom() error { return u.checkHeadroom(maxSegmentSize / 2) }
 
 func (u Usage) checkHeadroom(needed int64) error {
 	missing := needed - u.headroom()

@@ -1,10 +1,15 @@
 package storage
 
 import (
+	"bytes"
+	"context"
 	"errors"
+	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -43,32 +48,47 @@ func TestFullDiskWithoutAReserve(t *testing.T) {
 	wantEntries(t, got.Entries, want...)
 }
 
-// Another program takes all the room that it finds, again and again.
+// Another program takes every block as soon as it is free.
 func TestLogGoesOnWithinTheReserve(t *testing.T) {
 	t.Parallel()
 	const live = 3 << 20
 	volume := testbed.SmallVolume(t, 24)
 	f, _ := start(t, filepath.Join(volume, "data"))
-	fill := func() {
-		f.SetLive(live)
-		eventually(t, "the reserve is whole", func() bool { return f.reserved() >= live+reserveForLog || FreeSpace(volume) == 0 })
-		testbed.FillVolume(t, volume, 0)
-	}
-	fill()
+	must(t, f.InstallSnapshot(newSnapshot(t, f, Snapshot{Index: 1, Term: 1}, nil), hard(1, 0, 1)))
+	f.SetLive(live)
+	eventually(t, "the reserve is whole", func() bool { return f.roomIn(f.manifest.Load().Snapshot.name()) > live })
+	testbed.FillVolume(t, volume, 0)
+	filler, err := os.Create(filepath.Join(volume, "more"))
+	must(t, err)
+	defer filler.Close()
+	var filling sync.WaitGroup
+	defer filling.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	filling.Go(func() {
+		for ctx.Err() == nil {
+			_, err := filler.Write(zeros)
+			if err != nil {
+				time.Sleep(time.Millisecond)
+			}
+		}
+	})
+
 	var last *raftpb.Entry
-	for index := uint64(1); index <= 600; index++ { // more than twice the volume
+	state := bytes.Repeat([]byte("state"), live/5)
+	for index := uint64(2); index <= 600; index++ { // more than twice the volume
 		last = entry(index, 1, 100_000)
 		save(t, f, last)
-		f.measureFreeSpace()
 		if f.Usage().SnapshotDue() {
-			must(t, f.UseSnapshot(newSnapshot(t, f, Snapshot{Index: index - 1, Term: 1}, make([]byte, live))))
-			eventually(t, "the old files are gone", func() bool { return f.Usage().Pending == 0 })
-			fill()
+			must(t, f.UseSnapshot(newSnapshot(t, f, Snapshot{Index: index - 1, Term: 1}, state)))
+			eventually(t, "the old files are retired", func() bool { return f.Usage().Pending == 0 })
 		}
 		waitForSpare(t, f)
 	}
 	crash(f)
-	testbed.FillVolume(t, volume, 0)
 	_, got := start(t, f.dir)
 	wantEntries(t, got.Entries[len(got.Entries)-1:], last)
+	if !bytes.Equal(got.body, state) {
+		t.Error("the snapshot differs")
+	}
 }
