@@ -3,6 +3,9 @@ package store
 import (
 	"errors"
 	"fmt"
+
+	"github.com/memcas/memcas/store/internal/clock"
+	"github.com/memcas/memcas/store/internal/layout"
 )
 
 // check verifies that each shard's index, logs and totals agree with each other.
@@ -57,7 +60,7 @@ func (s *shard) checkLog(q queue, c *shardTotals) error {
 		want.prev, want.queue, want.spill, want.live, want.itemBytes = prev, q, 0, 0, 0
 		if left > 0 {
 			want.first = uint16(min(left, pageSize))
-			want.spill, want.live, want.itemBytes = spill.addr, want.first, uint32(spill.length())
+			want.spill, want.live, want.itemBytes = spill.addr, want.first, uint32(spill.Length())
 			left -= int(want.first)
 		}
 		for _, addr := range s.itemsStartingIn(nil, id) {
@@ -65,12 +68,12 @@ func (s *shard) checkLog(q queue, c *shardTotals) error {
 			if err := s.checkItem(it); err != nil {
 				return err
 			}
-			here := min(it.length(), len(it.mem))
-			spill, left = it, it.length()-here
+			here := min(it.Length(), len(it.Bytes))
+			spill, left = it, it.Length()-here
 			want.live += uint16(here)
-			want.itemBytes += uint32(it.length())
+			want.itemBytes += uint32(it.Length())
 			c.items++
-			c.bytes += int64(it.length())
+			c.bytes += int64(it.Length())
 			c.charged += it.charge()
 		}
 		c.pages++
@@ -85,16 +88,16 @@ func (s *shard) checkLog(q queue, c *shardTotals) error {
 }
 
 func (s *shard) checkItem(it item) error {
-	var hd itemHeader
-	it.decode(&hd)
-	h := s.table.hash(it.key())
+	var hd layout.Header
+	it.Decode(&hd)
+	h := s.table.hash(it.Key())
 	switch {
-	case s.table.shard(h) != s || s.find(h, it.key()).addr != it.addr:
-		return fmt.Errorf("the index does not lead to key %q", it.key())
-	case hd.token == 0:
-		return fmt.Errorf("key %q has no token", it.key())
-	case hd.deadline.before(s.infos[it.addr.page()].due):
-		return fmt.Errorf("key %q expires before its page is due", it.key())
+	case s.table.shard(h) != s || s.find(h, it.Key()).addr != it.addr:
+		return fmt.Errorf("the index does not lead to key %q", it.Key())
+	case hd.Token == 0:
+		return fmt.Errorf("key %q has no token", it.Key())
+	case hd.Deadline.Before(s.infos[it.addr.page()].due):
+		return fmt.Errorf("key %q expires before its page is due", it.Key())
 	}
 	return nil
 }
@@ -110,7 +113,7 @@ func (s *shard) checkIndex() error {
 func (s *shard) checkDue() error {
 	for id, p := range s.infos {
 		slot := int(p.dueSlot)
-		if p.due != never && (slot >= s.due.Len() || s.due.ids[slot] != pageID(id) || s.due.Less(slot, (slot-1)/2)) {
+		if p.due != clock.Never && (slot >= s.due.Len() || s.due.ids[slot] != pageID(id) || s.due.Less(slot, (slot-1)/2)) {
 			return fmt.Errorf("page %d is out of place among the pages that are due", id)
 		}
 	}

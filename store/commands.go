@@ -6,6 +6,9 @@ import (
 	"errors"
 	"sync"
 	"time"
+	"unsafe"
+
+	"github.com/memcas/memcas/store/internal/clock"
 )
 
 // An Item is a copy of what a key holds.
@@ -214,3 +217,13 @@ func (s *Store) Update(ctx context.Context, key string, change func(*Item) error
 	}
 	return Item{}, context.Cause(ctx)
 }
+
+// keyBytes views a key as bytes without copying it. The store never writes to
+// an operation's key.
+func keyBytes(key string) []byte {
+	return unsafe.Slice(unsafe.StringData(key), len(key))
+}
+
+// TokenAt returns the token that the clock allows at t: the quarter-microseconds
+// since the start of 2026, which stay below 2^53 until 2097.
+func TokenAt(t time.Time) uint64 { return clock.TokenAt(t) }

@@ -4,6 +4,8 @@ import (
 	"math"
 	"sync/atomic"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/layout"
 )
 
 // Eviction is S3-FIFO, across all shards. A new item starts in the probation log. If it
@@ -45,7 +47,7 @@ func (t *table) evict(now time.Duration) bool {
 			return false
 		}
 		s := &t.shards[number]
-		minUses := marks(1 + min(moved[q]/(moveLimit*pageSize), int(usesMask)))
+		minUses := layout.Marks(1 + min(moved[q]/(moveLimit*pageSize), int(layout.UsesMask)))
 		open := s.locked(func() {
 			if s.logs[q].head != 0 {
 				kept, dropped := s.evictHead(q, minUses, now)
@@ -82,33 +84,33 @@ func (t *table) victim(moved [queues]int) (queue, int) {
 
 // evictHead frees the oldest page of a log, and keeps the items with at least
 // minUses. It returns the bytes that it moved and that it dropped.
-func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dropped int) {
+func (s *shard) evictHead(q queue, minUses layout.Marks, now time.Duration) (moved, dropped int) {
 	// A small item gives a hit for less memory. So while the protected log has room,
 	// an item of less than half the average size joins it even if it was not used.
 	small := 0
 	if t := s.table; q == probation && minUses == 1 && t.queues[protected].pages.Load() < t.pool.Capacity()*4/5 {
 		small = int(s.bytes / s.items / 2)
 	}
-	s.evacuate(s.logs[q].head, func(h hash, it item, hd *itemHeader) {
+	s.evacuate(s.logs[q].head, func(h hash, it item, hd *layout.Header) {
 		switch {
-		case hd.deadline.passed(now):
-			dropped += it.length()
-			s.expire(h, it, hd.marks)
-		case (hd.marks&usesMask >= minUses || it.length() < small) && s.canMove(it):
-			moved += it.length()
+		case hd.Deadline.Passed(now):
+			dropped += it.Length()
+			s.expire(h, it, hd.Marks)
+		case (hd.Marks&layout.UsesMask >= minUses || it.Length() < small) && s.canMove(it):
+			moved += it.Length()
 			if q == probation {
-				hd.marks &^= usesMask
+				hd.Marks &^= layout.UsesMask
 			} else {
-				hd.marks--
+				hd.Marks--
 			}
 			s.move(h, it, hd, protected, nil, nil)
 		default:
-			dropped += it.length()
+			dropped += it.Length()
 			if q == probation {
 				s.index.AddGhost(h)
 			}
 			s.counts.evictions++
-			if hd.marks&markFetched == 0 {
+			if hd.Marks&layout.Fetched == 0 {
 				s.counts.evictedUnfetched++
 			}
 			s.remove(h, it)
@@ -120,5 +122,5 @@ func (s *shard) evictHead(q queue, minUses marks, now time.Duration) (moved, dro
 // canMove reports whether moving an item keeps the pool near its limit. The old
 // pages of an item on loan are not freed by the move.
 func (s *shard) canMove(it item) bool {
-	return !s.onLoan(it) || int64(it.length()/pageSize) <= s.table.pool.Capacity()/32
+	return !s.onLoan(it) || int64(it.Length()/pageSize) <= s.table.pool.Capacity()/32
 }

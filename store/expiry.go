@@ -4,6 +4,9 @@ import (
 	"container/heap"
 	"math"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/clock"
+	"github.com/memcas/memcas/store/internal/layout"
 )
 
 // A dueHeap orders a shard's pages by their earliest deadline, so that expired
@@ -27,45 +30,45 @@ func (h *dueHeap) Push(any) { h.ids = append(h.ids, 0) }
 func (h *dueHeap) Pop() any { pop(&h.ids); return nil }
 
 // earliest returns the page whose deadline is next, and that deadline.
-func (h *dueHeap) earliest() (pageID, deadline) {
+func (h *dueHeap) earliest() (pageID, clock.Deadline) {
 	if len(h.ids) == 0 {
-		return 0, never
+		return 0, clock.Never
 	}
 	return h.ids[0], h.info(0).due
 }
 
 // lowerDue records that an item in a page expires at d.
-func (s *shard) lowerDue(id pageID, d deadline) {
-	if d != never && d.before(s.infos[id].due) {
+func (s *shard) lowerDue(id pageID, d clock.Deadline) {
+	if d != clock.Never && d.Before(s.infos[id].due) {
 		s.setDue(id, d)
 		s.infos[id].dueIsExact = true
 	}
 }
 
-func (s *shard) setDue(id pageID, d deadline) {
+func (s *shard) setDue(id pageID, d clock.Deadline) {
 	p := &s.infos[id]
 	if p.due == d {
 		return
 	}
-	if p.due == never {
+	if p.due == clock.Never {
 		p.dueSlot = int32(s.due.Len())
 		s.due.Push(nil)
 		s.due.ids[p.dueSlot] = id
 	}
-	if d == never {
+	if d == clock.Never {
 		heap.Remove(&s.due, int(p.dueSlot))
 	}
 	p.due = d
-	if d != never {
+	if d != clock.Never {
 		heap.Fix(&s.due, int(p.dueSlot))
 	}
 	_, earliest := s.due.earliest()
 	s.table.due[s.number].Store(int64(earliest))
 }
 
-func (s *shard) expire(h hash, it item, m marks) {
+func (s *shard) expire(h hash, it item, m layout.Marks) {
 	s.counts.expired++
-	if m&markFetched == 0 {
+	if m&layout.Fetched == 0 {
 		s.counts.expiredUnfetched++
 	}
 	s.remove(h, it)
@@ -74,17 +77,17 @@ func (s *shard) expire(h hash, it item, m marks) {
 // sweep drops the expired items that start in a page, and makes its due exact.
 func (s *shard) sweep(id pageID, now time.Duration) {
 	var buf [maxPageItems]address
-	var hd itemHeader
-	due, expired := never, buf[:0]
+	var hd layout.Header
+	due, expired := clock.Never, buf[:0]
 	for _, addr := range s.itemsStartingIn(buf[:0], id) {
-		s.item(addr).decode(&hd)
-		if hd.deadline.passed(now) {
+		s.item(addr).Decode(&hd)
+		if hd.Deadline.Passed(now) {
 			expired = append(expired, addr)
-		} else if hd.deadline.before(due) {
-			due = hd.deadline
+		} else if hd.Deadline.Before(due) {
+			due = hd.Deadline
 		}
 	}
-	s.eachItem(expired, func(h hash, it item, hd *itemHeader) { s.expire(h, it, hd.marks) })
+	s.eachItem(expired, func(h hash, it item, hd *layout.Header) { s.expire(h, it, hd.Marks) })
 	if s.infos[id].live > 0 {
 		s.setDue(id, due)
 		s.infos[id].dueIsExact = true
@@ -94,7 +97,7 @@ func (s *shard) sweep(id pageID, now time.Duration) {
 // sweepNext sweeps one page that is due, and returns it, or 0 if none is.
 func (s *shard) sweepNext(now time.Duration) pageID {
 	id, due := s.due.earliest()
-	if !due.passed(now) {
+	if !due.Passed(now) {
 		return 0
 	}
 	s.sweep(id, now)
@@ -102,10 +105,10 @@ func (s *shard) sweepNext(now time.Duration) pageID {
 }
 
 // nextDeadline returns the earliest deadline of any item, or one that has passed.
-func (s *shard) nextDeadline(now time.Duration) deadline {
+func (s *shard) nextDeadline(now time.Duration) clock.Deadline {
 	for {
 		id, due := s.due.earliest()
-		if id == 0 || s.infos[id].dueIsExact || due.passed(now) {
+		if id == 0 || s.infos[id].dueIsExact || due.Passed(now) {
 			return due
 		}
 		// The item that made the page due may have been renewed or removed.
@@ -114,10 +117,10 @@ func (s *shard) nextDeadline(now time.Duration) deadline {
 }
 
 // earliestShard returns the shard with the earliest page deadline, and that deadline.
-func (t *table) earliestShard() (*shard, deadline) {
-	number, earliest := 0, never
+func (t *table) earliestShard() (*shard, clock.Deadline) {
+	number, earliest := 0, clock.Never
 	for i := range t.due {
-		if d := deadline(t.due[i].Load()); d.before(earliest) {
+		if d := clock.Deadline(t.due[i].Load()); d.Before(earliest) {
 			number, earliest = i, d
 		}
 	}
@@ -125,19 +128,19 @@ func (t *table) earliestShard() (*shard, deadline) {
 }
 
 // dueBound returns a deadline before which no item expires. It takes no lock.
-func (t *table) dueBound() deadline {
+func (t *table) dueBound() clock.Deadline {
 	_, bound := t.earliestShard()
 	return bound
 }
 
 // nextDeadline returns the earliest deadline of any item, or one that has passed
 // if items wait to be swept. No write may be under way.
-func (t *table) nextDeadline() deadline {
+func (t *table) nextDeadline() clock.Deadline {
 	for {
 		s, bound := t.earliestShard()
-		exact := never
-		if bound == never || !s.locked(func() { exact = s.nextDeadline(t.now()) }) {
-			return never
+		exact := clock.Never
+		if bound == clock.Never || !s.locked(func() { exact = s.nextDeadline(t.now()) }) {
+			return clock.Never
 		}
 		if exact == bound {
 			return exact
@@ -157,7 +160,7 @@ func (t *table) expireAll(now time.Duration) { t.expirePages(now, math.MaxInt) }
 func (t *table) expirePages(now time.Duration, pages int) {
 	for i := range t.due {
 		s := &t.shards[i]
-		for n := 0; n < pages && deadline(t.due[i].Load()).passed(now); n++ {
+		for n := 0; n < pages && clock.Deadline(t.due[i].Load()).Passed(now); n++ {
 			if !s.locked(func() { s.sweepNext(now) }) {
 				return
 			}
@@ -190,7 +193,7 @@ func (t *table) sweep(now time.Duration, pages int, pause func()) (finished bool
 }
 
 // changeDue notes that an item which starts in a page has been written with the deadline to.
-func (s *shard) changeDue(id pageID, from, to deadline) {
+func (s *shard) changeDue(id pageID, from, to clock.Deadline) {
 	if from != to {
 		s.infos[id].dueIsExact = false
 		s.lowerDue(id, to)

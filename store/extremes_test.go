@@ -2,12 +2,14 @@ package store
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
@@ -20,8 +22,8 @@ func TestEvictionAfterMovingHugeItem(t *testing.T) {
 	noError(t, err)
 	defer tb.close()
 	s := &tb.shards[0]
-	add := func(key string, size int, uses marks) {
-		h := &itemHeader{token: 1, size: size, marks: uses}
+	add := func(key string, size int, uses layout.Marks) {
+		h := &layout.Header{Token: 1, Size: size, Marks: uses}
 		s.insert(tb.hash([]byte(key)), []byte(key), h, make([]byte, size), protected)
 	}
 	add("huge", size, 1)
@@ -117,7 +119,7 @@ func TestDamagedLengthReadsNoFurther(t *testing.T) {
 	var snapshot bytes.Buffer
 	w := snapformat.Writer{To: &snapshot}
 	noError(t, w.WriteHeader(snapformat.Header{Limit: DefaultMaxBytes, MaxValue: DefaultMaxValue}))
-	snapshot.Write(le.AppendUint64(le.AppendUint32(nil, 1<<30), 1))
+	snapshot.Write(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(nil, 1<<30), 1))
 	rest := bytes.NewReader(noise)
 	wantError(t, s.Load(io.MultiReader(&snapshot, rest)), ErrDamaged)
 	if rest.Len() != len(noise) {

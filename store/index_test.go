@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 	"testing"
 )
@@ -23,7 +24,7 @@ func TestKeysChosenByHash(t *testing.T) {
 			s := open(t, Options{MaxBytes: 2 << 20})
 			set(t, s, "ballast", make([]byte, 600_000), 0) // memory is not plenty, so leaves share
 			var keys []string
-			for key := make([]byte, 8); len(keys) < c.keys; le.PutUint64(key, le.Uint64(key)+1) {
+			for key := make([]byte, 8); len(keys) < c.keys; binary.LittleEndian.PutUint64(key, binary.LittleEndian.Uint64(key)+1) {
 				if c.wanted(s.cache.hash(key)) {
 					keys = append(keys, string(key))
 				}

@@ -8,7 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/memcas/memcas/store/internal/clock"
 	"github.com/memcas/memcas/store/internal/index"
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
@@ -28,20 +30,20 @@ func (t *table) loadCache(from io.Reader, pinned func(key []byte) bool) error {
 		return err
 	}
 	// If the wall clock went back, the downtime is unknown, and counts as none.
-	downtime := max(t.clock.date().Sub(time.Unix(0, header.Date)), 0)
+	downtime := max(t.clock.Date().Sub(time.Unix(0, header.Date)), 0)
 	now, used := t.now(), t.everUsed()
 	l.filter = func(r *record) bool {
 		if used {
-			r.token = 0 // the key may have had a higher one here
+			r.Token = 0 // the key may have had a higher one here
 		}
-		if r.deadline != never {
-			left := r.deadline.time() - time.Duration(header.Now)
+		if r.Deadline != clock.Never {
+			left := r.Deadline.Time() - time.Duration(header.Now)
 			if left <= downtime {
 				return false
 			}
-			r.deadline = deadlineAfter(now, left-downtime)
+			r.Deadline = clock.DeadlineAfter(now, left-downtime)
 		}
-		return !t.tooLarge(r.size) && !pinned(r.key)
+		return !t.tooLarge(r.Size) && !pinned(r.key)
 	}
 	// The load may use the spare pages. Later writes free them again.
 	t.resizing.Lock()
@@ -63,7 +65,7 @@ func (t *table) everUsed() (used bool) {
 }
 
 func (t *table) skipTokens(last uint64) {
-	t.clock.skipTo(last)
+	t.clock.SkipTo(last)
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.locked(func() { s.lastToken = max(s.lastToken, last) })
@@ -146,7 +148,7 @@ func (l *loader) distribute(ctx context.Context, inboxes []chan []byte) error {
 func (t *table) presize(header snapformat.Header) {
 	room := float64(t.pool.Limit() * pageSize)
 	items := float64(header.Items)
-	items *= min(1, room/(max(float64(header.Bytes), items*fixedHeaderSize)+items*pageSize/index.LeafSlots+1))
+	items *= min(1, room/(max(float64(header.Bytes), items*layout.FixedHeaderSize)+items*pageSize/index.LeafSlots+1))
 	leaves := index.PagesFor(int(items) / len(t.shards))
 	if leaves <= 1 || !t.pool.Prepare(int64(leaves*len(t.shards))) {
 		return
@@ -211,18 +213,18 @@ func (r *run) loadRecord(rec *record, p *probe) Status {
 		if r.item.found() {
 			return NotStored
 		}
-		if !r.reserveRoom(len(rec.key), rec.size) {
+		if !r.reserveRoom(len(rec.key), rec.Size) {
 			return NoMemory
 		}
 		q := probation
-		if rec.marks&markProtected != 0 {
+		if rec.Marks&markProtected != 0 {
 			q = protected
 		}
-		if rec.token == 0 {
-			rec.token = r.shard.nextToken()
+		if rec.Token == 0 {
+			rec.Token = r.shard.nextToken()
 		}
 		r.shard.preserve(r.hash, rec.key, r.item)
-		r.shard.insert(r.hash, rec.key, &rec.itemHeader, rec.value, q)
+		r.shard.insert(r.hash, rec.key, &rec.Header, rec.value, q)
 		r.table.observers.notify(rec.key)
 		return OK
 	})

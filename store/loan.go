@@ -141,7 +141,7 @@ func (s *shard) lend(it item, size int, loan *Loan) {
 	loan.shard = s
 	s.loans++
 	var newlyLent int64
-	for id, mem := it.addr.page(), it.mem[it.headerLen():]; ; mem = s.page(id).From(0) {
+	for id, mem := it.addr.page(), it.Bytes[it.HeaderLen():]; ; mem = s.page(id).From(0) {
 		loan.pages = append(loan.pages, id)
 		loan.add(mem, size)
 		info := &s.infos[id]

@@ -4,13 +4,15 @@ import (
 	"iter"
 	"sync"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/clock"
 )
 
 // A localBackend keeps pinned keys in this process alone. It runs the same [Replica]
 // as a cluster does, with a mutex in place of the log and the local clock as the time.
 type localBackend struct {
 	*Replica
-	clock clock
+	clock clock.Clock
 
 	mu    sync.Mutex    // orders the writes, and guards the fields below
 	timer *time.Timer   // calls tick
@@ -25,16 +27,16 @@ func newLocalBackend(limit int64, maxValue int, prefixes []string, source func()
 	replica.alone = true
 	replica.SetPrefixes(prefixes)
 	m := &localBackend{Replica: replica}
-	m.clock.init(source)
+	m.clock.Init(source)
 	m.timer = time.AfterFunc(time.Hour, m.tick)
 	m.timer.Stop()
-	replica.Apply(nil, 0, m.clock.token(0))
+	replica.Apply(nil, 0, m.clock.Token(0))
 	return m, nil
 }
 
 func (m *localBackend) Do(b *Batch) {
 	if len(b.Results) < len(b.Ops) && b.Ops[len(b.Results)].IsRead() {
-		m.Read(b, m.clock.now())
+		m.Read(b, m.clock.Now())
 	}
 	if len(b.Results) < len(b.Ops) && b.Unread == 0 {
 		m.apply(b)
@@ -61,12 +63,12 @@ func (m *localBackend) tick() { m.apply(nil) }
 func (m *localBackend) apply(b *Batch) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now := m.clock.now()
+	now := m.clock.Now()
 	// Tokens stay behind the clock, so that the next process starts above all of them.
-	allowed := m.clock.token(now)
-	m.Apply(b, now, max(allowed, tokenLag)-tokenLag)
+	allowed := m.clock.Token(now)
+	m.Apply(b, now, max(allowed, clock.TokenLag)-clock.TokenLag)
 	if last := m.LastToken(); last > allowed {
-		m.clock.waitForToken(last)
+		m.clock.WaitForToken(last)
 	}
 	if m.due <= now {
 		m.due = 0

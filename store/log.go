@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/memcas/memcas/store/internal/clock"
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/prefetch"
 )
 
@@ -37,9 +39,9 @@ type log struct{ head, tail pageID }
 // pageInfo describes a log page. A page is freed as soon as live is 0, wherever
 // in the log it is.
 type pageInfo struct {
-	sequence   int64    // how many pages had joined its queue when it did, in all shards
-	due        deadline // no item that starts here expires sooner
-	dueSlot    int32    // its place in the shard's dueHeap, unless due is never
+	sequence   int64          // how many pages had joined its queue when it did, in all shards
+	due        clock.Deadline // no item that starts here expires sooner
+	dueSlot    int32          // its place in the shard's dueHeap, unless due is never
 	prev, next pageID
 	spill      address // the live item that runs in from prev, if any
 	loans      uint32  // how many loans hold it; it is not reused before they end
@@ -133,7 +135,7 @@ func (s *shard) freePage(id pageID) {
 	if s.evacuating == id {
 		s.evacuating = 0
 	}
-	s.setDue(id, never)
+	s.setDue(id, clock.Never)
 	s.logPages--
 	s.table.queues[p.queue].pages.Add(-1)
 	*p = pageInfo{loans: p.loans}
@@ -166,23 +168,23 @@ type draft struct {
 }
 
 // beginItem writes an item's header. Exactly h.size bytes must follow through writeValue.
-func (s *shard) beginItem(q queue, key []byte, h *itemHeader) draft {
-	options := h.options() | s.table.options
-	n := headerLen(len(key), options)
+func (s *shard) beginItem(q queue, key []byte, h *layout.Header) draft {
+	options := h.Options() | s.table.options
+	n := layout.HeaderLen(len(key), options)
 	l := &s.logs[q]
 	if l.tail == 0 || l.tail == s.evacuating || int(s.infos[l.tail].end)+n > pageSize {
 		s.addPage(q, s.takePage())
 	}
 	p := &s.infos[l.tail]
-	d := draft{l.tail.at(int(p.end)), uint32(n + h.size), q}
+	d := draft{l.tail.at(int(p.end)), uint32(n + h.Size), q}
 	it := s.item(d.addr)
-	copy(it.mem[fixedHeaderSize:], key)
-	it.encode(len(key), h, options)
+	copy(it.Bytes[layout.FixedHeaderSize:], key)
+	it.Encode(len(key), h, options)
 	p.end += uint16(n)
 	p.live += uint16(n)
 	p.itemBytes += d.length
 	s.bytes += int64(d.length)
-	s.lowerDue(l.tail, h.deadline)
+	s.lowerDue(l.tail, h.Deadline)
 	if d.length > pageSize {
 		// A long item's age counts from its last page. Otherwise it would be old at once.
 		p.sequence = s.table.queues[q].lastSequence.Load() + int64(d.length/pageSize)
@@ -218,11 +220,11 @@ func (s *shard) writeValue(d draft, data []byte) {
 // freeItem gives up an item's space. If into is not nil, the value is copied
 // there on the way, so that moving a value of any size needs only a page or two.
 func (s *shard) freeItem(it item, into *draft) {
-	length, skip := it.length(), it.headerLen()
+	length, skip := it.Length(), it.HeaderLen()
 	s.bytes -= int64(length)
 	id, offset := it.addr.page(), it.addr.offset()
 	s.infos[id].dueIsExact = false
-	it.makeHole(min(length, pageSize-offset))
+	it.MakeHole(min(length, pageSize-offset))
 	for left := length; left > 0; offset, skip = 0, 0 {
 		n := min(left, pageSize-offset)
 		if into != nil {
@@ -245,7 +247,7 @@ func (s *shard) freeItem(it item, into *draft) {
 
 // appendValue appends the first size bytes of an item's value to dst.
 func (s *shard) appendValue(dst []byte, it item, size int) []byte {
-	part := it.mem[it.headerLen():]
+	part := it.Bytes[it.HeaderLen():]
 	if size <= len(part) {
 		return append(dst, part[:size]...)
 	}
@@ -267,7 +269,7 @@ func (s *shard) overwriteSpill(id pageID, part []byte) {
 }
 
 // maxPageItems is the most items that can have a part in one page.
-const maxPageItems = pageSize/(fixedHeaderSize+1) + 1
+const maxPageItems = pageSize/(layout.FixedHeaderSize+1) + 1
 
 // itemsStartingIn appends the addresses of the items that start in a page.
 func (s *shard) itemsStartingIn(list []address, id pageID) []address {
@@ -278,13 +280,13 @@ func (s *shard) itemsStartingIn(list []address, id pageID) []address {
 		prefetch.Span(pg[p.first:p.end])
 	}
 	for offset := int(p.first); offset < int(p.end); {
-		it := item{mem: pg[offset:]}
-		if it.isHole() {
-			offset += it.holeLen()
+		it := item{Bytes: pg[offset:]}
+		if it.IsHole() {
+			offset += it.HoleLen()
 			continue
 		}
 		list = append(list, id.at(offset))
-		offset += it.length()
+		offset += it.Length()
 	}
 	return list
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/store/internal/index"
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
@@ -76,8 +77,8 @@ func (part *shardSnapshot) save(s *shard, h hash, key []byte, it item) {
 	if n := len(part.saved); n == 0 || len(part.saved[n-1]) >= savedChunkSize {
 		part.saved = append(part.saved, nil)
 	}
-	var hd itemHeader
-	it.decode(&hd)
+	var hd layout.Header
+	it.Decode(&hd)
 	last := &part.saved[len(part.saved)-1]
 	*last = s.appendItem(*last, it, &hd)
 }
@@ -147,8 +148,8 @@ func (ts *tableSnapshot) step(sc *scanner, shard int, block *[]byte) (saved [][]
 	if err := ts.table.err(); err != nil {
 		return nil, err
 	}
-	part.next = sc.visitFrom(s, part.next, time.Duration(ts.header.Now), func(_ hash, it item, hd *itemHeader) {
-		if !part.hasChanged(it.key()) {
+	part.next = sc.visitFrom(s, part.next, time.Duration(ts.header.Now), func(_ hash, it item, hd *layout.Header) {
+		if !part.hasChanged(it.Key()) {
 			*block = s.appendItem(*block, it, hd)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memcas/memcas/store/internal/clock"
 	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
@@ -51,7 +52,7 @@ func records(t *testing.T, from io.Reader) map[string]record {
 func getRecord(tb *table, key []byte) (rec record) {
 	var r run
 	tb.doKey(&r, key, func() Status {
-		rec = record{r.header, key, r.shard.appendValue([]byte{}, r.item, r.header.size)}
+		rec = record{r.header, key, r.shard.appendValue([]byte{}, r.item, r.header.Size)}
 		return OK
 	})
 	return rec
@@ -167,13 +168,13 @@ func TestNextDeadlineIsExact(t *testing.T) {
 	w.tokenOf = func(string) uint64 { return 0 }
 	for step := range 1000 {
 		r.Apply(&Batch{Ops: []Op{w.op(), w.op()}}, time.Duration(step)*time.Millisecond, 0)
-		want := never
+		want := clock.Never
 		for _, rec := range presentRecords(t, tb) {
-			if rec.deadline.before(want) {
-				want = rec.deadline
+			if rec.Deadline.Before(want) {
+				want = rec.Deadline
 			}
 		}
-		if bound, got := tb.dueBound(), tb.nextDeadline(); got != want || want.before(bound) {
+		if bound, got := tb.dueBound(), tb.nextDeadline(); got != want || want.Before(bound) {
 			t.Fatalf("step %d: the next deadline is %d and its bound %d, want %d", step, got, bound, want)
 		}
 	}

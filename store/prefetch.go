@@ -1,7 +1,10 @@
 package store
 
 import (
+	"unsafe"
+
 	"github.com/memcas/memcas/store/internal/index"
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/prefetch"
 )
 
@@ -24,7 +27,7 @@ const (
 	prefetchDistance = 8
 
 	// maxItemPrefetch is how much of an item is loaded. The processor follows a longer one by itself.
-	maxItemPrefetch = maxHeaderLen + 4<<10
+	maxItemPrefetch = layout.MaxHeaderLen + 4<<10
 )
 
 // A probe is what is known of a key before its shard is locked.
@@ -95,21 +98,21 @@ func (p *probe) item() item { return item{p.page.From(p.guess.offset()), p.guess
 // prefetchRest starts to load what op needs besides the item's header, which has arrived.
 func (p *probe) prefetchRest(op *Op) {
 	it := p.item()
-	if len(it.mem) < maxHeaderLen {
+	if len(it.Bytes) < layout.MaxHeaderLen {
 		return
 	}
-	size := it.valueLen()
+	size := it.ValueLen()
 	if op.Kind == Delete || op.Kind == Set && len(op.Value) != size {
 		prefetch.Span(p.shard.shared.Load().infos[it.addr.page()].bytes()) // to record the hole that it leaves
 	} else {
-		it.prefetchValue(it.headerLen() + size)
+		it.prefetchValue(it.HeaderLen() + size)
 	}
 }
 
 // prefetchValue starts to load an item of this length, after its first cache line.
 func (it item) prefetchValue(length int) {
-	if end := min(length, len(it.mem), maxItemPrefetch); end > cacheLine {
-		prefetch.Span(it.mem[cacheLine:end])
+	if end := min(length, len(it.Bytes), maxItemPrefetch); end > cacheLine {
+		prefetch.Span(it.Bytes[cacheLine:end])
 	}
 }
 
@@ -120,3 +123,6 @@ func (s *shard) pageUnlocked(id pageID) *page {
 	}
 	return nil
 }
+
+// bytes gives the place of a pageInfo, to be prefetched.
+func (p *pageInfo) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(p)), unsafe.Sizeof(*p)) }

@@ -1,6 +1,10 @@
 package store
 
-import "time"
+import (
+	"time"
+
+	"github.com/memcas/memcas/store/internal/layout"
+)
 
 // Room comes from three sources, in this order: expired items, holes, and eviction.
 
@@ -139,9 +143,9 @@ func (s *shard) compactBest(minGain float64) bool {
 
 func (s *shard) compact(id pageID) {
 	q := s.infos[id].queue
-	s.evacuate(id, func(h hash, it item, hd *itemHeader) {
-		if hd.deadline.passed(s.now) {
-			s.expire(h, it, hd.marks)
+	s.evacuate(id, func(h hash, it item, hd *layout.Header) {
+		if hd.Deadline.Passed(s.now) {
+			s.expire(h, it, hd.Marks)
 		} else {
 			s.move(h, it, hd, q, nil, nil)
 		}
@@ -150,7 +154,7 @@ func (s *shard) compact(id pageID) {
 
 // evacuate frees a page by calling visit, which must move or remove it, for each
 // item with a part there.
-func (s *shard) evacuate(id pageID, visit func(hash, item, *itemHeader)) {
+func (s *shard) evacuate(id pageID, visit func(hash, item, *layout.Header)) {
 	var buf [maxPageItems]address
 	list := buf[:0]
 	if spill := s.infos[id].spill; spill != 0 {
@@ -161,17 +165,17 @@ func (s *shard) evacuate(id pageID, visit func(hash, item, *itemHeader)) {
 }
 
 // eachItem visits items, fetching their index entries ahead of the visit.
-func (s *shard) eachItem(list []address, visit func(hash, item, *itemHeader)) {
+func (s *shard) eachItem(list []address, visit func(hash, item, *layout.Header)) {
 	var hashes [prefetchWindow]hash
 	for len(list) > 0 {
 		group := list[:min(len(list), prefetchWindow)]
 		for i, addr := range group {
-			hashes[i] = s.table.hash(s.item(addr).key())
+			hashes[i] = s.table.hash(s.item(addr).Key())
 			s.index.Prefetch(hashes[i])
 		}
 		for i, addr := range group {
 			it := s.item(addr)
-			it.decode(&s.visited)
+			it.Decode(&s.visited)
 			visit(hashes[i], it, &s.visited)
 		}
 		list = list[len(group):]

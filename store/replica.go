@@ -13,6 +13,7 @@ import (
 	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/internal/txn/engine"
+	"github.com/memcas/memcas/store/internal/clock"
 )
 
 // replicaShards is fixed, so that all replicas accept the same limits.
@@ -99,8 +100,8 @@ func (r *Replica) NextDeadline() (time.Duration, bool) {
 		return 0, false
 	}
 	next, found := r.engine.NextDeadline()
-	if d := r.table.Load().nextDeadline(); d != never && (!found || d.time() < next) {
-		return d.time(), true
+	if d := r.table.Load().nextDeadline(); d != clock.Never && (!found || d.Time() < next) {
+		return d.Time(), true
 	}
 	return next, found
 }
@@ -144,7 +145,7 @@ func (r *Replica) nextObject(e *engine.Engine, next func() (engine.Info, bool), 
 	info, found := next()
 	value := strconv.AppendUint(nil, info.Number, 10)
 	item := Item{
-		Key: info.Key, Size: len(value), Token: info.Token, TTL: deadlineAt(info.Deadline).left(r.Now()),
+		Key: info.Key, Size: len(value), Token: info.Token, TTL: clock.DeadlineAt(info.Deadline).Left(r.Now()),
 		Type: itemTypes[info.Kind], Waiters: e.Waiters(info.Key), Age: e.Age(info.Key), Number: info.Number,
 		Holder: info.Holder,
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/internal/txn/engine"
+	"github.com/memcas/memcas/store/internal/clock"
 	"github.com/memcas/memcas/store/internal/counter"
 )
 
@@ -157,7 +158,7 @@ func (r *Replica) finishGet(b *Batch, op *Op, res Result, start int) {
 }
 
 func (r *Replica) getObject(b *Batch, op *Op, info engine.Info, now time.Duration) {
-	ttl, start := deadlineAt(info.Deadline).left(now), len(b.Values)
+	ttl, start := clock.DeadlineAt(info.Deadline).Left(now), len(b.Values)
 	res := Result{Token: info.Token, TTL: ttl, PriorTTL: ttl}
 	if op.Mode&SetTTL != 0 {
 		res.TTL = op.TTL
@@ -179,7 +180,7 @@ func (r *Replica) applyToObject(b *Batch, op *Op, info engine.Info) {
 			return
 		}
 	case op.Kind == Add:
-		ttl := deadlineAt(info.Deadline).left(r.Now())
+		ttl := clock.DeadlineAt(info.Deadline).Left(r.Now())
 		res = Result{Status: NotStored, TTL: ttl, PriorTTL: ttl}
 	case op.Kind != Delete || op.Mode&(Invalidate|Empty) != 0:
 	case op.Mode&IfToken != 0 && op.Token != info.Token:

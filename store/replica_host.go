@@ -7,13 +7,12 @@ import (
 	"github.com/memcas/memcas/internal/prefix"
 	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/internal/txn/engine"
+	"github.com/memcas/memcas/store/internal/clock"
 	"github.com/memcas/memcas/store/internal/counter"
+	"github.com/memcas/memcas/store/internal/layout"
 )
 
 // This file lends a replica's tables and rules to the engine that runs transactions.
-
-// deadlineAt converts one of the engine's deadlines. Zero is never for both.
-func deadlineAt(t time.Duration) deadline { return ceilMillis(t) }
 
 type engineTable struct{ table *table }
 
@@ -24,7 +23,7 @@ func (t engineTable) Get(dst, key []byte, upTo int) (_ []byte, h engine.Head, fo
 		if !found {
 			return NotFound
 		}
-		h = engine.Head{Token: r.header.token, Deadline: r.header.deadline.time(), Flags: r.header.flags, Size: r.header.size}
+		h = engine.Head{Token: r.header.Token, Deadline: r.header.Deadline.Time(), Flags: r.header.Flags, Size: r.header.Size}
 		if h.Size <= upTo {
 			dst = r.shard.appendValue(dst, r.item, h.Size)
 		}
@@ -34,8 +33,8 @@ func (t engineTable) Get(dst, key []byte, upTo int) (_ []byte, h engine.Head, fo
 }
 
 func (t engineTable) Put(key, value []byte, h engine.Head) {
-	hd := itemHeader{token: h.Token, deadline: deadlineAt(h.Deadline), flags: h.Flags}
-	t.mustSucceed(t.table.putRecord(&record{itemHeader: hd, key: key, value: value}))
+	hd := layout.Header{Token: h.Token, Deadline: clock.DeadlineAt(h.Deadline), Flags: h.Flags}
+	t.mustSucceed(t.table.putRecord(&record{Header: hd, key: key, value: value}))
 }
 
 func (t engineTable) SetDeadline(key []byte, deadline time.Duration) {
@@ -45,7 +44,7 @@ func (t engineTable) SetDeadline(key []byte, deadline time.Duration) {
 			return NotFound
 		}
 		h := r.header
-		h.deadline = deadlineAt(deadline)
+		h.Deadline = clock.DeadlineAt(deadline)
 		return r.storeItem(key, &h, keepValue, nil)
 	}))
 }
@@ -73,10 +72,10 @@ func (t engineTable) mustSucceed(status Status) {
 type engineHost struct{ data *table }
 
 func (engineHost) Deadline(now, ttl time.Duration) time.Duration {
-	return deadlineAfter(now, ttl).time()
+	return clock.DeadlineAfter(now, ttl).Time()
 }
 
-func (engineHost) Left(now, d time.Duration) time.Duration { return deadlineAt(d).left(now) }
+func (engineHost) Left(now, d time.Duration) time.Duration { return clock.DeadlineAt(d).Left(now) }
 func (engineHost) Number(value []byte) (uint64, bool)      { return counter.Parse(value, true) }
 func (engineHost) MaxNumberLen() int                       { return counter.MaxLen }
 func (engineHost) Charge(keyLen, size int) int64           { return chargeFor(keyLen, size) }
@@ -92,7 +91,7 @@ func (h engineHost) Notify(key []byte)         { h.data.observers.notify(key) }
 func (h engineHost) Fits(n int64) bool {
 	t := h.data
 	for t.charged.Load()+n > h.Budget() {
-		if !t.dueBound().passed(t.now()) || t.closed.Load() {
+		if !t.dueBound().Passed(t.now()) || t.closed.Load() {
 			return false
 		}
 		t.expire(t.now())

@@ -10,6 +10,7 @@ import (
 
 	"github.com/memcas/memcas/internal/codec"
 	"github.com/memcas/memcas/internal/txn/engine"
+	"github.com/memcas/memcas/store/internal/clock"
 	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
@@ -175,7 +176,7 @@ func (st *staging) fillItems(from io.Reader) error {
 		return err
 	}
 	st.loader, l.table = st.engine.Load(), st.table.Load()
-	l.filter = func(rec *record) bool { return !rec.deadline.passed(st.savedAt) }
+	l.filter = func(rec *record) bool { return !rec.Deadline.Passed(st.savedAt) }
 	return l.load(header)
 }
 
@@ -189,13 +190,13 @@ func (st *staging) restoreItems(l *loader, header snapformat.Header) error {
 	st.loader, l.table = st.engine.Restore(st.savedAt, r.engine), st.table.Load()
 	var tooLarge error
 	l.filter = func(rec *record) bool {
-		if rec.deadline.passed(st.savedAt) {
+		if rec.Deadline.Passed(st.savedAt) {
 			return false
 		}
-		if l.table.tooLarge(rec.size) && tooLarge == nil {
-			tooLarge = fmt.Errorf("%w: the backup holds %q with %d bytes", ErrTooLarge, rec.key, rec.size)
+		if l.table.tooLarge(rec.Size) && tooLarge == nil {
+			tooLarge = fmt.Errorf("%w: the backup holds %q with %d bytes", ErrTooLarge, rec.key, rec.Size)
 		}
-		rec.token, rec.deadline = 0, deadlineAt(st.loader.Deadline(rec.deadline.time()))
+		rec.Token, rec.Deadline = 0, clock.DeadlineAt(st.loader.Deadline(rec.Deadline.Time()))
 		return true
 	}
 	err := l.loadInOrder(header)
@@ -209,10 +210,10 @@ func (st *staging) fillRecords(from io.Reader) error {
 		return err
 	}
 	l.filter = func(rec *record) bool {
-		if rec.deadline.passed(st.savedAt) {
+		if rec.Deadline.Passed(st.savedAt) {
 			return false
 		}
-		rec.deadline = deadlineAt(st.loader.Add(rec.key, rec.value, rec.deadline.time()))
+		rec.Deadline = clock.DeadlineAt(st.loader.Add(rec.key, rec.value, rec.Deadline.Time()))
 		return true
 	}
 	return l.loadInOrder(header)

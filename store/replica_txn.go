@@ -6,6 +6,7 @@ import (
 
 	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/internal/txn/engine"
+	"github.com/memcas/memcas/store/internal/clock"
 )
 
 // receiptToken is the token of every receipt, since none ever changes.
@@ -142,7 +143,7 @@ func (r *Replica) getReceipt(b *Batch, op *Op, now time.Duration, forRead bool) 
 	case len(values) == start:
 		r.finish(b, op, Result{Status: NotFound}, start)
 	default:
-		ttl := deadlineAt(deadline).left(now)
+		ttl := clock.DeadlineAt(deadline).Left(now)
 		b.Values = values
 		r.finishGet(b, op, Result{Token: receiptToken, TTL: ttl, PriorTTL: ttl}, start)
 	}

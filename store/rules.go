@@ -4,7 +4,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/memcas/memcas/store/internal/clock"
 	"github.com/memcas/memcas/store/internal/counter"
+	"github.com/memcas/memcas/store/internal/layout"
 )
 
 // apply runs an operation under its shard's lock. This file holds every rule of
@@ -44,9 +46,9 @@ func (r *run) apply(op *Op, p *probe, res *Result) Status {
 		return status
 	}
 	if status == OK {
-		res.Token, res.Flags, res.Size = r.header.token, r.header.flags, r.header.size
+		res.Token, res.Flags, res.Size = r.header.Token, r.header.Flags, r.header.Size
 		if op.Mode&Details != 0 {
-			res.TTL = r.header.deadline.left(r.now())
+			res.TTL = r.header.Deadline.Left(r.now())
 		}
 	}
 	switch {
@@ -66,24 +68,24 @@ func (r *run) stop() Status {
 }
 
 func (r *run) describePrior(res *Result) {
-	res.PriorTTL = r.header.deadline.left(r.now())
+	res.PriorTTL = r.header.Deadline.Left(r.now())
 	res.Idle = r.shard.idle(r.hash, &r.header, r.now())
 	if !r.readOnly {
 		r.shard.setTime(r.now())
 	}
 }
 
-func (r *run) deadline(ttl time.Duration) deadline {
+func (r *run) deadline(ttl time.Duration) clock.Deadline {
 	switch {
 	case ttl == 0:
-		return never
+		return clock.Never
 	case ttl < 0:
-		return past
+		return clock.Past
 	}
-	return deadlineAfter(r.now(), ttl)
+	return clock.DeadlineAfter(r.now(), ttl)
 }
 
-func (r *run) conflicts(op *Op) bool { return op.Mode&IfToken != 0 && op.Token != r.header.token }
+func (r *run) conflicts(op *Op) bool { return op.Mode&IfToken != 0 && op.Token != r.header.Token }
 
 // get has a fast path, optimisticGet, which must give the same answers.
 func (r *run) get(op *Op, res *Result) Status {
@@ -95,48 +97,48 @@ func (r *run) get(op *Op, res *Result) Status {
 			return r.stop()
 		}
 		res.State = Won
-		return r.create(op, res, &itemHeader{marks: markWon | markFetched}, nil)
+		return r.create(op, res, &layout.Header{Marks: layout.Won | layout.Fetched}, nil)
 	}
 	s, h := r.shard, &r.header
 	wins := r.wins(op)
 	if wins && r.readOnly {
 		return r.stop()
 	}
-	if op.Mode&NoValue == 0 && (op.Mode&IfToken == 0 || op.Token != h.token) {
-		if r.overReadLimit(h.size) {
-			r.unread = h.size
+	if op.Mode&NoValue == 0 && (op.Mode&IfToken == 0 || op.Token != h.Token) {
+		if r.overReadLimit(h.Size) {
+			r.unread = h.Size
 			return r.stop()
 		}
 		start := len(r.values)
-		if h.size <= len(r.value) {
-			r.values = append(r.values, r.value[:h.size]...)
+		if h.Size <= len(r.value) {
+			r.values = append(r.values, r.value[:h.Size]...)
 		} else {
-			r.values = s.appendValue(r.values, r.item, h.size)
+			r.values = s.appendValue(r.values, r.item, h.Size)
 		}
 		res.Value = r.values[start:len(r.values):len(r.values)]
 	}
-	res.State = h.marks.state()
-	m := h.marks
+	res.State = stateOf(h.Marks)
+	m := h.Marks
 	if op.Mode&Peek == 0 && !r.table.pinned { // most reads of pinned keys reach only one replica
-		m = m.used() | markFetched
+		m = m.Used() | layout.Fetched
 		s.recordAccess(r.hash)
 	}
 	if wins {
-		m |= markWon
+		m |= layout.Won
 		res.State |= Won
 	}
 	if op.Mode&SetTTL != 0 {
 		touched := *h
-		touched.marks, touched.deadline = m, r.deadline(op.TTL)
+		touched.Marks, touched.Deadline = m, r.deadline(op.TTL)
 		status := r.commit(op, &touched, keepValue, nil)
 		if status != OK {
 			r.values, res.Value = r.values[:len(r.values)-len(res.Value)], nil
 		}
 		return status
 	}
-	if m != h.marks {
+	if m != h.Marks {
 		s.preserve(r.hash, op.Key, r.item)
-		r.item.setMarks(m)
+		r.item.SetMarks(m)
 	}
 	return OK
 }
@@ -144,15 +146,15 @@ func (r *run) get(op *Op, res *Result) Status {
 // wins reports whether a Get wins the right to refresh the present item.
 func (r *run) wins(op *Op) bool {
 	h := &r.header
-	if op.Mode&Revalidate == 0 || h.marks&markWon != 0 {
+	if op.Mode&Revalidate == 0 || h.Marks&layout.Won != 0 {
 		return false
 	}
-	return h.marks&markStale != 0 || h.deadline != never && h.deadline.left(r.now()) < op.Recache
+	return h.Marks&layout.Stale != 0 || h.Deadline != clock.Never && h.Deadline.Left(r.now()) < op.Recache
 }
 
 // create makes an absent item under [Create].
-func (r *run) create(op *Op, res *Result, h *itemHeader, value []byte) Status {
-	h.deadline = r.deadline(op.CreateTTL)
+func (r *run) create(op *Op, res *Result, h *layout.Header, value []byte) Status {
+	h.Deadline = r.deadline(op.CreateTTL)
 	res.State |= Created
 	status := r.write(op, h, setValue, value)
 	if status != OK {
@@ -179,11 +181,11 @@ func (r *run) storeValue(op *Op, res *Result) Status {
 	if op.Kind == Append || op.Kind == Prepend {
 		return r.appendPrepend(op, res)
 	}
-	h := itemHeader{flags: op.Flags, deadline: r.deadline(op.TTL)}
+	h := layout.Header{Flags: op.Flags, Deadline: r.deadline(op.TTL)}
 	switch {
 	case op.Kind == Add:
 		if found {
-			res.TTL = r.header.deadline.left(r.now())
+			res.TTL = r.header.Deadline.Left(r.now())
 			res.PriorTTL = res.TTL
 			return NotStored
 		}
@@ -195,12 +197,12 @@ func (r *run) storeValue(op *Op, res *Result) Status {
 			return NotStored
 		}
 	case r.conflicts(op):
-		if op.Mode&Invalidate == 0 || op.Token > r.header.token {
+		if op.Mode&Invalidate == 0 || op.Token > r.header.Token {
 			return Conflict
 		}
-		h.deadline, h.marks = r.header.deadline, markStale|r.header.marks&markWon
+		h.Deadline, h.Marks = r.header.Deadline, layout.Stale|r.header.Marks&layout.Won
 	case op.Mode&KeepTTL != 0:
-		h.deadline = r.header.deadline
+		h.Deadline = r.header.Deadline
 	}
 	return r.write(op, &h, setValue, op.Value)
 }
@@ -208,7 +210,7 @@ func (r *run) storeValue(op *Op, res *Result) Status {
 func (r *run) appendPrepend(op *Op, res *Result) Status {
 	switch {
 	case !r.item.found() && op.Mode&Create != 0:
-		return r.create(op, res, &itemHeader{flags: op.Flags}, op.Value)
+		return r.create(op, res, &layout.Header{Flags: op.Flags}, op.Value)
 	case !r.item.found():
 		return NotStored
 	case r.conflicts(op):
@@ -218,7 +220,7 @@ func (r *run) appendPrepend(op *Op, res *Result) Status {
 	if op.Kind == Prepend {
 		how = prependValue
 	}
-	return r.write(op, &itemHeader{flags: r.header.flags, deadline: r.header.deadline}, how, op.Value)
+	return r.write(op, &layout.Header{Flags: r.header.Flags, Deadline: r.header.Deadline}, how, op.Value)
 }
 
 func (r *run) delete(op *Op) Status {
@@ -229,17 +231,17 @@ func (r *run) delete(op *Op) Status {
 		return Conflict
 	case op.Mode&(Invalidate|Empty) == 0:
 		r.shard.remove(r.hash, r.item)
-		r.header = itemHeader{}
+		r.header = layout.Header{}
 		return OK
 	}
-	h, how := itemHeader{flags: r.header.flags, deadline: r.header.deadline, marks: r.header.marks & markFetched}, keepValue
+	h, how := layout.Header{Flags: r.header.Flags, Deadline: r.header.Deadline, Marks: r.header.Marks & layout.Fetched}, keepValue
 	if op.Mode&Empty != 0 {
-		h, how = itemHeader{flags: op.Flags, deadline: r.deadline(op.TTL)}, setValue
+		h, how = layout.Header{Flags: op.Flags, Deadline: r.deadline(op.TTL)}, setValue
 	}
 	if op.Mode&Invalidate != 0 {
-		h.marks |= markStale
+		h.Marks |= layout.Stale
 		if op.Mode&SetTTL != 0 {
-			h.deadline = r.deadline(op.TTL)
+			h.Deadline = r.deadline(op.TTL)
 		}
 	}
 	return r.write(op, &h, how, nil)
@@ -252,7 +254,7 @@ func (r *run) incrDecr(op *Op, res *Result) Status {
 			return NotFound
 		}
 		res.Number = op.Initial
-		return r.create(op, res, &itemHeader{}, strconv.AppendUint(digits[:0], op.Initial, 10))
+		return r.create(op, res, &layout.Header{}, strconv.AppendUint(digits[:0], op.Initial, 10))
 	}
 	if r.conflicts(op) {
 		return Conflict
@@ -268,9 +270,9 @@ func (r *run) incrDecr(op *Op, res *Result) Status {
 	if outOfRange && r.table.pinned {
 		return OutOfRange
 	}
-	h := itemHeader{flags: r.header.flags, deadline: r.header.deadline}
+	h := layout.Header{Flags: r.header.Flags, Deadline: r.header.Deadline}
 	if op.Mode&SetTTL != 0 {
-		h.deadline = r.deadline(op.TTL)
+		h.Deadline = r.deadline(op.TTL)
 	}
 	res.Number = n
 	return r.write(op, &h, setValue, strconv.AppendUint(digits[:0], n, 10))
@@ -278,12 +280,12 @@ func (r *run) incrDecr(op *Op, res *Result) Status {
 
 // readCounter reads the present item's value as a counter.
 func (r *run) readCounter() (n uint64, ok bool) {
-	if r.header.size > counter.MaxLen {
+	if r.header.Size > counter.MaxLen {
 		return 0, false
 	}
 	text := r.value
-	if r.header.size > len(text) {
-		text = r.shard.appendValue(nil, r.item, r.header.size)
+	if r.header.Size > len(text) {
+		text = r.shard.appendValue(nil, r.item, r.header.Size)
 	}
-	return counter.Parse(text[:r.header.size], r.table.pinned)
+	return counter.Parse(text[:r.header.Size], r.table.pinned)
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/memcas/memcas/store/internal/clock"
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/seqlock"
 )
 
@@ -30,9 +32,9 @@ type run struct {
 	// The present operation.
 	shard  *shard // locked, unless nil
 	hash   hash
-	item   item       // what the key holds now, if found
-	header itemHeader // of that item
-	value  []byte     // its page, from the start of its value on
+	item   item          // what the key holds now, if found
+	header layout.Header // of that item
+	value  []byte        // its page, from the start of its value on
 
 	// Room cannot be made under a shard's lock. So a write that needs room changes
 	// nothing, sets needsRoom, and runs again once the room has been made.
@@ -234,29 +236,29 @@ func (r *run) unlock() (again bool) {
 // lookup finds the key's item, and reports whether it met an expired one.
 func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	s := r.shard
-	if s.flushTime() != never {
+	if s.flushTime() != clock.Never {
 		s.flushIfDue(r.now())
 	}
 	var it item
 	if p.page != nil && p.version == s.version.Load() {
 		it = p.item()
 	}
-	if !it.found() || !bytes.Equal(it.key(), key) {
+	if !it.found() || !bytes.Equal(it.Key(), key) {
 		it = s.find(r.hash, key)
 	}
 	r.item = it
 	if !it.found() {
 		return false
 	}
-	r.value = it.decode(&r.header)
-	if r.header.deadline == never || !r.header.deadline.passed(r.now()) {
+	r.value = it.Decode(&r.header)
+	if r.header.Deadline == clock.Never || !r.header.Deadline.Passed(r.now()) {
 		return false
 	}
 	if r.readOnly {
 		r.stopped = true
 		return true
 	}
-	s.expire(r.hash, r.item, r.header.marks)
+	s.expire(r.hash, r.item, r.header.Marks)
 	r.item = item{}
 	return true
 }

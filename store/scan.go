@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/store/internal/index"
+	"github.com/memcas/memcas/store/internal/layout"
 )
 
 // scanStep is about the most bytes that are copied under a lock at once.
@@ -31,11 +32,11 @@ type scanned struct {
 func (sc *scanner) done() bool { return sc.shard >= len(sc.table.shards) }
 
 // step visits the next few live items, under their shard's lock.
-func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *itemHeader, now time.Duration)) error {
+func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *layout.Header, now time.Duration)) error {
 	s, now := &sc.table.shards[sc.shard], sc.table.now()
 	open := s.locked(func() {
 		s.flushIfDue(now)
-		sc.next = sc.visitFrom(s, sc.next, now, func(h hash, it item, hd *itemHeader) { visit(s, h, it, hd, now) })
+		sc.next = sc.visitFrom(s, sc.next, now, func(h hash, it item, hd *layout.Header) { visit(s, h, it, hd, now) })
 	})
 	if !open {
 		return ErrClosed
@@ -48,7 +49,7 @@ func (sc *scanner) step(visit func(s *shard, h hash, it item, hd *itemHeader, no
 
 // visitFrom visits a few live items of a locked shard, from a position on. It
 // returns the first position that it has not covered.
-func (sc *scanner) visitFrom(s *shard, from uint64, now time.Duration, visit func(hash, item, *itemHeader)) uint64 {
+func (sc *scanner) visitFrom(s *shard, from uint64, now time.Duration, visit func(hash, item, *layout.Header)) uint64 {
 	if s.items == 0 {
 		return index.End
 	}
@@ -61,8 +62,8 @@ func (sc *scanner) visitFrom(s *shard, from uint64, now time.Duration, visit fun
 			s.item(sc.found[next].addr).prefetchValue(sc.found[next].cost)
 		}
 		it := s.item(e.addr)
-		it.decode(&s.visited)
-		if !s.visited.deadline.passed(now) {
+		it.Decode(&s.visited)
+		if !s.visited.Deadline.Passed(now) {
 			visit(e.hash, it, &s.visited)
 		}
 	}
@@ -75,10 +76,10 @@ func (sc *scanner) collect(s *shard, from uint64) (last uint64) {
 	sc.found = sc.found[:0]
 	leafEnd := s.index.VisitLeaf(uint32(from), func(addr uint32) {
 		it := s.item(address(addr))
-		if h := sc.table.hash(it.key()); uint64(h.Position()) >= from {
-			cost := it.headerLen()
+		if h := sc.table.hash(it.Key()); uint64(h.Position()) >= from {
+			cost := it.HeaderLen()
 			if sc.values {
-				cost = it.length()
+				cost = it.Length()
 			}
 			sc.found = append(sc.found, scanned{h, it.addr, cost})
 		}
@@ -101,13 +102,13 @@ func (t *table) Scan(values bool) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
 		var items []Item
 		for sc := (scanner{table: t, values: values, stride: 1}); !sc.done(); items = items[:0] {
-			err := sc.step(func(s *shard, h hash, it item, hd *itemHeader, now time.Duration) {
+			err := sc.step(func(s *shard, h hash, it item, hd *layout.Header, now time.Duration) {
 				item := Item{
-					Key: string(it.key()), Size: hd.size, Flags: hd.flags, Token: hd.token,
-					TTL: hd.deadline.left(now), Idle: s.idle(h, hd, now), State: hd.marks.state(),
+					Key: string(it.Key()), Size: hd.Size, Flags: hd.Flags, Token: hd.Token,
+					TTL: hd.Deadline.Left(now), Idle: s.idle(h, hd, now), State: stateOf(hd.Marks),
 				}
 				if values {
-					item.Value = s.appendValue(nil, it, hd.size)
+					item.Value = s.appendValue(nil, it, hd.Size)
 				}
 				items = append(items, item)
 			})

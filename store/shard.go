@@ -4,7 +4,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/memcas/memcas/store/internal/clock"
 	"github.com/memcas/memcas/store/internal/index"
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/seqlock"
 )
 
@@ -53,7 +55,7 @@ type shard struct {
 	charged      int64 // the shard's part of table.charged
 	loans        int64 // that have not been released
 
-	visited itemHeader      // the header that visitors get; a local one would be allocated
+	visited layout.Header   // the header that visitors get; a local one would be allocated
 	now     time.Duration   // the latest time that the shard has been told
 	lastKey [MaxKeyLen]byte // of the item being removed, for observers
 
@@ -82,7 +84,7 @@ func (s *shard) locked(f func()) (ran bool) {
 
 // insert adds an item whose key is absent. If value is shorter than hd says, the
 // caller must write the rest to the draft.
-func (s *shard) insert(h hash, key []byte, hd *itemHeader, value []byte, q queue) draft {
+func (s *shard) insert(h hash, key []byte, hd *layout.Header, value []byte, q queue) draft {
 	if s.table.evicts && s.index.HasGhost(h) {
 		q = protected
 	}
@@ -96,8 +98,8 @@ func (s *shard) insert(h hash, key []byte, hd *itemHeader, value []byte, q queue
 
 // move writes an item again at the tail of a log, with a new header and with
 // bytes added around its value.
-func (s *shard) move(h hash, it item, hd *itemHeader, q queue, before, after []byte) {
-	d := s.beginItem(q, it.key(), hd)
+func (s *shard) move(h hash, it item, hd *layout.Header, q queue, before, after []byte) {
+	d := s.beginItem(q, it.Key(), hd)
 	s.writeValue(d, before)
 	s.freeItem(it, &d)
 	s.writeValue(d, after)
@@ -106,7 +108,7 @@ func (s *shard) move(h hash, it item, hd *itemHeader, q queue, before, after []b
 
 // replace gives an item a new header and a new value, at the tail of its log. Its
 // draft is like that of insert.
-func (s *shard) replace(h hash, it item, key []byte, hd *itemHeader, value []byte) draft {
+func (s *shard) replace(h hash, it item, key []byte, hd *layout.Header, value []byte) draft {
 	q, charge := s.queueOf(it), it.charge()
 	// Only the growth was reserved for this write, so no other write may take the old pages.
 	s.keepFreedPages = true
@@ -115,7 +117,7 @@ func (s *shard) replace(h hash, it item, key []byte, hd *itemHeader, value []byt
 	d := s.beginItem(q, key, hd)
 	s.writeValue(d, value)
 	s.updateIndex(h, it.addr, d.addr)
-	s.refund(charge - chargeFor(len(key), hd.size))
+	s.refund(charge - chargeFor(len(key), hd.Size))
 	return d
 }
 
@@ -123,7 +125,7 @@ func (s *shard) queueOf(it item) queue { return s.infos[it.addr.page()].queue }
 
 // remove drops an item and tells the observers.
 func (s *shard) remove(h hash, it item) {
-	t, key, charge := s.table, it.key(), it.charge()
+	t, key, charge := s.table, it.Key(), it.charge()
 	observed := t.observers.any()
 	if observed {
 		key = s.lastKey[:copy(s.lastKey[:], key)]
@@ -156,16 +158,40 @@ func (s *shard) resetTotals() {
 	s.version.Add(1)
 	s.charge(-s.charged)
 	s.items, s.bytes, s.logPages = 0, 0, 0
-	s.table.due[s.number].Store(int64(never))
-	s.flushAt.Store(int64(never))
+	s.table.due[s.number].Store(int64(clock.Never))
+	s.flushAt.Store(int64(clock.Never))
 }
 
-func (s *shard) flushTime() deadline { return deadline(s.flushAt.Load()) }
+func (s *shard) flushTime() clock.Deadline { return clock.Deadline(s.flushAt.Load()) }
 
 // flushIfDue carries out a delayed flush whose time has come.
 func (s *shard) flushIfDue(now time.Duration) {
-	if s.flushTime().passed(now) {
+	if s.flushTime().Passed(now) {
 		s.clear()
 		s.table.observers.notify(nil)
 	}
+}
+
+// setTime tells the shard the time.
+func (s *shard) setTime(now time.Duration) {
+	if now >= s.now {
+		s.now, s.tokenLimit = now, s.table.clock.Token(now)
+		s.lastToken = max(s.lastToken+clock.TokenLag, s.tokenLimit) - clock.TokenLag
+		if second := uint32(now / time.Second); second != s.second.Load() {
+			s.second.Store(second)
+			s.slotsWritten.Store(0)
+		}
+	}
+}
+
+// nextToken returns a token above all that the shard has handed out.
+func (s *shard) nextToken() uint64 {
+	if r := s.table.replica; r != nil {
+		return r.lastToken.Add(1)
+	}
+	if s.lastToken >= s.tokenLimit {
+		s.setTime(s.table.clock.WaitForToken(s.lastToken + 1))
+	}
+	s.lastToken++
+	return s.lastToken
 }

@@ -10,6 +10,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
@@ -146,7 +147,7 @@ func TestInputAndOutputErrors(t *testing.T) {
 func FuzzLoad(f *testing.F) {
 	f.Add(sample(f, "cache"), int64(0), int64(1), uint64(1))
 	f.Add(sample(f, "pinned"), int64(1), int64(0), uint64(1<<53))
-	f.Add(append(appendRecord(nil, []byte("key"), &itemHeader{token: 5, size: 2, flags: 1, deadline: 9}), "ab"...), int64(5), int64(1e6), uint64(5))
+	f.Add(append(appendRecord(nil, []byte("key"), &layout.Header{Token: 5, Size: 2, Flags: 1, Deadline: 9}), "ab"...), int64(5), int64(1e6), uint64(5))
 	f.Fuzz(func(t *testing.T, data []byte, now, items int64, lastToken uint64) {
 		s, r := open(t, Options{MaxBytes: 1 << 20}), openReplica(t, 1<<20)
 		for pinned, load := range map[bool]func(io.Reader) error{false: s.Load, true: r.Load} {

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -200,7 +201,7 @@ func TestNoAllocation(t *testing.T) {
 	var dst []byte
 	round := func() {
 		for range 10_000 { // enough to evict
-			le.PutUint64(key, le.Uint64(key)+1)
+			binary.LittleEndian.PutUint64(key, binary.LittleEndian.Uint64(key)+1)
 			b.Results, b.Values = b.Results[:0], b.Values[:0]
 			s.Do(&b)
 			set(t, s, "k", value, 0)
@@ -327,7 +328,7 @@ func TestObservers(t *testing.T) {
 
 func TestCheckFindsDamage(t *testing.T) {
 	for name, damage := range map[string]func(*shard, hash, item){
-		"key":      func(_ *shard, _ hash, it item) { it.key()[0]++ },
+		"key":      func(_ *shard, _ hash, it item) { it.Key()[0]++ },
 		"index":    func(s *shard, h hash, it item) { s.updateIndex(h, it.addr, it.addr+1) },
 		"count":    func(s *shard, h hash, it item) { s.index.Insert(h, uint32(it.addr)) },
 		"page":     func(s *shard, _ hash, it item) { s.infos[it.addr.page()].live++ },

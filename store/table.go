@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"math"
@@ -10,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/memcas/memcas/store/internal/clock"
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/pagepool"
 )
 
@@ -34,8 +37,8 @@ type table struct {
 	pool      *pagepool.Pool
 	observers *observers
 	replica   *Replica // if not nil, the source of time and tokens
-	clock     clock
-	options   uint16 // optional fields that every item gets
+	clock     clock.Clock
+	options   layout.Options // optional fields that every item gets
 	pinned    bool
 	evicts    bool
 	closed    atomic.Bool      // also set by a failure; operations test it under their shard's lock
@@ -87,16 +90,16 @@ func newTable(c tableConfig) (*table, error) {
 	}
 	t.references.Store(1)
 	if !t.evicts {
-		t.options = hasDeadline // so that a touch never needs memory
+		t.options = layout.HasDeadline // so that a touch never needs memory
 	}
 	t.maxValue.Store(int64(c.maxValue))
-	t.clock.init(c.clock)
+	t.clock.Init(c.clock)
 	for q := range t.queues {
 		t.queues[q].heads = make([]atomic.Int64, c.shards)
 	}
 	for i := range t.shards {
 		s := &t.shards[i]
-		s.table, s.number, s.due.shard, s.lastToken = t, int32(i), s, t.clock.token(0)
+		s.table, s.number, s.due.shard, s.lastToken = t, int32(i), s, t.clock.Token(0)
 		s.index.Owner = indexOwner{s}
 		if t.pinned {
 			s.mu.EnableFence() // its observers outlive it, so they do not come through Observe
@@ -116,7 +119,7 @@ func (t *table) now() time.Duration {
 	if t.replica != nil {
 		return t.replica.Now()
 	}
-	return t.clock.now()
+	return t.clock.Now()
 }
 
 // sizes returns the pages and the budget that a limit allows.
@@ -180,7 +183,7 @@ func (t *table) flush(delay time.Duration) error {
 		open := s.locked(func() {
 			if delay > 0 {
 				s.flushIfDue(now)
-				s.flushAt.Store(int64(deadlineAfter(now, delay)))
+				s.flushAt.Store(int64(clock.DeadlineAfter(now, delay)))
 			} else {
 				s.clear()
 			}
@@ -201,4 +204,55 @@ func (t *table) Observe(f func(key []byte)) (cancel func()) {
 		t.shards[i].mu.EnableFence()
 	}
 	return t.observers.add(f)
+}
+
+// errPanic is why a table stops when a panic interrupts the holder of a shard's lock.
+var errPanic = errors.New("a panic interrupted a change, so the items may be damaged")
+
+// fail stops the table for good: every later operation gives [Closed]. The caller
+// may hold a shard's lock. Only the first cause is kept.
+func (t *table) fail(cause error) {
+	err := fmt.Errorf("store: stopped: %w", cause)
+	t.failure.CompareAndSwap(nil, &err)
+	t.closed.Store(true)
+}
+
+// err returns why the table has failed, or nil if it has not. Closing is no failure.
+func (t *table) err() error {
+	if err := t.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// close makes every later operation give [Closed]. It frees the memory, unless
+// somebody has retained the table. Closing again does nothing.
+func (t *table) close() {
+	t.closed.Store(true)
+	t.closing.Do(t.release)
+}
+
+// retain keeps the items in memory until release is called, even if the table is
+// closed meanwhile. It returns false if the memory has been freed already.
+func (t *table) retain() bool {
+	for n := t.references.Load(); n > 0; n = t.references.Load() {
+		if t.references.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *table) release() {
+	if t.references.Add(-1) > 0 {
+		return
+	}
+	// Taking each lock waits for the operations that began before the table closed.
+	for i := range t.shards {
+		s := &t.shards[i]
+		s.mu.Lock()
+		s.resetTotals()
+		s.mu.Unlock()
+	}
+	t.pool.Close()
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/memcas/memcas/store/internal/clock"
 )
 
 func TestNeverEarly(t *testing.T) {
@@ -114,7 +116,7 @@ func TestChosenTokensDoNotFeedTheCounter(t *testing.T) {
 	if item := wantValue(t, s, "k", ""); item.Token != math.MaxUint64 {
 		t.Fatalf("token is %d", item.Token)
 	}
-	if token := set(t, s, "k", nil, 0); token > TokenAt(time.Now())+tokenLag {
+	if token := set(t, s, "k", nil, 0); token > TokenAt(time.Now())+clock.TokenLag {
 		t.Fatalf("token is %d", token)
 	}
 }
@@ -156,16 +158,5 @@ func TestTokensRiseThroughKill(t *testing.T) {
 		if err := cmd.Wait(); err == nil || lines < 20 {
 			t.Fatalf("the process ended by itself after %d lines: %v", lines, err)
 		}
-	}
-}
-
-// Pinned keys in memory share one series of tokens, so a long batch can use them up.
-func TestLongWaitForATokenKeepsTheClock(t *testing.T) {
-	var c clock
-	c.init(nil)
-	first := c.firstToken.Load()
-	token := c.token(c.now() + 5*time.Millisecond)
-	if now := c.waitForToken(token); c.token(now) < token || c.firstToken.Load() != first {
-		t.Errorf("the tokens have run %d ahead of the clock", c.firstToken.Load()-first)
 	}
 }

@@ -1,6 +1,10 @@
 package store
 
-import "io"
+import (
+	"io"
+
+	"github.com/memcas/memcas/store/internal/layout"
+)
 
 // An Upload is room in the store's memory for a large value that a server is
 // still receiving. It counts toward the memory limit. Fill it through Parts and
@@ -59,10 +63,10 @@ func (s *Store) Reserve(upload *Upload, op *Op, size int) bool {
 // likelyOffset guesses at which offset in a page op's value will start. If the
 // guess is right, the upload's full pages join the log without being copied.
 func (t *table) likelyOffset(op *Op, size int) (offset int) {
-	hd := itemHeader{size: size, flags: op.Flags}
-	options := hd.options() | t.options
+	hd := layout.Header{Size: size, Flags: op.Flags}
+	options := hd.Options() | t.options
 	if op.TTL != 0 {
-		options |= hasDeadline
+		options |= layout.HasDeadline
 	}
 	h := t.hash(op.Key)
 	s := t.shard(h)
@@ -70,13 +74,13 @@ func (t *table) likelyOffset(op *Op, size int) (offset int) {
 		q := probation
 		it := s.find(h, op.Key)
 		if it.found() {
-			if it.valueLen() == size && options&^it.options() == 0 && !s.onLoan(it) {
-				offset = it.addr.offset() + it.headerLen() // it will be written in place
+			if it.ValueLen() == size && options&^it.Options() == 0 && !s.onLoan(it) {
+				offset = it.addr.offset() + it.HeaderLen() // it will be written in place
 				return
 			}
 			q = s.queueOf(it)
 		}
-		offset = headerLen(len(op.Key), options)
+		offset = layout.HeaderLen(len(op.Key), options)
 		if s.logs[q].tail == 0 {
 			return
 		}
@@ -174,7 +178,7 @@ func (s *shard) writeUpload(d draft, u *Upload) {
 // overwriteWithUpload replaces an item's value with an upload of the same size.
 // Where a page of each holds nothing but the same part of the value, it swaps them.
 func (s *shard) overwriteWithUpload(it item, u *Upload) {
-	id, room := it.addr.page(), it.mem[it.headerLen():]
+	id, room := it.addr.page(), it.Bytes[it.HeaderLen():]
 	for i, pg := range u.pages {
 		for part := u.part(i); len(part) > 0; {
 			if len(room) == 0 {

@@ -1,5 +1,10 @@
 package store
 
+import (
+	"github.com/memcas/memcas/store/internal/clock"
+	"github.com/memcas/memcas/store/internal/layout"
+)
+
 // An edit says what a write does with the bytes that it brings.
 type edit uint8
 
@@ -11,54 +16,54 @@ const (
 )
 
 // write is a commit that gives the item a new token and counts as a use.
-func (r *run) write(op *Op, h *itemHeader, how edit, data []byte) Status {
+func (r *run) write(op *Op, h *layout.Header, how edit, data []byte) Status {
 	if op.Mode&SetToken != 0 {
-		h.token = op.NewToken
+		h.Token = op.NewToken
 	}
 	if r.item.found() {
-		h.marks |= r.header.marks.used() & usesMask
+		h.Marks |= r.header.Marks.Used() & layout.UsesMask
 	}
 	return r.commit(op, h, how, data)
 }
 
 // commit gives the key the header h, with a new token if it has none, and edits
 // its value. It changes nothing unless it returns OK.
-func (r *run) commit(op *Op, h *itemHeader, how edit, data []byte) Status {
-	h.size = len(data)
+func (r *run) commit(op *Op, h *layout.Header, how edit, data []byte) Status {
+	h.Size = len(data)
 	if r.upload != nil {
-		h.size = r.upload.size
+		h.Size = r.upload.size
 	}
 	if how != setValue {
-		h.size += r.header.size
+		h.Size += r.header.Size
 	}
-	if r.table.tooLarge(h.size) && how != keepValue {
+	if r.table.tooLarge(h.Size) && how != keepValue {
 		return TooLarge
 	}
 	return r.storeItem(op.Key, h, how, data)
 }
 
 // storeItem is the part of commit that follows once h has its size.
-func (r *run) storeItem(key []byte, h *itemHeader, how edit, data []byte) Status {
+func (r *run) storeItem(key []byte, h *layout.Header, how edit, data []byte) Status {
 	s, it, keyLen := r.shard, r.item, len(key)
-	inPlace := it.found() && h.size == r.header.size && h.options()&^it.options() == 0 &&
+	inPlace := it.found() && h.Size == r.header.Size && h.Options()&^it.Options() == 0 &&
 		(how == keepValue || !s.onLoan(it))
-	if !inPlace && h.deadline != past && !r.reserveRoom(keyLen, h.size) {
+	if !inPlace && h.Deadline != clock.Past && !r.reserveRoom(keyLen, h.Size) {
 		return NoMemory
 	}
-	if h.token == 0 {
-		h.token = s.nextToken()
+	if h.Token == 0 {
+		h.Token = s.nextToken()
 	}
 	s.preserve(r.hash, key, it)
-	oldDeadline := r.header.deadline
-	r.header.token, r.header.deadline, r.header.size, r.header.flags = h.token, h.deadline, h.size, h.flags
+	oldDeadline := r.header.Deadline
+	r.header.Token, r.header.Deadline, r.header.Size, r.header.Flags = h.Token, h.Deadline, h.Size, h.Flags
 	switch {
-	case h.deadline == past:
+	case h.Deadline == clock.Past:
 		if it.found() {
 			s.remove(r.hash, it)
 		}
 		return OK
 	case inPlace:
-		it.encode(keyLen, h, it.options())
+		it.Encode(keyLen, h, it.Options())
 		if r.upload != nil {
 			s.overwriteWithUpload(it, r.upload)
 		} else if how == setValue {
@@ -66,7 +71,7 @@ func (r *run) storeItem(key []byte, h *itemHeader, how edit, data []byte) Status
 				s.overwriteSpill(it.addr.page(), data[n:])
 			}
 		}
-		s.changeDue(it.addr.page(), oldDeadline, h.deadline)
+		s.changeDue(it.addr.page(), oldDeadline, h.Deadline)
 	case !it.found():
 		r.finishDraft(s.insert(r.hash, key, h, data, probation))
 	case how == setValue:
@@ -78,4 +83,54 @@ func (r *run) storeItem(key []byte, h *itemHeader, how edit, data []byte) Status
 	}
 	r.table.observers.notify(key)
 	return OK
+}
+
+// The functions below reach an item without the rules of an operation, and change no
+// command count. Transactions and loads are built on them.
+
+// withKey runs f as one attempt at an operation: with the key's shard locked and
+// its item looked up. It runs f again if f needs room first.
+func (r *run) withKey(key []byte, p *probe, f func() Status) Status {
+	for {
+		r.lock(p)
+		r.hash = p.hash
+		status := Closed
+		if !r.table.closed.Load() {
+			r.lookup(key, p)
+			status = f()
+		}
+		if !r.unlock() {
+			return status
+		}
+	}
+}
+
+// doKey is withKey in a run of its own. The caller gives that as a zero value, and f
+// captures it: a run that was passed to f would have to be allocated.
+func (t *table) doKey(r *run, key []byte, f func() Status) Status {
+	var p probe
+	t.locate(&p, key)
+	r.table, r.inTransaction = t, true
+	defer r.finish()
+	return r.withKey(key, &p, f)
+}
+
+// putRecord makes rec the item of its key, with a new token if rec has none, and
+// sets rec's token and size. It obeys the budget, but not the limit on one value.
+func (t *table) putRecord(rec *record) Status {
+	rec.Size = len(rec.value)
+	var r run
+	return t.doKey(&r, rec.key, func() Status { return r.storeItem(rec.key, &rec.Header, setValue, rec.value) })
+}
+
+// removeKey drops a key's item, and gives [NotFound] if it has none.
+func (t *table) removeKey(key []byte) Status {
+	var r run
+	return t.doKey(&r, key, func() Status {
+		if !r.item.found() {
+			return NotFound
+		}
+		r.shard.remove(r.hash, r.item)
+		return OK
+	})
 }

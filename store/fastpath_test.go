@@ -3,20 +3,24 @@ package store
 import (
 	"bytes"
 	"errors"
+	"math"
+	"reflect"
 	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/memcas/memcas/store/internal/index"
+	"github.com/memcas/memcas/store/internal/layout"
 	"github.com/memcas/memcas/store/internal/seqlock"
 )
 
 // use reads a key until further reads change nothing.
 func use(t *testing.T, s *Store, key string) {
 	t.Helper()
-	for range usesMask {
+	for range layout.UsesMask {
 		_, err := s.AppendValue(nil, key)
 		noError(t, err)
 	}
@@ -143,8 +147,8 @@ func TestHalfWrittenHeadsNeverPanic(t *testing.T) {
 	stopJanitor(s)
 	set(t, s, "k", []byte("v"), 0)
 	garbage := (*page)(bytes.Repeat([]byte{0xff}, pageSize))
-	for offset := pageSize - 2*maxHeaderLen; offset < pageSize; offset++ {
-		garbage[min(offset+9, pageSize-1)] = optionsMask >> 8 // so that its marks are inUse
+	for offset := pageSize - 2*layout.MaxHeaderLen; offset < pageSize; offset++ {
+		garbage[min(offset+9, pageSize-1)] = byte(layout.AllOptions >> 8) // so that its marks are inUse
 		res, answered := stale(s, []byte("k"), func(p *probe) {
 			p.page, p.guess = garbage, p.guess.page().at(offset)
 			p.prefetchRest(&Op{})
@@ -153,5 +157,47 @@ func TestHalfWrittenHeadsNeverPanic(t *testing.T) {
 			t.Fatalf("garbage at %d gave %+v", offset, res)
 		}
 		garbage[min(offset+9, pageSize-1)] = 0xff
+	}
+}
+
+// One store uses the fast paths, and the other only the general rules.
+func TestFastPathsAgreeWithTheRules(t *testing.T) {
+	var clock fakeClock
+	var tables [2]*table
+	var changes [2]int
+	for i := range tables {
+		s := open(t, Options{MaxBytes: 1 << 20, Clock: clock.now})
+		stopJanitor(s)
+		s.Observe(func([]byte) { changes[i]++ })
+		tables[i] = s.cache
+	}
+	fast, general := tables[0], tables[1]
+	general.seed = fast.seed
+
+	w, tokens := newWorkload(1, "", 8, 20), map[string]uint64{}
+	w.tokenOf = func(key string) uint64 { return tokens[key] }
+	for range 100_000 {
+		op := w.op()
+		if w.IntN(10) > 0 { // most operations are ones that the fast paths may take
+			op.Kind, op.Mode, op.Recache = pick(w.Rand, Get, Get, Set, Incr, Decr), op.Mode&IfToken, 0
+			op.Value = strconv.AppendUint(nil, pick[uint64](w.Rand, 100, 199, 901, 999, 999, 1e18, 1e19-1), 10)
+			op.Delta = pick[uint64](w.Rand, 0, 1, 1, 99, 1e18, 1e19-1, math.MaxUint64)
+		}
+		var got, want Result
+		fast.doOne(&op, &got, nil)
+		(&run{table: general}).doLocked(&op, &want, func() {})
+		got.Idle, want.Idle = 0, 0 // an optimistic Get need not record its time
+		if !reflect.DeepEqual(got, want) || fast.Stats() != general.Stats() || changes[0] != changes[1] {
+			t.Fatalf("%+v gave %+v, want %+v\nstatistics: %+v\nwant: %+v", op, got, want, fast.Stats(), general.Stats())
+		}
+		if want.Status == OK {
+			tokens[string(op.Key)] = want.Token
+		}
+		if w.IntN(20) == 0 {
+			clock.advance(7 * time.Millisecond)
+		}
+	}
+	if err := fast.check(); err != nil {
+		t.Error(err)
 	}
 }
