@@ -7,6 +7,9 @@ import (
 )
 
 // This file finds the lines that a transaction must wait in. line.go keeps those lines.
+//
+// A claim is a step that takes something for which others may wait: an add, a hold or a
+// decr. A claim fits if the key has what it needs. Otherwise the transaction lacks the key.
 
 // A blocker is a line that a transaction has to wait in.
 type blocker struct {
@@ -73,7 +76,6 @@ func (d *draft) noteFit(s *slot, step *txn.Step) {
 	d.fits = append(d.fits, blocker{key: s.key, condition: c, private: s.dirty, until: never, amount: step.Amount()})
 }
 
-// isClaim reports whether a step takes something that others may wait for.
 func isClaim(step *txn.Step) bool {
 	return step.Op == txn.Add || step.Op == txn.Hold || step.Op == txn.Decr
 }
@@ -105,7 +107,7 @@ func (d *draft) mustYield(s *slot, op txn.Op, spare uint64) bool {
 }
 
 // findBlocks fills d.blocks, after a step has been blocked. It also runs the later
-// steps, to learn which claims lack their keys. w is nil for a newcomer.
+// steps, to learn which claims lack their keys. w is nil for a new transaction.
 func (d *draft) findBlocks(later []txn.Step, w *waiter) {
 	d.addBlock(d.blocked)
 	d.addLack(w)
@@ -155,7 +157,7 @@ func (d *draft) reserve(w *waiter) {
 }
 
 func (d *draft) addBlock(b blocker) {
-	if expires := d.slot(b.key).expires; expires != 0 {
+	if expires := d.slot(b.key).oldDeadline; expires != 0 {
 		b.until = min(b.until, expires)
 	}
 	d.blocks = append(d.blocks, b)

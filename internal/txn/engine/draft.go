@@ -11,57 +11,61 @@ import (
 
 // A draft is a transaction that has not been committed. Its steps work on copies
 // of the keys that they name, so a failure leaves nothing to undo in the tables, and
-// no observer hears of it. Only the indexes of queues change at once: see messages.
+// no observer hears of it. The only exception is a queue's index: see messageChange.
 //
-// An engine has one draft, and uses its memory again and again.
+// An engine has one draft, and reuses its memory for each transaction.
 type draft struct {
 	*Engine
 	slots    []*slot
-	byKey    map[string]*slot // only if there are too many slots to search
+	byKey    map[string]*slot // nil while there are few enough slots to search them
 	messages []messageChange
-	dropped  []*queue
-	buffer   []byte // values that were read or made
+	dropped  []*queue // the queues that it has deleted
+	buffer   []byte   // holds the values that it has read or made
 
-	token, serial, id uint64 // the last ones, with those that the draft has used
-	growth            int64  // of what counts toward the budget
+	// The engine's counters, as they will be after the commit.
+	token, serial, id uint64
+	growth            int64 // how many more bytes will count toward the budget
 
 	receipt     txn.Receipt
-	resultBytes int
-	resultRoom  int // what the budget for receipts or sessions allows
-	taken       int // messages
+	resultBytes int // the size of the values in the receipt
+	resultRoom  int // the resultBytes that the budget for receipts or sessions allows
+	taken       int // the number of messages in the receipt
 
-	arrival  uint64  // of the waiter that is tried; above all for a newcomer
-	blocked  blocker // set by a step that fails, unless waiting would not help
-	blocks   []blocker
-	fits     []blocker // the claims that have succeeded so far
+	// These say what the transaction must wait for, if it fails. See block.go.
 	mayWait  bool
-	lacksAny bool // a claim has lacked its key
+	arrival  uint64    // its place in the order of waiters; a new transaction comes last
+	blocked  blocker   // of the present step; zero unless that has failed, and waiting could help
+	fits     []blocker // the claims that have succeeded so far
+	lacksAny bool      // a claim has lacked its key
+	blocks   []blocker // all lines that it must wait in
 }
 
-// A slot is a draft's copy of one key.
+// A slot is a draft's copy of one key. The key holds an ordinary item, or an object,
+// or nothing. A counter that has holds is both an item and a counterLink object.
 type slot struct {
 	key []byte
 
-	found  bool // an ordinary item
-	head   Head
-	value  []byte // if known
-	known  bool
+	hasItem  bool
+	head     Head
+	hasValue bool // a long value is read only if a step needs it
+	value    []byte
+
 	object *object
-	state  state
+	state  state // the draft's copy of the object's state
 
 	dirty     bool
 	rewritten bool // more than the item's deadline has changed
 
-	// What the key held before.
-	wasCharged int64 // zero if it had no item
-	wasObject  *object
-	expires    time.Duration // zero for never
+	// What the key held before the transaction.
+	oldCharge   int64 // zero if it had no item
+	oldObject   *object
+	oldDeadline time.Duration // zero for never
 }
 
 const (
-	searchedSlots = 8
-	shortValue    = 32 // a value up to this length is read with its head
-	keptBuffer    = 64 << 10
+	searchedSlots = 8        // more slots than this get a map
+	shortValue    = 32       // a value up to this length is read with its head
+	keptBuffer    = 64 << 10 // a larger buffer is not kept for reuse
 )
 
 func (e *Engine) begin() *draft {
@@ -121,25 +125,25 @@ func (d *draft) slotOf(o *object) *slot {
 func (d *draft) load(s *slot, key []byte) {
 	*s = slot{key: key, object: d.objects[string(key)]}
 	if s.object != nil {
-		s.wasObject, s.state = s.object, s.object.state
+		s.oldObject, s.state = s.object, s.object.state
 	}
 	if !s.object.visible() {
 		start := len(d.buffer)
-		d.buffer, s.head, s.found = d.data.Get(d.buffer, key, shortValue)
-		s.value, s.known = d.buffer[start:], s.head.Size <= shortValue
+		d.buffer, s.head, s.hasItem = d.data.Get(d.buffer, key, shortValue)
+		s.value, s.hasValue = d.buffer[start:], s.head.Size <= shortValue
 	}
-	s.wasCharged, s.expires = d.itemCharge(s), s.deadline()
+	s.oldCharge, s.oldDeadline = d.itemCharge(s), s.deadline()
 }
 
 // value returns what a get of a present key shows.
 func (d *draft) value(s *slot) []byte {
 	start := len(d.buffer)
 	switch {
-	case !s.found:
+	case !s.hasItem:
 		return d.format(s.object.number(&s.state))
-	case !s.known:
+	case !s.hasValue:
 		d.buffer, _, _ = d.data.Get(d.buffer, s.key, math.MaxInt)
-		s.value, s.known = d.buffer[start:], true
+		s.value, s.hasValue = d.buffer[start:], true
 	}
 	return s.value
 }
@@ -150,42 +154,42 @@ func (d *draft) format(n uint64) []byte {
 	return d.buffer[start:]
 }
 
-func (s *slot) exists() bool { return s.found || s.object.visible() }
+func (s *slot) exists() bool { return s.hasItem || s.object.visible() }
 
-// holdsOnly reports whether the key is absent or an object of the given kind.
-func (s *slot) holdsOnly(kind Kind) bool { return !s.exists() || s.object.is(kind) }
+// isAbsentOr reports whether the key is absent or an object of the given kind.
+func (s *slot) isAbsentOr(kind Kind) bool { return !s.exists() || s.object.is(kind) }
 
 func (s *slot) token() uint64 {
-	if s.found {
+	if s.hasItem {
 		return s.head.Token
 	}
 	return s.state.token
 }
 
 func (s *slot) deadline() time.Duration {
-	if s.found {
+	if s.hasItem {
 		return s.head.Deadline
 	}
 	return s.state.deadline
 }
 
-func (d *draft) mint() uint64 {
+func (d *draft) nextToken() uint64 {
 	d.token++
 	return d.token
 }
 
 func (d *draft) itemCharge(s *slot) int64 {
-	if !s.found {
+	if !s.hasItem {
 		return 0
 	}
 	return d.host.Charge(len(s.key), s.head.Size)
 }
 
-// write gives the key an ordinary item with a new token. A stock stays.
+// write gives the key an ordinary item with a new token. It leaves a counterLink in place.
 func (d *draft) write(s *slot, value []byte, flags uint32, deadline time.Duration) {
 	d.growth -= d.itemCharge(s)
-	s.found, s.head = true, Head{Token: d.mint(), Deadline: deadline, Flags: flags, Size: len(value)}
-	s.value, s.known, s.dirty, s.rewritten = value, true, true, true
+	s.hasItem, s.head = true, Head{Token: d.nextToken(), Deadline: deadline, Flags: flags, Size: len(value)}
+	s.value, s.hasValue, s.dirty, s.rewritten = value, true, true, true
 	d.growth += d.itemCharge(s)
 }
 
@@ -206,8 +210,8 @@ func (d *draft) create(s *slot, o *object) {
 	d.setObject(s, o)
 }
 
-// edit gives a visible object a new token.
-func (d *draft) edit(s *slot) { s.state.token, s.dirty = d.mint(), true }
+// markChanged marks a visible object as changed, and gives it a new token.
+func (d *draft) markChanged(s *slot) { s.state.token, s.dirty = d.nextToken(), true }
 
 // remove deletes whatever the key holds.
 func (d *draft) remove(s *slot) {
@@ -219,7 +223,7 @@ func (d *draft) remove(s *slot) {
 	}
 	d.setObject(s, nil)
 	d.growth -= d.itemCharge(s)
-	s.found, s.dirty = false, true
+	s.hasItem, s.dirty = false, true
 }
 
 // end commits the draft if all its steps have succeeded, and discards it otherwise.
@@ -237,34 +241,35 @@ func (d *draft) commit() {
 	d.lastSerial, d.lastID = d.serial, d.id
 	d.commitMessages()
 	d.deleted = append(d.deleted, d.dropped...)
-	d.reclaim(2 * len(d.messages)) // so that puts cannot outrun it
+	d.reclaim(2 * len(d.messages)) // deleted queues must shrink faster than new ones grow
 
-	// The table tests its budget at each write. So all that frees room comes first.
-	extra := d.census.bytes
+	// The data table tests its budget at each write. So the writes that free room
+	// must come before those that take it.
+	extra := d.totals.bytes
 	for _, s := range d.slots {
 		if s.dirty {
 			d.commitObject(s)
 		}
 	}
-	if d.census.bytes < extra {
-		d.host.SetExtra(d.census.bytes)
+	if d.totals.bytes < extra {
+		d.host.SetExtra(d.totals.bytes)
 	}
 	for _, grows := range [...]bool{false, true} {
 		for _, s := range d.slots {
-			if s.dirty && grows == (d.itemCharge(s) > s.wasCharged) {
+			if s.dirty && grows == (d.itemCharge(s) > s.oldCharge) {
 				d.commitItem(s)
 				d.wake(s.key)
 			}
 		}
 	}
-	if d.census.bytes > extra {
-		d.host.SetExtra(d.census.bytes)
+	if d.totals.bytes > extra {
+		d.host.SetExtra(d.totals.bytes)
 	}
 }
 
 func (d *draft) commitObject(s *slot) {
-	old, o := s.wasObject, s.object
-	d.census.add(old, -1)
+	old, o := s.oldObject, s.object
+	d.totals.add(old, -1)
 	d.subtractRefund(old)
 	if old != nil && old != o {
 		d.expiries.remove(&old.expiry)
@@ -274,7 +279,7 @@ func (d *draft) commitObject(s *slot) {
 		}
 	}
 	if o != nil {
-		// Of a stock's state, only countedAt is in its record.
+		// A counterLink changes with each hold, but its record has only countedAt.
 		mustSave := o != old || o.visible() || o.countedAt != s.state.countedAt
 		o.state = s.state
 		d.index(o)
@@ -289,11 +294,11 @@ func (d *draft) commitObject(s *slot) {
 
 func (d *draft) commitItem(s *slot) {
 	switch {
-	case s.found && s.rewritten:
+	case s.hasItem && s.rewritten:
 		d.data.Put(s.key, s.value, s.head)
-	case s.found && s.head.Deadline != s.expires:
+	case s.hasItem && s.head.Deadline != s.oldDeadline:
 		d.data.SetDeadline(s.key, s.head.Deadline)
-	case !s.found && s.wasCharged > 0:
+	case !s.hasItem && s.oldCharge > 0:
 		d.data.Delete(s.key)
 	}
 }

@@ -44,7 +44,7 @@ type Host interface {
 	Deadline(now, ttl time.Duration) time.Duration
 	// Left returns the TTL that a deadline has at now, or zero for no deadline.
 	Left(now, deadline time.Duration) time.Duration
-	// Number reads a value as a counter. One longer than MaxNumberLen is none.
+	// Number reads a value as a counter. A value longer than MaxNumberLen is never one.
 	Number(value []byte) (uint64, bool)
 	MaxNumberLen() int
 	MaxValue() int
@@ -53,7 +53,7 @@ type Host interface {
 	Charge(keyLen, size int) int64
 	// Fits reports whether the budget has room for n more bytes.
 	Fits(n int64) bool
-	// SetExtra says what objects and messages count toward the budget.
+	// SetExtra sets the bytes that objects and messages count toward the budget.
 	SetExtra(n int64)
 	Budget() int64
 
@@ -70,43 +70,44 @@ type Host interface {
 // never is a time that does not come.
 const never = time.Duration(math.MaxInt64)
 
-// Expiry and waking cost units of work, each about a microsecond. What does not
-// fit is left for later. One entry of the log has one tick, and may have many batches.
+// One call to the engine must not take long, however many holds expire or waiters wake
+// at once. So that work is counted in units of about a microsecond. When the allowance
+// is used up, the rest is left for the next call.
 const (
-	workPerTick      = 2048
-	workPerBatch     = 256
-	workPerOperation = 8
-	bytesPerWork     = 1024
+	workPerTick      = 2048 // the allowance after Advance, which comes once for an entry of the log
+	workPerBatch     = 256  // the allowance after Resume
+	workPerOperation = 8    // what each operation adds to the allowance
+	bytesPerWork     = 1024 // copying this many bytes costs one unit
 )
 
-// An Engine is not safe for concurrent use. But the methods that say that they
-// change nothing may run beside each other.
+// An Engine runs the transactions of one replica. It is not safe for concurrent use,
+// except that methods whose comment says "It changes nothing" may run beside each other.
 type Engine struct {
 	host          Host
 	data, records Table
 	now           time.Duration
-	work          int // what is left until the next Advance or Resume, so a snapshot need not hold it
+	work          int // the allowance that is left; Advance and Resume reset it, so no snapshot holds it
 
 	lastSerial  uint64 // of an object
 	lastID      uint64 // of a message; all queues share it, so no id is used again
 	lastArrival uint64 // of a waiter
 
 	objects  map[string]*object
-	expiries heapOf[*object] // by deadline, then serial
+	expiries indexedHeap[*object] // by deadline, then serial
 	refunds  map[refundID]*refund
 	deleted  []*queue // queues whose messages still have records
-	census   census
+	totals   objectTotals
 
 	waiters map[recordID]*waiter
 	lines   map[string]map[condition]*line
-	alarms  heapOf[*waiter] // by the time at which each needs attention, then arrival
-	ready   heapOf[*waiter] // those to try again, by arrival
+	alarms  indexedHeap[*waiter] // by the time at which each needs attention, then arrival
+	ready   indexedHeap[*waiter] // those to try again, by arrival
 
-	receipts, sessions ledger
+	receipts, sessions usage
 
-	counts  Stats // only those of events, which are no part of the replicated state
+	counts  Stats // only its counts of events are used; they are not replicated
 	draft   draft
-	decoded txn.Txn // of the waiter that is tried
+	decoded txn.Txn // the waiter that is being tried
 	scratch struct{ key, value []byte }
 }
 
@@ -130,11 +131,11 @@ func (e *Engine) Advance(now time.Duration) {
 	e.reclaim(workPerTick)
 }
 
-// Resume takes the place of Advance before a further batch at the same time.
+// Resume is called in place of Advance before a batch, if the time has not changed.
 func (e *Engine) Resume() { e.work = workPerBatch }
 
 // catchUp expires objects and tries waiters again, until all is done or the work
-// is used up. It follows every change, so a release and the next grant are one step.
+// is used up. It runs after every change, so a release and the next grant share a commit.
 func (e *Engine) catchUp() {
 	for e.work += workPerOperation; e.work > 0; e.work-- {
 		switch {
@@ -142,7 +143,7 @@ func (e *Engine) catchUp() {
 			e.expire(e.expiries.first())
 			e.work-- // a hold changes two keys
 		case e.alarms.firstTime() <= e.now:
-			e.ring(e.alarms.first())
+			e.handleAlarm(e.alarms.first())
 		case len(e.ready) > 0:
 			e.retry(e.ready.first())
 		default:
@@ -175,7 +176,7 @@ func (e *Engine) nextChange() time.Duration {
 	return min(e.expiries.firstTime(), e.alarms.firstTime())
 }
 
-// deadline returns the end of a TTL that starts now. Zero stands for none in both.
+// deadline returns the end of a TTL that starts now. A TTL of zero gives zero, for never.
 func (e *Engine) deadline(ttl time.Duration) time.Duration {
 	if ttl == 0 {
 		return 0
@@ -200,9 +201,9 @@ type Stats struct {
 
 // Stats changes nothing.
 func (e *Engine) Stats() Stats {
-	st, kinds := e.counts, &e.census.kinds
+	st, kinds := e.counts, &e.totals.kinds
 	st.Holds, st.Semaphores, st.Queues, st.Limits = kinds[Hold], kinds[Semaphore], kinds[Queue], kinds[Limit]
-	st.Messages, st.Waiters = e.census.messages, int64(len(e.waiters))
+	st.Messages, st.Waiters = e.totals.messages, int64(len(e.waiters))
 	st.Receipts, st.ReceiptBytes = e.receipts.count, e.receipts.bytes
 	st.Clock = int64(e.now / time.Second)
 	st.Sessions, st.SessionBytes = e.sessions.count, e.sessions.bytes

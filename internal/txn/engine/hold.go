@@ -21,18 +21,18 @@ func (d *draft) hold(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 			d.create(s, &object{kind: Semaphore})
 			s.state.amount = step.Of
 		}
-		d.edit(s)
+		d.markChanged(s)
 		s.state.total += by
 	} else {
 		if s.object == nil {
-			d.create(s, &object{kind: stock})
+			d.create(s, &object{kind: counterLink})
 		}
 		d.setNumber(s, left-by)
 	}
 	s.state.members++
 
 	d.create(as, &object{kind: Hold, holder: string(step.Holder), source: s.object})
-	d.edit(as)
+	d.markChanged(as)
 	as.state.amount, as.state.deadline = by, d.deadline(step.TTL)
 	res.Number, res.Token = left-by, as.state.token
 	return txn.OK
@@ -42,7 +42,7 @@ func (d *draft) hold(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 func (d *draft) available(s *slot, step *txn.Step) (uint64, txn.Reason) {
 	if step.Gives(txn.Of) {
 		switch {
-		case !s.holdsOnly(Semaphore):
+		case !s.isAbsentOr(Semaphore):
 			return 0, txn.WrongType
 		case s.exists() && s.state.amount != step.Of:
 			return 0, txn.Conflict
@@ -54,7 +54,7 @@ func (d *draft) available(s *slot, step *txn.Step) (uint64, txn.Reason) {
 	switch {
 	case s.object.visible():
 		return 0, txn.WrongType
-	case !s.found:
+	case !s.hasItem:
 		return 0, d.lack(s, txn.Hold, txn.NotFound)
 	}
 	n, ok := d.number(s)
@@ -65,7 +65,7 @@ func (d *draft) available(s *slot, step *txn.Step) (uint64, txn.Reason) {
 }
 
 func (d *draft) confirm(s *slot, step *txn.Step) txn.Reason {
-	if !s.holdsOnly(Hold) {
+	if !s.isAbsentOr(Hold) {
 		return txn.WrongType
 	}
 	if reason := d.require(s, step); reason != txn.OK {
@@ -76,7 +76,7 @@ func (d *draft) confirm(s *slot, step *txn.Step) txn.Reason {
 	return txn.OK
 }
 
-// release takes a hold off its stock or semaphore, unless that has been done.
+// release takes a hold off its source, unless a refund has done that already.
 func (d *draft) release(hold *slot, giveBack bool) {
 	source := hold.object.source
 	if source == nil {
@@ -88,16 +88,16 @@ func (d *draft) release(hold *slot, giveBack bool) {
 	}
 }
 
-// endHolds takes holds off the stock or semaphore in s. With giveBack, a counter gets
+// endHolds takes holds off the source in s. With giveBack, a counter gets
 // their amount back. A semaphore always does, because it only counts the present holds.
 func (d *draft) endHolds(s *slot, holds, amount uint64, giveBack bool) {
 	s.state.members -= holds
 	s.dirty = true
 	if s.object.kind == Semaphore {
 		s.state.total -= amount
-		d.edit(s)
-	} else if giveBack && s.found {
-		n, _ := d.number(s) // it is a number, since any other write would have ended the stock
+		d.markChanged(s)
+	} else if giveBack && s.hasItem {
+		n, _ := d.number(s) // it is a number, since any other write would have removed the link
 		d.setNumber(s, saturatingAdd(n, amount))
 	}
 	if s.state.members == 0 {

@@ -13,7 +13,7 @@ import (
 type line struct {
 	key       string
 	condition condition
-	members   heapOf[*membership] // never empty
+	members   indexedHeap[*membership] // never empty
 }
 
 func (l *line) first() *waiter { return l.members.first().waiter }
@@ -53,7 +53,7 @@ type condition struct {
 type membership struct {
 	line   *line
 	waiter *waiter
-	place  place[*membership]
+	entry  heapEntry[*membership]
 	amount uint64 // that the waiter has reserved
 
 	// These are valid only during join.
@@ -148,7 +148,7 @@ func (w *waiter) membership(l *line) *membership {
 
 func (w *waiter) enter(l *line) *membership {
 	m := &membership{line: l, waiter: w}
-	l.members.set(&m.place, m, 0, w.arrival)
+	l.members.set(&m.entry, m, 0, w.arrival)
 	w.lines = append(w.lines, m)
 	return m
 }
@@ -156,7 +156,7 @@ func (w *waiter) enter(l *line) *membership {
 func (e *Engine) leave(m *membership) {
 	l, lines := m.line, e.lines[m.line.key]
 	wasFirst := l.members.first() == m
-	l.members.remove(&m.place)
+	l.members.remove(&m.entry)
 	if len(l.members) == 0 {
 		delete(lines, l.condition)
 	}

@@ -129,7 +129,7 @@ func (l *Loader) Finish(saved []byte) error {
 		}
 		e.index(o)
 	}
-	e.host.SetExtra(e.census.bytes)
+	e.host.SetExtra(e.totals.bytes)
 	return cmp.Or(l.err, e.Check())
 }
 
@@ -206,7 +206,7 @@ func (l *Loader) renew(o *object) error {
 // Check verifies that the objects agree with each other and with the sums that are
 // kept of them. It takes time for each object, and changes nothing.
 func (e *Engine) Check() error {
-	var sums census
+	var sums objectTotals
 	holds := map[*object]state{}
 	for _, o := range e.objects {
 		sums.add(o, 1)
@@ -221,13 +221,13 @@ func (e *Engine) Check() error {
 		case len(key) > txn.MaxKeyLen, o.serial > e.lastSerial,
 			o.kind == Hold && o.deadline == 0,
 			o.kind == Queue && o.amount > e.lastID,
-			o.kind == stock && (o.members != sum.members || o.members == 0),
+			o.kind == counterLink && (o.members != sum.members || o.members == 0),
 			o.kind == Semaphore && (o.members != sum.members || o.total != sum.total || o.total > o.amount):
 			return fmt.Errorf("%w: the object %q does not add up", codec.ErrDamaged, key)
 		}
 	}
-	if sums != e.census {
-		return fmt.Errorf("%w: the objects come to %+v, but are counted as %+v", codec.ErrDamaged, sums, e.census)
+	if sums != e.totals {
+		return fmt.Errorf("%w: the objects come to %+v, but are counted as %+v", codec.ErrDamaged, sums, e.totals)
 	}
 	return nil
 }

@@ -18,10 +18,10 @@ const (
 	Queue
 	Limit
 
-	// A stock links holds to the counter that they took from. It shares the key with
-	// that counter, and nobody sees it. When the counter is deleted or set anew, the
-	// stock goes away, and so its holds have nothing to give back to.
-	stock
+	// A counterLink joins holds to the counter that they took from. It has the same key
+	// as that counter, and users do not see it. When the counter is deleted or set anew,
+	// the link goes away, and so its holds have nothing to give back to.
+	counterLink
 
 	kinds
 )
@@ -30,14 +30,14 @@ const (
 type object struct {
 	state
 	kind   Kind
-	serial uint64 // never used again; names its record
+	serial uint64 // names its record, and is never used again
 	key    string
-	holder string  // of a hold: who made it, in that caller's own words
-	source *object // of a hold: its stock or semaphore. That may be gone.
+	holder string  // of a hold: the name that its step gave
+	source *object // of a hold: its counterLink or semaphore, which may have been removed
 	queue  *queue
-	expiry place[*object]
+	expiry heapEntry[*object]
 
-	refunds heapOf[*refund] // of a stock or a semaphore, by deadline
+	refunds indexedHeap[*refund] // of a counterLink or a semaphore, by deadline
 }
 
 // state is the part of an object that changes. A transaction works on a copy.
@@ -47,13 +47,13 @@ type state struct {
 	amount   uint64        // a hold's "by", a semaphore's "of", or a queue's last id
 	used     float64       // what a limit's bucket lacked at countedAt
 
-	// countedAt is the time up to which used includes a limit's refill. For a stock or
-	// a semaphore, all holds with a deadline up to this time have given their amounts back.
+	// For a limit, countedAt is the time of its last step. For a counterLink or a
+	// semaphore, all holds that expired by countedAt have given their amounts back.
 	countedAt time.Duration
 
 	// These are sums over other records, so they are not saved.
-	members uint64 // the holds of a stock or a semaphore, or the messages of a queue
-	total   uint64 // the sum of those holds, or the charge of those messages
+	members uint64 // the number of holds, or of a queue's messages
+	total   uint64 // the amount that a semaphore's holds have, or the charge of a queue's messages
 }
 
 // objectCharge is about the memory of an object and its record, besides the key
@@ -73,7 +73,7 @@ func (o *object) charge(s *state) int64 {
 }
 
 func (o *object) is(kind Kind) bool { return o != nil && o.kind == kind }
-func (o *object) visible() bool     { return o != nil && o.kind != stock }
+func (o *object) visible() bool     { return o != nil && o.kind != counterLink }
 
 // number returns what a get of the object shows.
 func (o *object) number(s *state) uint64 {
@@ -88,15 +88,15 @@ func (o *object) number(s *state) uint64 {
 	return s.amount
 }
 
-// A census sums up the objects.
-type census struct {
+// objectTotals counts the objects.
+type objectTotals struct {
 	kinds    [kinds]int64
 	messages int64
 	bytes    int64 // that count toward the budget
 }
 
 // add counts an object in, or with a sign of -1, out. o may be nil.
-func (c *census) add(o *object, sign int64) {
+func (c *objectTotals) add(o *object, sign int64) {
 	if o == nil {
 		return
 	}
@@ -110,7 +110,7 @@ func (c *census) add(o *object, sign int64) {
 // index enters a new or changed object into the indexes.
 func (e *Engine) index(o *object) {
 	e.objects[o.key] = o
-	e.census.add(o, 1)
+	e.totals.add(o, 1)
 	e.addRefund(o)
 	if o.deadline != 0 {
 		e.expiries.set(&o.expiry, o, o.deadline, o.serial)
@@ -128,8 +128,9 @@ func (e *Engine) expire(o *object) {
 	d.commit()
 }
 
-// Expire does what is due for one key: it ends the key's object, or gives it back the
-// amounts of its expired holds. Advance may have left that, when too much was due at once.
+// Expire does what is due for one key, in case Advance had too much to do and left it.
+// It removes the key's object if that has expired, or gives the key back the amounts
+// of its expired holds.
 func (e *Engine) Expire(key []byte) {
 	if e.expiries.firstTime() > e.now {
 		return
@@ -144,9 +145,12 @@ func (e *Engine) Expire(key []byte) {
 	}
 }
 
-// Tracks reports whether the engine must hear of plain operations on a key. If so,
-// call Expire, and then Describe. An object is changed through Step. An ordinary
-// item is changed in the table, and then Changed is called. Tracks changes nothing.
+// Tracks reports whether a key has an object or waiters. It changes nothing. To run a
+// plain operation on such a key:
+//
+//  1. Call Expire.
+//  2. Call Describe. If it finds an object, change that only through Step.
+//  3. Otherwise change the item in the table, and then call Changed.
 func (e *Engine) Tracks(key []byte) bool {
 	return len(e.objects) > 0 && e.objects[string(key)] != nil || len(e.lines) > 0 && e.lines[string(key)] != nil
 }

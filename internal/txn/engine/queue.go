@@ -12,7 +12,7 @@ import (
 // until their records have been removed.
 type queue struct {
 	serial uint64
-	schedule
+	messageTree
 }
 
 // messageCharge is about the memory of a message besides its value.
@@ -20,8 +20,8 @@ const messageCharge = 80
 
 func (m message) charge() uint64 { return messageCharge + uint64(m.size) }
 
-// A messageChange is what a step did to a queue's schedule. The schedule changes at
-// once, and is changed back if the draft is discarded. The records change at the commit.
+// A messageChange is what a step did to a message. The queue's tree changes at once,
+// and is changed back if the draft is discarded. The records change at the commit.
 type messageChange struct {
 	queue         *queue
 	before, after message // before is zero for a put
@@ -56,7 +56,7 @@ func (d *draft) put(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 	s.object.queue.add(m)
 	d.messages = append(d.messages, messageChange{queue: s.object.queue, after: m, value: step.Value})
 
-	d.edit(s)
+	d.markChanged(s)
 	s.state.amount = m.id
 	s.state.members++
 	s.state.total += m.charge()
@@ -92,7 +92,7 @@ func (d *draft) take(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 		d.blocked.until = q.earliest()
 		return txn.Empty
 	}
-	d.edit(s)
+	d.markChanged(s)
 	return txn.OK
 }
 
@@ -137,7 +137,7 @@ func (d *draft) ackOrDefer(s *slot, step *txn.Step) txn.Reason {
 		d.growth -= int64(m.charge())
 	}
 	d.change(q, m, after)
-	d.edit(s)
+	d.markChanged(s)
 	return txn.OK
 }
 

@@ -44,7 +44,7 @@ func (e *Engine) resultRoom(id *recordID) int {
 	if id.isSession() {
 		budget = 2 * e.sessionBudget()
 	}
-	return int(max(budget+txn.MaxResults-e.ledgerOf(id).bytes, receiptReserve))
+	return int(max(budget+txn.MaxResults-e.usageOf(id).bytes, receiptReserve))
 }
 
 // keepReceipt stores the outcome of a transaction. old is the head of its session's record.
@@ -63,7 +63,7 @@ func (e *Engine) keepReceipt(t *receiptTerms, old Head, receipt *txn.Receipt) {
 		return
 	}
 	record := receipt.AppendForm(le.AppendUint32(e.scratch.value, t.fingerprint), base)
-	e.keep(&t.id, old, record, Head{Token: base, Deadline: e.lifetime(t.ttl)})
+	e.putCounted(&t.id, old, record, Head{Token: base, Deadline: e.lifetime(t.ttl)})
 }
 
 // DeleteReceipt frees a receipt's results, and reports whether there were any. The
@@ -78,7 +78,7 @@ func (e *Engine) DeleteReceipt(r *Request) bool {
 	if len(record) <= fingerprintSize {
 		return false
 	}
-	e.keep(&id, head, record[:fingerprintSize], head)
+	e.putCounted(&id, head, record[:fingerprintSize], head)
 	return true
 }
 

@@ -6,10 +6,13 @@ import (
 	"time"
 )
 
-// One entry of the log can remove only so many expired holds. But all their amounts
-// must be back at once. So the holds of each source, which is a stock or a semaphore,
-// are summed up by deadline. Before a step sees the source, it gets back the sums
-// that are due. Those holds are then removed later, and give nothing back again.
+// When a hold expires, its amount must be back in the same instant. But if 100,000 holds
+// expire together, one entry of the log cannot remove them all.
+//
+// So the engine keeps, for each source of holds (a counterLink or a semaphore), the sum
+// of the holds with each deadline. That sum is a refund. Before a step sees a source,
+// the source gets all refunds that are due. The expired holds themselves are removed
+// later, and then give nothing back.
 
 // A refundID names the holds of one source that have one deadline.
 type refundID struct {
@@ -20,8 +23,8 @@ type refundID struct {
 // A refund is what those holds give back when they expire.
 type refund struct {
 	holds         uint64
-	amount, carry uint64 // one sum of 128 bits, because a counter can be restocked without end
-	place         place[*refund]
+	amount, carry uint64 // the low and high half of the sum, which can pass 2^64 if the counter is restocked
+	entry         heapEntry[*refund]
 }
 
 // isHeld reports whether o is a hold whose amount has not gone back. o may be nil.
@@ -39,7 +42,7 @@ func (e *Engine) addRefund(o *object) {
 	if r == nil {
 		r = new(refund)
 		e.refunds[id] = r
-		o.source.refunds.set(&r.place, r, o.deadline, 0)
+		o.source.refunds.set(&r.entry, r, o.deadline, 0)
 	}
 	amount, carry := bits.Add64(r.amount, o.amount, 0)
 	r.holds, r.amount, r.carry = r.holds+1, amount, r.carry+carry
@@ -51,7 +54,7 @@ func (e *Engine) subtractRefund(o *object) {
 		return
 	}
 	r := e.refunds[refundID{o.source, o.deadline}]
-	if r == nil { // it has been given back, and that ended the source
+	if r == nil { // it has been given back, and the source was removed with its last hold
 		return
 	}
 	amount, borrow := bits.Sub64(r.amount, o.amount, 0)
@@ -62,8 +65,8 @@ func (e *Engine) subtractRefund(o *object) {
 }
 
 func (e *Engine) dropRefund(source *object, r *refund) {
-	delete(e.refunds, refundID{source, r.place.time})
-	source.refunds.remove(&r.place)
+	delete(e.refunds, refundID{source, r.entry.time})
+	source.refunds.remove(&r.entry)
 }
 
 // refundDue gives a source back the amounts of all its holds that have expired. It

@@ -47,7 +47,7 @@ func (w *waiter) encode(e *codec.Encoder) {
 	e.Uint(w.origin)
 	e.Duration(w.deadline)
 	e.Duration(w.retryAt)
-	e.Duration(w.forgetAt)
+	e.Duration(w.removeAt)
 	e.Uint(uint64(w.reason))
 	e.Uint(uint64(w.step))
 	e.Bool(w.ready.index != 0)
@@ -94,7 +94,7 @@ func (e *Engine) decodeWaiter(d *codec.Decoder) *waiter {
 	w.origin = d.Uint()
 	w.deadline = d.Duration()
 	w.retryAt = d.Duration()
-	w.forgetAt = d.Duration()
+	w.removeAt = d.Duration()
 	w.reason = txn.Reason(d.UpTo(uint64(txn.WrongType)))
 	w.step = int(d.UpTo(txn.MaxSteps))
 	if d.Bool() {

@@ -39,9 +39,11 @@ func sessionAnswer(record []byte, seq uint64, kind byte) ([]byte, Status) {
 	return record[sessionHeadSize:], Decided
 }
 
-// admitToSession gives Unseen if a request may run, with the head of the session's
-// record. A request that waits in that session then ends without effect. It gives
-// Decided with the stored answer, which is valid until the next record is used.
+// admitToSession says whether a request of a session may run. old is the head of the
+// session's record.
+//
+// With Unseen it may run, and an older request that waits in the session has been
+// dropped. With Decided it is a repeat, and answer is valid until the next record is used.
 func (e *Engine) admitToSession(id *recordID, r *Request, kind byte) (answer []byte, old Head, status Status) {
 	w := e.waiters[*id]
 	if w != nil && w.seq > r.Seq {
@@ -63,8 +65,8 @@ func (e *Engine) admitToSession(id *recordID, r *Request, kind byte) (answer []b
 		e.counts.Refused++
 		status = Refused
 	case status == Unseen && w != nil:
-		e.forget(w)
-		e.catchUp() // those behind it arrived before this request
+		e.removeWaiter(w)
+		e.catchUp() // the waiters behind it must go before this request
 	}
 	return answer, old, status
 }
@@ -74,11 +76,11 @@ func (e *Engine) sessionHead(seq uint64, kind byte) []byte {
 }
 
 func (e *Engine) keepSession(id *recordID, old Head, record []byte, token uint64) {
-	e.keep(id, old, record, Head{Token: token, Deadline: e.lifetime(sessionTTL)})
+	e.putCounted(id, old, record, Head{Token: token, Deadline: e.lifetime(sessionTTL)})
 }
 
-// A Turn is a session's permission to run one plain operation.
-type Turn struct {
+// An Admission is a session's permission to run one plain operation.
+type Admission struct {
 	id  recordID
 	seq uint64
 	old Head
@@ -87,14 +89,14 @@ type Turn struct {
 // Begin admits a plain operation of a session. With Unseen, the caller must run it
 // and call Finish. With Decided, Begin returns the answer that Finish was given,
 // which is valid until the next call to the engine.
-func (e *Engine) Begin(r *Request) (Turn, []byte, Status) {
+func (e *Engine) Begin(r *Request) (Admission, []byte, Status) {
 	id := r.recordID()
 	answer, old, status := e.admitToSession(&id, r, plainAnswer)
-	return Turn{id, r.Seq, old}, answer, status
+	return Admission{id, r.Seq, old}, answer, status
 }
 
 // Finish keeps the answer to a plain operation.
-func (e *Engine) Finish(t *Turn, answer []byte) {
+func (e *Engine) Finish(t *Admission, answer []byte) {
 	e.keepSession(&t.id, t.old, append(e.sessionHead(t.seq, plainAnswer), answer...), noToken)
 	e.catchUp()
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // attempt runs a transaction's steps in a new draft, and returns that with its
-// receipt. The caller must then commit it or discard it. w is nil for a newcomer.
+// receipt. The caller must then commit it or discard it. w is nil for a new transaction.
 func (e *Engine) attempt(t *txn.Txn, w *waiter, resultRoom int) *draft {
 	if e.expiries.firstTime() <= e.now {
 		for key := range t.Keys() {
@@ -64,7 +64,7 @@ func (d *draft) step(step *txn.Step, res *txn.Result) txn.Reason {
 	case txn.Limit:
 		return d.limit(s, step)
 	}
-	if !s.holdsOnly(Queue) {
+	if !s.isAbsentOr(Queue) {
 		return txn.WrongType
 	}
 	switch step.Op {
@@ -90,7 +90,7 @@ func (d *draft) addResult(n int) txn.Reason {
 
 // size returns the length of a present key's value, and does not read a long one.
 func (d *draft) size(s *slot) int {
-	if s.found {
+	if s.hasItem {
 		return s.head.Size
 	}
 	return len(d.value(s))
@@ -104,7 +104,7 @@ func (d *draft) get(s *slot, res *txn.Result) txn.Reason {
 		return reason
 	}
 	res.Found, res.Value, res.Token, res.TTL = true, d.value(s), s.token(), d.host.Left(d.now, s.deadline())
-	if s.found {
+	if s.hasItem {
 		res.Flags = s.head.Flags
 	}
 	return txn.OK
@@ -112,13 +112,12 @@ func (d *draft) get(s *slot, res *txn.Result) txn.Reason {
 
 func (d *draft) check(s *slot, step *txn.Step) txn.Reason {
 	switch {
-	case s.exists() == step.Absent:
-	case step.Gives(txn.Token) && s.token() != step.Token:
-	case step.Gives(txn.Value) && (d.size(s) != len(step.Value) || !bytes.Equal(d.value(s), step.Value)):
-	default:
-		return txn.OK
+	case s.exists() == step.Absent,
+		step.Gives(txn.Token) && s.token() != step.Token,
+		step.Gives(txn.Value) && (d.size(s) != len(step.Value) || !bytes.Equal(d.value(s), step.Value)):
+		return d.block(s, step, txn.Conflict)
 	}
-	return d.block(s, step, txn.Conflict)
+	return txn.OK
 }
 
 // require fails unless the key is present, with the step's token if that is given.
@@ -165,7 +164,7 @@ func (d *draft) deleteOrTouch(s *slot, step *txn.Step) txn.Reason {
 		return txn.WrongType
 	case step.Op == txn.Delete:
 		d.remove(s)
-	case s.found:
+	case s.hasItem:
 		s.head.Deadline, s.dirty = d.deadline(step.TTL), true
 	case s.object.is(Limit), s.object.is(Hold) && step.TTL == 0:
 		return txn.WrongType
@@ -191,7 +190,7 @@ func (d *draft) count(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 	switch {
 	case s.object.visible():
 		return txn.WrongType
-	case s.found:
+	case s.hasItem:
 		old, isNumber = d.number(s)
 	case !step.Gives(txn.Initial):
 		return d.blockCount(s, step, txn.NotFound, true)
@@ -210,7 +209,7 @@ func (d *draft) count(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 	if step.Op == txn.Decr {
 		d.noteFit(s, step)
 	}
-	if s.found {
+	if s.hasItem {
 		d.setNumber(s, n)
 	} else {
 		d.setObject(s, nil)
@@ -224,10 +223,10 @@ func (d *draft) count(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 // retry_after has named.
 const limitSlack = 1e-6
 
-// limit is a token bucket. Its arithmetic has no product that is added to directly,
-// because some processors would fuse the two, and round differently from others.
+// limit runs a step on a token bucket. It must not compute a*b + c in floats: some
+// processors do that in one instruction and round differently, so replicas would differ.
 func (d *draft) limit(s *slot, step *txn.Step) txn.Reason {
-	if !s.holdsOnly(Limit) {
+	if !s.isAbsentOr(Limit) {
 		return txn.WrongType
 	}
 	timeFor := func(tokens float64) time.Duration {
@@ -242,7 +241,7 @@ func (d *draft) limit(s *slot, step *txn.Step) txn.Reason {
 		}
 		reason := d.block(s, step, txn.Limited)
 		d.blocked.until = d.deadline(wait)
-		if d.receipt.Reason == txn.OK {
+		if d.receipt.Reason == txn.OK { // no earlier step has failed
 			d.receipt.RetryAfter = d.host.Left(d.now, d.blocked.until)
 		}
 		return reason
@@ -250,7 +249,7 @@ func (d *draft) limit(s *slot, step *txn.Step) txn.Reason {
 	if !s.exists() {
 		d.create(s, &object{kind: Limit})
 	}
-	d.edit(s)
+	d.markChanged(s)
 	s.state.used, s.state.countedAt, s.state.deadline = used, d.now, d.deadline(timeFor(used))
 	return txn.OK
 }

@@ -28,17 +28,18 @@ type waiter struct {
 
 	deadline time.Duration
 	retryAt  time.Duration // when time alone could let it succeed, or never
-	forgetAt time.Duration // never while it is attached
+	removeAt time.Duration // when it loses its place; never while it is attached
 
 	// Its last failure.
 	reason txn.Reason
 	step   int
 
 	lines        []*membership // none while it is detached
-	alarm, ready place[*waiter]
+	alarm, ready heapEntry[*waiter]
 }
 
-func (w *waiter) attached() bool { return w.forgetAt == never }
+// attached reports whether a client is connected, and waits for the decision.
+func (w *waiter) attached() bool { return w.removeAt == never }
 
 // startWaiting makes a waiter of a transaction that d has found blocked.
 func (e *Engine) startWaiting(c *Call, d *draft) {
@@ -46,10 +47,10 @@ func (e *Engine) startWaiting(c *Call, d *draft) {
 	e.counts.Waits++
 	w := &waiter{
 		receiptTerms: c.terms, key: bytes.Clone(c.request.Key), form: bytes.Clone(c.form),
-		arrival: e.lastArrival, origin: c.request.Origin, deadline: e.deadline(c.txn.Wait), forgetAt: never,
+		arrival: e.lastArrival, origin: c.request.Origin, deadline: e.deadline(c.txn.Wait), removeAt: never,
 	}
 	e.addWaiter(w, &c.txn)
-	e.park(w, d)
+	e.keepWaiting(w, d)
 }
 
 func (e *Engine) addWaiter(w *waiter, t *txn.Txn) {
@@ -61,17 +62,18 @@ func (e *Engine) addWaiter(w *waiter, t *txn.Txn) {
 	}
 	w.charge = int64(max(lines, 1)*lineCharge + len(w.key) + len(w.form))
 	e.waiters[w.id] = w
-	e.ledgerOf(&w.id).bytes += w.charge
+	e.usageOf(&w.id).bytes += w.charge
 }
 
-func (e *Engine) park(w *waiter, d *draft) {
+// keepWaiting puts a waiter into the lines that d has found, and notes its failure.
+func (e *Engine) keepWaiting(w *waiter, d *draft) {
 	w.reason, w.step = d.receipt.Reason, d.receipt.Step
 	w.retryAt = e.join(w, d.blocks)
 	e.setAlarm(w)
 }
 
 func (e *Engine) setAlarm(w *waiter) {
-	e.alarms.set(&w.alarm, w, min(w.deadline, w.retryAt, w.forgetAt), w.arrival)
+	e.alarms.set(&w.alarm, w, min(w.deadline, w.retryAt, w.removeAt), w.arrival)
 }
 
 func (e *Engine) makeReady(w *waiter) {
@@ -80,11 +82,11 @@ func (e *Engine) makeReady(w *waiter) {
 	}
 }
 
-// ring handles a waiter whose alarm is due.
-func (e *Engine) ring(w *waiter) {
+// handleAlarm handles a waiter whose alarm is due.
+func (e *Engine) handleAlarm(w *waiter) {
 	switch {
-	case w.forgetAt <= e.now && w.forgetAt < w.deadline:
-		e.forget(w)
+	case w.removeAt <= e.now && w.removeAt < w.deadline:
+		e.removeWaiter(w)
 	case w.deadline <= e.now:
 		e.timeOut(w)
 	default:
@@ -94,7 +96,7 @@ func (e *Engine) ring(w *waiter) {
 	}
 }
 
-// attemptAgain is attempt for a waiter, and counts as work.
+// attemptAgain runs a waiter's steps in a new draft, and counts that as work.
 func (e *Engine) attemptAgain(w *waiter) *draft {
 	t := &e.decoded
 	_ = t.Decode(w.form) // it was valid when it arrived, or when it was loaded
@@ -103,19 +105,21 @@ func (e *Engine) attemptAgain(w *waiter) *draft {
 	return d
 }
 
+// retry tries a waiter that was woken.
 func (e *Engine) retry(w *waiter) {
 	d := e.attemptAgain(w)
 	e.ready.remove(&w.ready)
 	d.end()
 	if len(d.blocks) > 0 {
-		e.park(w, d)
+		e.keepWaiting(w, d)
 	} else {
 		e.decide(w, &d.receipt)
 	}
 }
 
-// timeOut ends a wait with its last failure. A waiter far back in a line has not
-// been tried for long, so it is tried once more, but it is too late to succeed.
+// timeOut ends a wait with a failure. A waiter far back in a line may not have been
+// tried for a long time, so timeOut tries it once more to learn the present reason.
+// If that attempt would succeed, it comes too late, and the last failure stands.
 func (e *Engine) timeOut(w *waiter) {
 	d := e.attemptAgain(w)
 	d.discard()
@@ -128,19 +132,19 @@ func (e *Engine) timeOut(w *waiter) {
 func (e *Engine) decide(w *waiter, receipt *txn.Receipt) {
 	_, old, _ := e.readRecord(&w.id, 0)
 	e.keepReceipt(&w.receiptTerms, old, receipt)
-	e.forget(w)
+	e.removeWaiter(w)
 }
 
-// forget removes a waiter.
-func (e *Engine) forget(w *waiter) {
-	e.passOver(w)
+// removeWaiter ends a wait, and leaves no receipt.
+func (e *Engine) removeWaiter(w *waiter) {
+	e.leaveLines(w)
 	e.alarms.remove(&w.alarm)
 	delete(e.waiters, w.id)
-	e.ledgerOf(&w.id).bytes -= w.charge
+	e.usageOf(&w.id).bytes -= w.charge
 }
 
-// passOver takes a waiter out of its lines, and tells whoever waits for its decision.
-func (e *Engine) passOver(w *waiter) {
+// leaveLines takes a waiter out of its lines, and tells whoever waits for its decision.
+func (e *Engine) leaveLines(w *waiter) {
 	w.retryAt = e.join(w, nil)
 	e.ready.remove(&w.ready)
 	e.host.Notify(w.key)
@@ -149,15 +153,15 @@ func (e *Engine) passOver(w *waiter) {
 func (e *Engine) attach(w *waiter, origin uint64) {
 	w.origin = origin
 	if !w.attached() {
-		w.forgetAt = never
+		w.removeAt = never
 		e.setAlarm(w)
 		e.makeReady(w)
 	}
 }
 
 func (e *Engine) detach(w *waiter) {
-	w.forgetAt = e.deadline(detachedTTL)
-	e.passOver(w)
+	w.removeAt = e.deadline(detachedTTL)
+	e.leaveLines(w)
 	e.setAlarm(w)
 }
 

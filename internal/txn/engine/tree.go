@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A message is what a queue's index knows of one.
+// A message is an entry of a queue's tree. Its value is in a record.
 type message struct {
 	id         uint64
 	due        time.Duration // when it may be taken; never once a draft has acknowledged it
@@ -14,23 +14,23 @@ type message struct {
 	deliveries uint32
 }
 
-// A schedule is the index of a queue: a B+ tree of messages by id, in which each
+// A messageTree is the index of a queue: a B+ tree of messages by id, in which each
 // branch knows the earliest due time below it. So it finds the oldest message that
 // is due in logarithmic time, however many become due at once.
 //
-// The zero value is an empty schedule.
-type schedule struct {
+// The zero value is an empty messageTree.
+type messageTree struct {
 	// In a leaf these are the messages. In a branch there is one for each child,
 	// with an id that is not above any in that child, and the child's earliest due time.
 	entries  []message
-	children []*schedule
+	children []*messageTree
 }
 
 const fanout = 32
 
-func (n *schedule) isLeaf() bool { return n.children == nil }
+func (n *messageTree) isLeaf() bool { return n.children == nil }
 
-func (n *schedule) earliest() time.Duration {
+func (n *messageTree) earliest() time.Duration {
 	due := never
 	for i := range n.entries {
 		due = min(due, n.entries[i].due)
@@ -38,14 +38,14 @@ func (n *schedule) earliest() time.Duration {
 	return due
 }
 
-func (n *schedule) summary() message { return message{id: n.entries[0].id, due: n.earliest()} }
+func (n *messageTree) summary() message { return message{id: n.entries[0].id, due: n.earliest()} }
 
 // search returns the last entry whose id is not above id, or else the first.
-func (n *schedule) search(id uint64) int {
+func (n *messageTree) search(id uint64) int {
 	return max(sort.Search(len(n.entries), func(i int) bool { return n.entries[i].id > id })-1, 0)
 }
 
-func (n *schedule) find(id uint64) (message, bool) {
+func (n *messageTree) find(id uint64) (message, bool) {
 	for !n.isLeaf() {
 		n = n.children[n.search(id)]
 	}
@@ -57,7 +57,7 @@ func (n *schedule) find(id uint64) (message, bool) {
 }
 
 // firstDue returns the message with the lowest id among those that are due.
-func (n *schedule) firstDue(now time.Duration) (message, bool) {
+func (n *messageTree) firstDue(now time.Duration) (message, bool) {
 	for i := range n.entries {
 		switch {
 		case n.entries[i].due > now:
@@ -71,16 +71,16 @@ func (n *schedule) firstDue(now time.Duration) (message, bool) {
 }
 
 // add adds a message whose id is above all others.
-func (n *schedule) add(m message) {
+func (n *messageTree) add(m message) {
 	if right := n.addBelow(m); right != nil {
 		left := *n
-		*n = schedule{[]message{left.summary(), right.summary()}, []*schedule{&left, right}}
+		*n = messageTree{[]message{left.summary(), right.summary()}, []*messageTree{&left, right}}
 	}
 }
 
 // addBelow returns a new right neighbour of n, if n has no room.
-func (n *schedule) addBelow(m message) *schedule {
-	var child *schedule
+func (n *messageTree) addBelow(m message) *messageTree {
+	var child *messageTree
 	if !n.isLeaf() {
 		last := len(n.children) - 1
 		child = n.children[last].addBelow(m)
@@ -89,9 +89,9 @@ func (n *schedule) addBelow(m message) *schedule {
 			return nil
 		}
 	}
-	var right *schedule
+	var right *messageTree
 	if len(n.entries) == fanout {
-		right = &schedule{entries: make([]message, 0, fanout)}
+		right = &messageTree{entries: make([]message, 0, fanout)}
 		n = right
 	}
 	n.entries = append(n.entries, m)
@@ -102,7 +102,7 @@ func (n *schedule) addBelow(m message) *schedule {
 }
 
 // update replaces the present message with m's id.
-func (n *schedule) update(m message) {
+func (n *messageTree) update(m message) {
 	i := n.search(m.id)
 	if n.isLeaf() {
 		n.entries[i] = m
@@ -113,14 +113,14 @@ func (n *schedule) update(m message) {
 }
 
 // remove removes a present message.
-func (n *schedule) remove(id uint64) {
+func (n *messageTree) remove(id uint64) {
 	n.removeBelow(id)
 	for len(n.children) == 1 {
 		*n = *n.children[0]
 	}
 }
 
-func (n *schedule) removeBelow(id uint64) {
+func (n *messageTree) removeBelow(id uint64) {
 	i := n.search(id)
 	if n.isLeaf() {
 		n.entries = slices.Delete(n.entries, i, i+1)
@@ -137,14 +137,14 @@ func (n *schedule) removeBelow(id uint64) {
 	n.mergeIfSparse(i - 1)
 }
 
-func (n *schedule) removeChild(i int) {
+func (n *messageTree) removeChild(i int) {
 	n.entries = slices.Delete(n.entries, i, i+1)
 	n.children = slices.Delete(n.children, i, i+1)
 }
 
 // mergeIfSparse joins child i and the next one if they are small, so that a few
 // messages that stay do not each keep a node.
-func (n *schedule) mergeIfSparse(i int) {
+func (n *messageTree) mergeIfSparse(i int) {
 	if i < 0 || i+1 >= len(n.children) {
 		return
 	}

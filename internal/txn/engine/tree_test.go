@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-func (n *schedule) nodes() int {
+func (n *messageTree) nodes() int {
 	count := 1
 	for _, child := range n.children {
 		count += child.nodes()
@@ -15,9 +15,9 @@ func (n *schedule) nodes() int {
 	return count
 }
 
-func TestScheduleAgainstAList(t *testing.T) {
+func TestTreeAgainstAList(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	var s schedule
+	var s messageTree
 	var list []message
 	var id uint64
 	for step := range 40_000 {
