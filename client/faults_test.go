@@ -199,6 +199,19 @@ func TestUnlockIsRepeatedForLongerThanTheTimeout(t *testing.T) {
 	got(unlocked())(t)
 }
 
+func TestUnlockDuringARestartStillFreesTheLock(t *testing.T) {
+	t.Parallel()
+	server := testbed.Memcas(t)
+	c, ctx := connect(t, at(server.Addr)), patient(t)
+	lease := got(c.Mutex("m", time.Hour).Lock(ctx))(t)
+	server.Kill()
+	if err := lease.Unlock(within(t, 10*time.Millisecond)); err == nil {
+		t.Fatal("Unlock succeeded without a server")
+	}
+	server.Restart()
+	got(c.Mutex("m", time.Hour).Lock(ctx))(t)
+}
+
 func TestSecondReleaseFreesNoPermit(t *testing.T) {
 	onMemcas(t, func(t *testing.T, opts client.Options) {
 		s, ctx := connect(t, opts).Semaphore("s", 1, time.Minute), patient(t)

@@ -7,7 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/memcas/memcas/client/internal/conn"
 	"github.com/memcas/memcas/client/internal/errs"
+	"github.com/memcas/memcas/client/internal/placement"
 	"github.com/memcas/memcas/client/internal/wait"
 )
 
@@ -69,7 +71,8 @@ func (l *Lease) Context() context.Context { return leaseContext{l.ctx, l} }
 
 // Unlock ends the lease, and works even if ctx has ended. It gives
 // [ErrLeaseLost] if the lease had ended early, and [ErrReleased] the second time.
-// After any other error the lease runs out by itself.
+// If no server answers, the client goes on trying in the background, until the lease
+// has run out or the client is closed.
 func (l *Lease) Unlock(ctx context.Context) (err error) {
 	defer l.c.trace(&ctx, "unlock", l.key).end(&err)
 	return l.unlock(ctx)
@@ -80,7 +83,11 @@ func (l *Lease) unlock(ctx context.Context) error {
 		return ErrReleased
 	}
 	defer l.leaveLine()
-	err := l.remove(ctx)
+	least := 3 * placement.ProbeTimeout // enough to go on with another node
+	if _, ok := ctx.Deadline(); ok {
+		least = placement.ProbeTimeout
+	}
+	err := l.remove(ctx, least)
 	if cause := context.Cause(l.ctx); !errors.Is(cause, ErrReleased) {
 		return cause
 	}
@@ -106,16 +113,30 @@ func (l *Lease) leaveLine() {
 	}
 }
 
-// remove removes the record, even if ctx has ended. It tries for no longer than the
-// lease's length, since the record runs out by then.
-func (l *Lease) remove(ctx context.Context) error {
-	cleanup, cancel := l.c.cleanupContext(ctx, l.length)
+// remove removes the record. It waits for the time least even if ctx has ended. If the
+// server is away, it goes on in the background, so that others need not wait for the
+// lease to run out.
+func (l *Lease) remove(ctx context.Context, least time.Duration) error {
+	runsOut := time.Now().Add(l.length)
+	cleanup, cancel := l.c.cleanupContext(ctx, min(least, l.c.opts.Timeout), l.length)
 	defer cancel()
 	err := l.record.remove(cleanup)
-	if errors.Is(err, ErrOutcomeUnknown) && errors.Is(cleanup.Err(), context.DeadlineExceeded) {
+	switch {
+	case !errs.Interrupted(err) && (err == nil || cleanup.Err() == nil):
+		return err
+	case time.Now().After(runsOut):
 		return nil
 	}
+	go l.keepRemoving(runsOut)
 	return err
+}
+
+func (l *Lease) keepRemoving(until time.Time) {
+	ctx, cancel := context.WithDeadline(l.c.life, until)
+	defer cancel()
+	for l.c.isRetryable(ctx, l.record.remove(ctx)) {
+		_ = l.c.life.Sleep(ctx, wait.LongestPause) // if ctx has ended, the next try says so
+	}
 }
 
 // acquire wins the lease and starts its renewals. Without wait it gives ErrLocked
@@ -140,7 +161,7 @@ func (l *Lease) acquire(ctx context.Context, wait bool) (*Lease, error) {
 			return l, nil
 		}
 		if created {
-			_ = l.remove(ctx) // failing this, it runs out
+			_ = l.remove(ctx, conn.Grace) // failing this, it runs out
 		}
 		if !errors.Is(err, ErrLeaseLost) || ctx.Err() != nil {
 			return nil, asNotApplied(err, l.c.life.Ended(ctx))

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"sync"
 	"time"
-
-	"github.com/memcas/memcas/client/internal/placement"
 )
 
 // repeatIfUnknown repeats a step a few times if its outcome is unknown. The step must
@@ -24,18 +22,18 @@ func (c *core) repeatIfUnknown(ctx context.Context, step func() error) error {
 }
 
 // cleanupContext returns a context for cleaning up after a call. It ends with the call's
-// own context or after limit, but always leaves a little time.
-func (c *core) cleanupContext(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	least := 3 * placement.ProbeTimeout // enough to go on with another node
-	if _, ok := ctx.Deadline(); ok {
-		least = placement.ProbeTimeout
+// own context or after the time most, but never before the time least has passed.
+func (c *core) cleanupContext(ctx context.Context, least, most time.Duration) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok {
+		most = min(most, time.Until(deadline))
 	}
-	least = min(least, c.opts.Timeout)
 	earliestEnd := time.Now().Add(least)
-	cleanup, cancel := context.WithTimeout(withMode(context.WithoutCancel(ctx), urgent), max(limit, least))
+	cleanup, cancel := context.WithTimeout(withMode(context.WithoutCancel(ctx), urgent), max(least, most))
 	stop := context.AfterFunc(ctx, func() {
-		_ = c.life.Sleep(cleanup, time.Until(earliestEnd))
-		cancel()
+		if errors.Is(ctx.Err(), context.Canceled) { // else cleanup has its own deadline
+			_ = c.life.Sleep(cleanup, time.Until(earliestEnd))
+			cancel()
+		}
 	})
 	return cleanup, func() {
 		stop()
