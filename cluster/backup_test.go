@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -160,4 +161,20 @@ func TestWritesGoOnDuringABackup(t *testing.T) {
 	for i := range keys {
 		wantValue(t, n, fmt.Sprint("pin:", i), old)
 	}
+}
+
+func TestBackupOfALoneNodeWhoseFolderWasDeleted(t *testing.T) {
+	t.Parallel()
+	dir, err := os.MkdirTemp("", "lone") //nolint:usetesting // the path must be short enough for a unix socket in it
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	n := open(t, Config{Dir: dir})
+	want(t, n, set("pin:a", "1"), store.OK)
+	testbed.Eventually(t, "the folder to be gone", func() bool { return os.RemoveAll(dir) == nil })
+	testbed.Eventually(t, "the remedy", func() bool { return strings.Contains(n.Status().Problem, "take a backup") })
+	must(t, os.MkdirAll(dir, 0o700))
+	testbed.Eventually(t, "a backup", func() bool {
+		items, _ := adminOf(n).Backup(patient(t), io.Discard)
+		return items == 1
+	})
 }

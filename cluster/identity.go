@@ -121,7 +121,7 @@ func (g *group) checkStanding(d *driver, s survey) {
 		g.refuseCopy(copyError(status.Problem.Error()))
 	}
 	self, _ := status.Members.Find(g.id())
-	onlyVoter := self.Voter && voters(status.Members) == 1
+	onlyVoter := self.Voter && status.Members.Voters() == 1
 	var problem error
 	for _, p := range s {
 		r := p.Report
@@ -212,7 +212,7 @@ func (g *group) confirm(s survey, members raftnode.Members) error {
 			movedToo++
 		}
 	}
-	total := voters(members)
+	total := members.Voters()
 	quorum := total/2 + 1
 	if total-recognized < quorum || total > 1 && movedToo+1 >= quorum {
 		return nil

@@ -206,7 +206,7 @@ func (g *group) resume(d *driver, members raftnode.Members) error {
 		g.setState(active, nil)
 	case isMember && self.Addr != g.cfg.Addr && notesOf(g.folder.Identity()).MovedTo != g.cfg.Addr:
 		g.setState(moved, errCheckingPeers)
-	case isMember && voters(members) == 1:
+	case isMember && members.Voters() == 1:
 		g.setState(checking, errCheckingPeers)
 	default:
 		g.setState(active, nil)
@@ -220,14 +220,4 @@ func (g *group) prepareLoneNode(d *driver) {
 	if d.run(new(raftnode.Request)) == nil && g.configure(d) == nil {
 		g.narrowPrefixes(nil)
 	}
-}
-
-func voters(members raftnode.Members) int {
-	count := 0
-	for _, m := range members {
-		if m.Voter {
-			count++
-		}
-	}
-	return count
 }

@@ -46,6 +46,9 @@ func TestNoFolderUntilSomethingIsStored(t *testing.T) {
 		if err == nil && info.Mode().Perm()&0o077 != 0 {
 			t.Errorf("%s has mode %v", path, info.Mode())
 		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // The old snapshot has been retired meanwhile.
+		}
 		return err
 	}))
 }

@@ -25,7 +25,7 @@ func TestClusterSurvivesANodeThatIsWipedTwice(t *testing.T) {
 		nodes[2] = open(t, nodes[2].cfg)
 		testbed.Eventually(t, "a vote for the new node", func() bool {
 			members := nodes[0].group.Load().members()
-			if voters(members) > 3 {
+			if members.Voters() > 3 {
 				t.Fatalf("the lost node and its successor both vote: %v", members)
 			}
 			m, _ := members.Find(nodes[2].group.Load().id())

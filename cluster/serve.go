@@ -46,25 +46,44 @@ func waitsForName(addr string, err error) bool {
 	return notIP != nil && (errors.As(err, new(*net.DNSError)) || errors.Is(err, syscall.EADDRNOTAVAIL))
 }
 
-// listenInFolder gives a lone node a private socket for an [Admin].
+// listenInFolder gives a lone node a private socket for an [Admin]. It makes the socket
+// again if that is deleted, since a backup may then be the only way to save the data.
 func (g *group) listenInFolder() {
 	path := filepath.Join(g.cfg.Dir, adminSocket)
-	info, err := os.Lstat(path)
-	if err == nil && info.Mode().Type() == fs.ModeSocket {
-		_ = os.Remove(path) // It is stale, since the folder is locked. If it stays, Listen says so.
-	}
-	l, err := net.Listen("unix", path)
-	if err == nil {
-		err = os.Chmod(path, 0o600)
-		if err != nil {
-			err = errors.Join(err, l.Close())
-		}
-	}
+	l, err := listenPrivately(path)
 	if err != nil {
 		g.log.Warn("no admin socket: backups need this server stopped, or a shorter path to its folder", "err", err)
 		return
 	}
 	g.work.Go(func() { g.accept(l) })
+	g.work.Go(func() {
+		for peers.Sleep(g.ctx, surveyInterval) {
+			_, err := os.Lstat(path)
+			if !errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			l, err := listenPrivately(path)
+			if err == nil {
+				g.work.Go(func() { g.accept(l) })
+			}
+		}
+	})
+}
+
+func listenPrivately(path string) (net.Listener, error) {
+	info, err := os.Lstat(path)
+	if err == nil && info.Mode().Type() == fs.ModeSocket {
+		_ = os.Remove(path) // It is stale, since the folder is locked. If it stays, Listen says so.
+	}
+	l, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	err = os.Chmod(path, 0o600)
+	if err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
 }
 
 func (g *group) accept(l net.Listener) {

@@ -59,7 +59,7 @@ func (g *group) countDisks(s survey) {
 			others = append(others, r)
 		}
 	}
-	needed := voters(members) / 2
+	needed := members.Voters() / 2
 	g.spareForData.Store(spareDisks(others, needed, func(r *report) bool { return r.LowOnSpace }))
 	g.spareForLog.Store(spareDisks(others, needed, func(r *report) bool { return r.LowOnLogSpace }))
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/memcas/memcas/internal/machine"
 	"github.com/memcas/memcas/internal/raftnode"
+	"github.com/memcas/memcas/internal/storage"
 )
 
 // Status is one node's view of itself and its cluster.
@@ -117,7 +118,7 @@ func (g *group) status() Status {
 			raftStatus.Members, raftStatus.Problem = nil, errRemoved
 		}
 		s.describeRaft(raftStatus, g.id())
-		failure = cmp.Or(failure, g.explain(raftStatus.Problem), g.folder.Err(), g.checkSpace(0))
+		failure = cmp.Or(failure, g.explain(cmp.Or(raftStatus.Problem, g.folder.Err())), g.checkSpace(0))
 	}
 	listenErr := g.listenErr.Load()
 	if listenErr != nil {
@@ -182,15 +183,23 @@ func (g *group) wasRemoved(own raftnode.Status) bool {
 // Until then, a peer that reports a quorum may only be slower to notice.
 const lossNoticedAfter = 3 * time.Second
 
-// explain adds to the Raft node's problem what the last survey has found.
+// explain adds to a problem its remedy, or what the last survey has found.
 func (g *group) explain(problem error) error {
 	noRoom := g.ownSpace(0)
-	if errors.Is(problem, raftnode.ErrBehind) && noRoom != nil {
+	switch {
+	case errors.Is(problem, storage.ErrRemoved) && len(g.cfg.Peers) > 1:
+		return fmt.Errorf("%w; restart this node with an empty folder", problem)
+	case errors.Is(problem, storage.ErrRemoved):
+		return fmt.Errorf("%w; take a backup before you stop it, and if the folder is gone, first make an empty one", problem)
+	case errors.Is(problem, raftnode.ErrBehind) && noRoom != nil:
 		return fmt.Errorf("%w (%w)", problem, noRoom)
+	case errors.Is(problem, raftnode.ErrNoQuorum), errors.Is(problem, raftnode.ErrNotMember):
+		return g.explainNoQuorum(problem)
 	}
-	if !errors.Is(problem, raftnode.ErrNoQuorum) && !errors.Is(problem, raftnode.ErrNotMember) {
-		return problem
-	}
+	return problem
+}
+
+func (g *group) explainNoQuorum(problem error) error {
 	var causes []string
 	last := g.lastSurvey.Load()
 	for _, p := range last.survey {

@@ -3,6 +3,7 @@ package machine
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -183,4 +184,12 @@ func FuzzApply(f *testing.F) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestCommandHoldsFewTransactions(t *testing.T) {
+	b := store.Batch{Ops: slices.Repeat([]store.Op{{Kind: store.Txn, Key: []byte(store.TxnPrefix + "a")}}, 1000)}
+	_, count := AppendOps(nil, &b, store.DefaultMaxValue)
+	if count != maxCommandTxns {
+		t.Errorf("it holds %d", count)
+	}
 }

@@ -31,7 +31,7 @@ func (n *Node) isLeader() bool { return n.role == raft.StateLeader }
 // hasOnlyVote reports whether nobody else can become the leader.
 func (n *Node) hasOnlyVote() bool {
 	self, _ := n.members.Find(n.cfg.ID)
-	return self.Voter && n.members.voters() == 1
+	return self.Voter && n.members.Voters() == 1
 }
 
 // campaignIfAlone starts an election at once if this node has the only vote,

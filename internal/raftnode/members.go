@@ -82,7 +82,7 @@ func (ms Members) check() error {
 			return fmt.Errorf("node %x is listed twice", m.ID)
 		}
 	}
-	if ms.voters() == 0 {
+	if ms.Voters() == 0 {
 		return errors.New("no member has a vote")
 	}
 	return nil
@@ -100,7 +100,8 @@ func (ms Members) without(id uint64) Members {
 // with returns a copy of the list in which m is added or replaced.
 func (ms Members) with(m Member) Members { return append(ms.without(m.ID), m).sorted() }
 
-func (ms Members) voters() int {
+// Voters returns the number of members that have a vote.
+func (ms Members) Voters() int {
 	count := 0
 	for _, m := range ms {
 		if m.Voter {
@@ -118,7 +119,7 @@ func (ms Members) hasQuorum(test func(id uint64) bool) bool {
 			passed++
 		}
 	}
-	return passed > ms.voters()/2
+	return passed > ms.Voters()/2
 }
 
 func (ms Members) confState() *raftpb.ConfState {

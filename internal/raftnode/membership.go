@@ -117,7 +117,7 @@ func (n *Node) checkMembers(next Members) error {
 	}
 	isUp := func(id uint64) bool { return id == n.cfg.ID || n.now-n.peer(id).heardAt < silenceLimit }
 	if !next.hasQuorum(isUp) {
-		return fmt.Errorf("too few of the %d voters that would remain are up to make a quorum", next.voters())
+		return fmt.Errorf("too few of the %d voters that would remain are up to make a quorum", next.Voters())
 	}
 	_, stays := next.Find(n.cfg.ID)
 	if !stays {
@@ -130,7 +130,7 @@ func (n *Node) checkMembers(next Members) error {
 // promoteLearners gives a vote to a learner that has caught up: one that has saved
 // all that was committed less than an election timeout ago, or two syncs on slow disks.
 func (n *Node) promoteLearners() {
-	if n.members.voters() == len(n.members) || !n.canProposeChange() {
+	if n.members.Voters() == len(n.members) || !n.canProposeChange() {
 		return
 	}
 	var ready uint64
@@ -161,7 +161,7 @@ func (n *Node) promoteLearners() {
 // Otherwise a crash could leave the other node with a longer log, and with the news that
 // it has been removed. It would then neither stand for election nor give this node its vote.
 func (n *Node) mustSaveBeforeSending() bool {
-	return n.changes.lastIndex > n.disk.savedCommit && n.members.voters() <= 2
+	return n.changes.lastIndex > n.disk.savedCommit && n.members.Voters() <= 2
 }
 
 // applyMembers applies an entry that holds a new list of members.

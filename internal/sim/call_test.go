@@ -68,9 +68,16 @@ func (h *host) call(op store.Op, then func(*call)) *call {
 			c.answer(batch.Results[0])
 			return
 		}
+		reported := false
+		for _, wait := range []time.Duration{time.Second, 2500 * ms, 3500 * ms} {
+			h.after(wait, func() { reported = reported || c.open && h.status().Problem != nil })
+		}
 		r := &raftnode.Request{Batch: batch}
 		r.Done = func() {
 			c.failed = r.Err != nil
+			if c.failed && !reported && h.status().Problem == nil {
+				w.failf("a call failed with %q, and its node reported no problem: %v", r.Err, c)
+			}
 			c.answer(batch.Results[0])
 		}
 		h.node.Submit(h.now(), r)

@@ -13,6 +13,7 @@
 //   - all nodes apply the same entries, and end in the same state;
 //   - tokens rise, and no lease is cut short;
 //   - a write that was called "not applied" never applies;
+//   - a node that fails a call reports a problem;
 //   - every member serves again once the faults have ended.
 //
 // One seed decides everything: the size of the cluster, what the clients do, and

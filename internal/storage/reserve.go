@@ -60,9 +60,10 @@ func (f *Folder) measureFreeSpace() {
 // keepReserve brings the reserve to its size, as far as there is room. It reports no
 // error, because all else works without a reserve until the disk is full.
 func (f *Folder) keepReserve() {
-	if !f.liveKnown.Load() || makeDir(f.path(reserveDir)) != nil {
+	if !f.liveKnown.Load() {
 		return
 	}
+	_ = os.Mkdir(f.path(reserveDir), dirMode) // it usually exists
 	defer f.measureFreeSpace()
 	f.reserveMu.Lock()
 	defer f.reserveMu.Unlock()
