@@ -208,7 +208,7 @@ func (c *Client) Dial(ctx context.Context, server string) (net.Conn, error) {
 	return s.Dial(ctx)
 }
 
-// checkKey holds a key to what the classic commands can carry.
+// checkKey refuses a key that the classic commands cannot carry.
 func checkKey(key string) error {
 	switch {
 	case key == "":
@@ -221,7 +221,7 @@ func checkKey(key string) error {
 	return nil
 }
 
-// checkSendable is checkKey, but for [Options.AnyKey].
+// checkSendable is like checkKey, but allows more keys if [Options.AnyKey] is set.
 func (c *core) checkSendable(key string) error {
 	if !c.opts.AnyKey || conn.IsClassicKey(key) {
 		return checkKey(key)

@@ -19,7 +19,8 @@ type Item struct {
 // Found reports whether the key was present when the item was read.
 func (it Item) Found() bool { return it.Token != 0 }
 
-// same looks at the value too, since tokens start again when memcached does.
+// same reports whether two reads saw the same write. It compares the values too, since
+// tokens start again when memcached does.
 func (it Item) same(other Item) bool {
 	return it.Token == other.Token && bytes.Equal(it.Value, other.Value)
 }

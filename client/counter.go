@@ -122,7 +122,7 @@ func (b *batch) withdraw(a *addition, why error) (sent bool) {
 // send writes the batch's additions until no more arrive.
 func (n *Counter) send(b *batch) {
 	var last Item // as this goroutine wrote it by compare-and-swap, which saves reading it
-	for more := true; more; more = n.linger(b) {
+	for more := true; more; more = n.hasMore(b) {
 		err := errNeedsSwap
 		if !bytes.HasPrefix(last.Value, []byte("-")) {
 			err = n.addOnServer(b)
@@ -216,9 +216,9 @@ func (b *batch) finish(err error) {
 	b.current = b.current[:0]
 }
 
-// linger reports whether more additions have arrived. If none has, it removes the
+// hasMore reports whether more additions have arrived. If none has, it removes the
 // batch from the active ones.
-func (n *Counter) linger(b *batch) bool {
+func (n *Counter) hasMore(b *batch) bool {
 	runtime.Gosched() // the callers that were just answered tend to call again
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -60,7 +60,13 @@ func (r *txnRecord) addExisting(hold string) {
 }
 
 // newHoldKey returns a name for a hold on key.
-func newHoldKey(key string) string { return beside(key, rand.Text()) }
+func newHoldKey(key string) string {
+	own := beside(key, rand.Text())
+	if len(own) > txn.MaxKeyLen {
+		return derivedKey(key, "/", own)
+	}
+	return own
+}
 
 // holdStep holds an amount out of a key's total, under the key own.
 func (c *core) holdStep(key, own string, amount, total uint64, ttl time.Duration) Step {
@@ -79,7 +85,7 @@ func (c *core) newHoldLease(key string, amount, total uint64, length time.Durati
 func (r *txnRecord) create(ctx context.Context, wait bool) (fences []uint64, sent time.Time, err error) {
 	sent = time.Now()
 	if wait {
-		// The wait may be long, since a lease that is granted twice only runs out once unused.
+		// The wait may outlast the session. If the lease is granted twice, the unused one runs out.
 		r.results, err = r.c.transactWaiting(ctx, r.steps, waitPolicy{line: r.line, limit: protocol.MaxWait})
 	} else {
 		r.results, err = r.c.transact(ctx, r.steps...)

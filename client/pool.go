@@ -17,7 +17,8 @@ import (
 )
 
 // A Pool is a set of named things. It lends each to one borrower at a time, or
-// gives it to a buyer for good. Callers that wait are served in order. It needs memcas.
+// gives it to a buyer for good. It needs memcas. Callers that wait are served in order,
+// if the pool is on one server or cluster; see [Client.Group].
 type Pool struct {
 	c      *core
 	key    string

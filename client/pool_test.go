@@ -53,6 +53,15 @@ func TestSemaphoreAdmitsAtMostN(t *testing.T) {
 	})
 }
 
+func TestSemaphoreAndPoolTakeLongNames(t *testing.T) {
+	t.Parallel()
+	c, ctx, name := connect(t, at(servertest.Start(t))), patient(t), strings.Repeat("n", 235)
+	must(t, got(c.Semaphore(name, 2, time.Minute).Acquire(ctx))(t).Unlock(ctx))
+	_, lease, err := c.Pool(name, things(2), time.Minute).Borrow(ctx)
+	must(t, err)
+	must(t, lease.Unlock(ctx))
+}
+
 func TestSemaphoreHolderCannotPassTheLine(t *testing.T) {
 	t.Parallel()
 	opts := at(servertest.Start(t))

@@ -147,7 +147,7 @@ func (s *Server) runClassic(ctx context.Context, calls []Call) {
 		group := calls[i : i+step]
 		err := s.sendClassic(group)
 		if mayResend(err, group) {
-			_ = s.classic.Close() // drops the other idle connections, which have most likely met the same end
+			_ = s.classic.Close() // drops the other idle connections, which are most likely closed too
 			err = s.sendClassic(group)
 		}
 		if err != nil {

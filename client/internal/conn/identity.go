@@ -88,15 +88,16 @@ func (s *Server) Inquire() *Inquiry {
 	}
 	q := &Inquiry{Server: s, done: make(chan struct{})}
 	s.inquiry = q
+	first := s.Identity() == nil
 	go func() {
 		defer close(q.done)
 		var cn *conn
 		cn, q.Err = s.dial(s.config.Life, !s.config.Classic)
 		switch {
 		case q.Err != nil:
-		case cn.identity.Memcas:
+		case cn.identity.Memcas && first:
 			s.release(cn)
-		default: // gomemcache makes its own connections
+		default: // later inquiries must not fill the pool, and gomemcache makes its own connections
 			s.discard(cn)
 		}
 	}()

@@ -27,11 +27,15 @@ type lane struct {
 	delay     atomic.Int64 // see usualDelay
 }
 
-// usualDelay returns the longest time that a reply has taken of late.
+// usualDelay returns about the longest time that a reply has taken of late.
 func (l *lane) usualDelay() time.Duration { return time.Duration(l.delay.Load()) }
 
-// noteDelay adds a reply's delay to usualDelay. Each reply makes the earlier ones count less.
-func (l *lane) noteDelay(d time.Duration) { l.delay.Store(int64(max(d, l.usualDelay()*7/8))) }
+// noteDelay adds a reply's delay to usualDelay. Each reply makes the earlier ones count
+// less, and one stall alone does not make stalls usual.
+func (l *lane) noteDelay(d time.Duration) {
+	usual := l.usualDelay()
+	l.delay.Store(int64(min(max(d, usual*7/8), 2*usual+largeStallTime)))
+}
 
 // A ticket is the place of a group of calls in a pipeline.
 type ticket struct {
@@ -154,7 +158,7 @@ func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Optio
 		switch {
 		case errors.Is(err, errRetired):
 			place.CompareAndSwap(p, nil)
-			if p.carried.Load() == 0 { // to connect again might never end
+			if p.carried.Load() == 0 { // even a new connection was useless, so do not try another
 				return nil, errChanged
 			}
 		case errors.Is(err, errCongested):

@@ -28,8 +28,8 @@ func (s *Server) isLarge(calls []Call) bool {
 	return size > largeValue || len(calls) > largeBatch
 }
 
-// largeKeys remembers the keys whose last read gave a large value. Each hash has
-// one place, so a key may be forgotten. That costs only time.
+// largeKeys remembers the keys whose last read gave a large value. It is a table
+// of hashes, in which a new key can push out an old one. That costs only time.
 type largeKeys struct {
 	used   atomic.Bool // saves the hashing while no value has been large
 	hashes [1024]atomic.Uint64

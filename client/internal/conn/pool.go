@@ -86,7 +86,7 @@ func (s *Server) doExclusive(ctx context.Context, calls []Call, opts Options) {
 		return
 	}
 	for s.tryExclusive(ctx, x, calls, opts) {
-		s.dropIdle() // they have most likely met the same end
+		s.dropIdle() // the server has most likely closed those too
 	}
 }
 

@@ -52,7 +52,7 @@ type Server struct {
 	largeKeys largeKeys
 	classic   *memcache.Client
 
-	// Each has a place for every call that has a connection to itself and does not wait.
+	// These semaphores limit the calls that have a connection to themselves, except waits.
 	ordinary, urgent chan struct{}
 
 	mu      sync.Mutex // guards the fields below
