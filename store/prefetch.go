@@ -28,6 +28,9 @@ const (
 
 	// maxItemPrefetch is how much of an item is loaded. The processor follows a longer one by itself.
 	maxItemPrefetch = layout.MaxHeaderLen + 4<<10
+
+	// maxInfoPrefetch is for how many pages of an item the pageInfo is loaded.
+	maxInfoPrefetch = 8
 )
 
 // A probe is what is known of a key before its shard is locked.
@@ -103,10 +106,22 @@ func (p *probe) prefetchRest(op *Op) {
 	}
 	size := it.ValueLen()
 	if op.Kind == Delete || op.Kind == Set && len(op.Value) != size {
-		prefetch.Span(p.shard.shared.Load().infos[it.addr.page()].bytes()) // to record the hole that it leaves
-	} else {
-		it.prefetchValue(it.HeaderLen() + size)
+		p.prefetchInfos(1) // to record the hole that it leaves
+		return
 	}
+	length := it.HeaderLen() + size
+	if length > len(it.Bytes) {
+		p.prefetchInfos(min(2+length/pageSize, maxInfoPrefetch)) // to find its other pages
+	}
+	it.prefetchValue(length)
+}
+
+// prefetchInfos starts to load the pageInfos of the guess's page and of the next numbers, n
+// in all. The pages of one item often have numbers that follow each other.
+func (p *probe) prefetchInfos(n int) {
+	infos := p.shard.shared.Load().infos[p.guess.page():]
+	n = min(n, len(infos))
+	prefetch.Span(unsafe.Slice((*byte)(unsafe.Pointer(&infos[0])), n*int(unsafe.Sizeof(infos[0]))))
 }
 
 // prefetchValue starts to load an item of this length, after its first cache line.
@@ -123,6 +138,3 @@ func (s *shard) pageUnlocked(id pageID) *page {
 	}
 	return nil
 }
-
-// bytes gives the place of a pageInfo, to be prefetched.
-func (p *pageInfo) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(p)), unsafe.Sizeof(*p)) }
