@@ -59,22 +59,22 @@ var opcodeSpecs = func() (s [256]opcodeSpec) {
 type bodyLengths struct{ extras, key, value int }
 
 // fits reports whether a packet of these lengths can be the given request.
-func (f bodyLengths) fits(code opcode, spec *opcodeSpec) bool {
+func (l bodyLengths) fits(code opcode, spec *opcodeSpec) bool {
 	switch {
-	case f.key > store.MaxKeyLen:
+	case l.key > store.MaxKeyLen:
 		return false
 	case spec.class == classKey:
-		return f.extras == spec.extras && f.key > 0 && f.value == 0
+		return l.extras == spec.extras && l.key > 0 && l.value == 0
 	case spec.class == classValue:
-		return f.extras == spec.extras && f.key > 0
+		return l.extras == spec.extras && l.key > 0
 	case spec.class == classBare:
-		return f == bodyLengths{}
+		return l == bodyLengths{}
 	case code == opFlush || code == opFlushQ:
-		return f == bodyLengths{} || f == bodyLengths{extras: expiryExtrasLen}
+		return l == bodyLengths{} || l == bodyLengths{extras: expiryExtrasLen}
 	case code == opStat:
-		return f.extras == 0 && f.value == 0
+		return l.extras == 0 && l.value == 0
 	case code == opSASLAuth || code == opSASLStep:
-		return f.extras == 0 && f.key > 0 && f.value <= maxLoginLen
+		return l.extras == 0 && l.key > 0 && l.value <= maxLoginLen
 	}
 	return true
 }

@@ -324,7 +324,8 @@ func (m *metaFlags) interpretCount(op *store.Op, f *replyFormat) (errorLine stri
 	return ""
 }
 
-// unconditionalIfZero serves the requests in which a token of zero means no token.
+// unconditionalIfZero drops IfToken if the token is zero. memcached does so for ma, and for
+// an ms that appends or prepends.
 func unconditionalIfZero(op *store.Op) {
 	if op.Token == 0 {
 		op.Mode &^= store.IfToken

@@ -211,13 +211,14 @@ func (s *Session) decodeStore(kind store.Kind, mode store.Mode, args, in []byte,
 		s.skip = length + len(crlf)
 		return next
 	}
-	t := noreply(rest)
-	op, _ := p.add(kind, key, styleStore, t)
+	options := noreply(rest)
+	op, _ := p.add(kind, key, styleStore, options)
 	op.Mode, op.Flags, op.TTL, op.Token = mode, flags, ttl(expiry), token
-	return s.readValue(op, length, in, next, t, p)
+	return s.readValue(op, length, in, next, options, p)
 }
 
-// withoutPlus serves the two numbers that memcached reads with strtol. The word is not empty.
+// withoutPlus drops a plus sign, which memcached allows before the flags and the expiry.
+// The word must not be empty.
 func withoutPlus(word []byte) []byte {
 	if word[0] == '+' {
 		return word[1:]
@@ -225,8 +226,8 @@ func withoutPlus(word []byte) []byte {
 	return word
 }
 
-// readValue gives op, which is p's last, the value at in[start:], and returns
-// where the request ends. Where that is not possible it takes op out again.
+// readValue gives op, which is p's last operation, the value at in[start:], and returns
+// where the request ends. If the value is unfinished or lacks its CRLF, it removes op from p.
 func (s *Session) readValue(op *store.Op, length int, in []byte, start int, onError replyOptions, p *Pipeline) int {
 	length = s.lengthInInput(length)
 	end := start + length + len(crlf)
@@ -255,49 +256,49 @@ func (s *Session) tooLarge(key []byte, length int) bool {
 }
 
 // keyAndWord splits the arguments of incr, decr and touch, or refuses them.
-func keyAndWord(args []byte, p *Pipeline) (key, word []byte, t replyOptions, ok bool) {
+func keyAndWord(args []byte, p *Pipeline) (key, word []byte, options replyOptions, ok bool) {
 	key, args = cutKey(args)
 	word, rest := cutWord(args)
-	t = noreply(rest)
+	options = noreply(rest)
 	if string(word) == "noreply" {
-		t = quiet
+		options = quiet
 	}
 	switch {
 	case len(word) == 0:
 		p.refuse(lineBadFormat, 0)
 	case badKey(key):
-		p.refuse(lineBadFormat, t)
+		p.refuse(lineBadFormat, options)
 	default:
 		ok = true
 	}
-	return key, word, t, ok
+	return key, word, options, ok
 }
 
 func decodeCount(kind store.Kind, args []byte, p *Pipeline) {
-	key, word, t, ok := keyAndWord(args, p)
+	key, word, options, ok := keyAndWord(args, p)
 	if !ok {
 		return
 	}
 	delta, ok := decimal.Parse(word)
 	if !ok {
-		p.refuse(lineBadDelta, t)
+		p.refuse(lineBadDelta, options)
 		return
 	}
-	op, _ := p.add(kind, key, styleCount, t)
+	op, _ := p.add(kind, key, styleCount, options)
 	op.Delta = delta
 }
 
 func decodeTouch(args []byte, p *Pipeline) {
-	key, word, t, ok := keyAndWord(args, p)
+	key, word, options, ok := keyAndWord(args, p)
 	if !ok {
 		return
 	}
 	expiry, ok := signed(word)
 	if !ok {
-		p.refuse(lineBadExpiry, t)
+		p.refuse(lineBadExpiry, options)
 		return
 	}
-	op, _ := p.add(store.Get, key, styleTouch, t)
+	op, _ := p.add(store.Get, key, styleTouch, options)
 	op.Mode, op.TTL = store.SetTTL|store.NoValue, ttl(expiry)
 }
 

@@ -31,7 +31,7 @@ func (s binaryStatus) message() string {
 	return ""
 }
 
-// appendResponse appends the header of a response whose body has the lengths in fr.
+// appendResponse appends the header of a response whose body has the given lengths.
 func appendResponse(b []byte, f *replyFormat, status binaryStatus, lengths bodyLengths, token uint64) []byte {
 	b = binary.BigEndian.AppendUint64(b,
 		magicResponse<<56|uint64(f.opcode)<<48|uint64(lengths.key)<<32|uint64(lengths.extras)<<24|uint64(status))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"strconv"
 	"sync"
 	"time"
 	"unsafe"
@@ -48,9 +49,11 @@ const (
 
 // String returns the type's name in lower case.
 func (t ItemType) String() string {
-	return [...]string{
-		PlainItem: "plain", HoldItem: "hold", SemaphoreItem: "semaphore", QueueItem: "queue", LimitItem: "limit",
-	}[t]
+	names := [...]string{PlainItem: "plain", HoldItem: "hold", SemaphoreItem: "semaphore", QueueItem: "queue", LimitItem: "limit"}
+	if int(t) >= len(names) {
+		return "type " + strconv.Itoa(int(t))
+	}
+	return names[t]
 }
 
 // doOne runs one operation, and appends what it reads to values.

@@ -13,7 +13,7 @@ import (
 // was used, it moves to the protected log, where each use keeps it for one more pass.
 // A key that returns while its ghost lasts skips probation.
 
-// probationShare is the inverse of the share of memory that probation keeps.
+// The probation log keeps 1/probationShare of the memory.
 const probationShare = 10
 
 // queueState describes one queue across all shards.
@@ -65,7 +65,9 @@ func (t *table) evict(now time.Duration) bool {
 	return true
 }
 
-// victim chooses a queue and the shard that has its oldest page, or -1.
+// victim chooses the queue to evict from, and returns the shard that has its oldest page,
+// or -1 if both are empty. It takes probation while that has more than its share. But it
+// avoids the queue in which this eviction has already moved more used items.
 func (t *table) victim(moved [queues]int) (queue, int) {
 	share := t.pool.Capacity() / probationShare
 	young, age := t.queues[probation].oldest()
@@ -119,8 +121,8 @@ func (s *shard) evictHead(q queue, minUses layout.Marks, now time.Duration) (mov
 	return moved, dropped
 }
 
-// canMove reports whether moving an item keeps the pool near its limit. The old
-// pages of an item on loan are not freed by the move.
+// canMove reports whether eviction may move an item. An item on loan keeps its old pages
+// as well, so moving a large one would take the pool far past its limit.
 func (s *shard) canMove(it item) bool {
 	return !s.onLoan(it) || int64(it.Length()/pageSize) <= s.table.pool.Capacity()/32
 }

@@ -37,7 +37,7 @@ func (h *dueHeap) earliest() (pageID, clock.Deadline) {
 	return h.ids[0], h.info(0).due
 }
 
-// lowerDue records that an item in a page expires at d.
+// lowerDue makes a page due at d, unless it is due sooner already.
 func (s *shard) lowerDue(id pageID, d clock.Deadline) {
 	if d != clock.Never && d.Before(s.infos[id].due) {
 		s.setDue(id, d)
@@ -74,7 +74,8 @@ func (s *shard) expire(h hash, it item, m layout.Marks) {
 	s.remove(h, it)
 }
 
-// sweep drops the expired items that start in a page, and makes its due exact.
+// sweep drops the expired items that start in a page. The page is then due at the earliest
+// deadline of the others.
 func (s *shard) sweep(id pageID, now time.Duration) {
 	var buf [maxPageItems]address
 	var hd layout.Header
@@ -192,7 +193,7 @@ func (t *table) sweep(now time.Duration, pages int, pause func()) (finished bool
 	return finished
 }
 
-// changeDue notes that an item which starts in a page has been written with the deadline to.
+// changeDue records that the deadline of an item which starts in a page has changed.
 func (s *shard) changeDue(id pageID, from, to clock.Deadline) {
 	if from != to {
 		s.infos[id].dueIsExact = false

@@ -5,7 +5,7 @@ import "time"
 const (
 	janitorPeriod = 100 * time.Millisecond
 
-	// janitorPages bounds the pages that a table has swept in one period.
+	// janitorPages is the most pages that are swept in one period.
 	janitorPages = 2048
 
 	// janitorTimeSlice is how long the janitor works between two pauses.

@@ -72,8 +72,8 @@ func (t *table) skipTokens(last uint64) {
 	}
 }
 
-// load shows every block to each worker, which takes the keys of its own
-// shards, so that no lock or page moves between cores.
+// load adds the items on several goroutines. Each of these workers reads every block, and
+// takes only the keys of its own shards. So no lock or page moves between cores.
 func (l *loader) load(header snapformat.Header) error {
 	l.table.presize(header)
 	defer l.table.fitIndex()
@@ -121,7 +121,7 @@ func (l *loader) loadSmall() error {
 
 // distribute sends the blocks' records to all inboxes.
 func (l *loader) distribute(ctx context.Context, inboxes []chan []byte) error {
-	// Besides those in an inbox, one is being read and one inserted.
+	// Besides the blocks that wait in an inbox, one is being read and one is being inserted.
 	var buffers [readAhead + 2][]byte
 	for i := 0; ; i = (i + 1) % len(buffers) {
 		block, last, err := l.reader.ReadBlock(buffers[i])

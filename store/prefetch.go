@@ -43,7 +43,8 @@ type probe struct {
 	page    *page   // the page of guess, or nil if there is no guess
 }
 
-// locate hashes a key and finds its shard. That is all that an operation needs of a probe.
+// locate hashes a key and finds its shard. The probe then has no guess, so an operation
+// with it searches the index under the lock.
 func (t *table) locate(p *probe, key []byte) {
 	p.hash = t.hash(key)
 	p.shard, p.page = t.shard(p.hash), nil
@@ -58,7 +59,8 @@ func (t *table) startProbe(p *probe, key []byte) {
 	p.leaf.PrefetchLine(index.BucketOffset(h.FirstBucket()))
 }
 
-// guessItems goes on with up to prefetchWindow probes, and starts to load their items' headers.
+// guessItems is the stage after startProbe, for up to prefetchWindow probes. It reads their
+// buckets, and starts to load their items' headers.
 func guessItems(probes []probe) {
 	// Most keys are in their first bucket, so the second is loaded only for the others.
 	var others [prefetchWindow]*probe
@@ -95,7 +97,7 @@ func (p *probe) guessItem(bucket uint8) bool {
 	return true
 }
 
-// item returns the guess. Its mem is empty if there is none.
+// item returns the guess. It has no bytes if there is none.
 func (p *probe) item() item { return item{p.page.From(p.guess.offset()), p.guess} }
 
 // prefetchRest starts to load what op needs besides the item's header, which has arrived.

@@ -15,10 +15,10 @@ const (
 	// sweepLimit bounds the pages that are swept in order to free one.
 	sweepLimit = 12
 
-	// cheapGain is the gain at which a page is worth compacting however few holes there are.
+	// cheapGain is the compactionGain from which a page is always worth compacting.
 	cheapGain = 0.25
 
-	// compactSamples is how many pages compete to be compacted.
+	// compactSamples is how many pages are compared to find one to compact.
 	compactSamples = 48
 
 	// maxCompactSearch bounds the search for them. In a shard that was once much
@@ -26,8 +26,8 @@ const (
 	maxCompactSearch = 8192
 )
 
-// makeRoom gets memory from the system and frees pages until the pool is no longer
-// over, and reports whether it could. The caller holds no shard's lock.
+// makeRoom frees pages until the pool uses no more than its limit, and no more than the
+// system grants. It reports whether it could. The caller holds no shard's lock.
 func (t *table) makeRoom(now time.Duration) bool {
 	for t.pool.MustFree() {
 		freed := t.reclaim(now) || t.evicts && t.evict(now)
@@ -152,8 +152,8 @@ func (s *shard) compact(id pageID) {
 	})
 }
 
-// evacuate frees a page by calling visit, which must move or remove it, for each
-// item with a part there.
+// evacuate frees a page. It calls visit for each item that has a part there, and visit
+// must move or remove that item.
 func (s *shard) evacuate(id pageID, visit func(hash, item, *layout.Header)) {
 	var buf [maxPageItems]address
 	list := buf[:0]

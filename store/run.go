@@ -57,7 +57,8 @@ func (r *run) now() time.Duration {
 
 func (r *run) overReadLimit(size int) bool { return r.readLimit > 0 && size > r.readLimit }
 
-// finish must be deferred. After a panic it stops the table and leaves nothing locked.
+// finish ends the run, and must be deferred. A shard that is still locked then means that
+// a panic has interrupted an operation, so finish stops the table and unlocks the shard.
 func (r *run) finish() {
 	if s := r.shard; s != nil {
 		r.table.fail(errPanic)
@@ -68,7 +69,7 @@ func (r *run) finish() {
 	runtime.KeepAlive(r.table) // its pages are read without a lock
 }
 
-// endRetry gives up what makeRoom has taken for the present write.
+// endRetry gives back the pages and the lock that makeRoom took for the present write.
 func (r *run) endRetry() {
 	if r.reserved > 0 {
 		r.table.pool.Unreserve(r.reserved)
@@ -80,10 +81,7 @@ func (r *run) endRetry() {
 	r.cannotFree, r.swept, r.refusal = false, false, nil
 }
 
-// Do runs the operations of b that have no result yet.
-func (t *table) Do(b *Batch) { t.do(b, len(b.Ops)) }
-
-// do is Do for the operations before end.
+// do runs the operations of b before end that have no result yet.
 func (t *table) do(b *Batch, end int) {
 	r := run{table: t}
 	r.doBatch(b, end)
@@ -123,7 +121,8 @@ func (r *run) doBatch(b *Batch, end int) {
 	b.Values, b.Results, b.Unread = r.values, results[:done], r.unread
 }
 
-// doMany returns how many of the operations it ran.
+// doMany runs operations until one stops the run, or until the values that were read reach
+// valueLimit. It returns how many it ran.
 func (r *run) doMany(ops []Op, results []Result, valueLimit int) (done int) {
 	var window [prefetchWindow]probe
 	for done < len(ops) && !r.stopped && len(r.values) < valueLimit {
@@ -176,6 +175,7 @@ func (t *table) doOne(op *Op, res *Result, values []byte) []byte {
 	return r.values
 }
 
+// do runs one operation, by the fastest path that can answer it.
 func (r *run) do(op *Op, p *probe, res *Result) {
 	if !validKey(op.Key) {
 		*res = Result{Status: BadKey}
@@ -233,7 +233,8 @@ func (r *run) unlock() (again bool) {
 	return false
 }
 
-// lookup finds the key's item, and reports whether it met an expired one.
+// lookup makes the key's item the present one. If that has expired, lookup removes it,
+// or stops a run that may change nothing, and returns true.
 func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	s := r.shard
 	if s.flushTime() != clock.Never {

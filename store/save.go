@@ -14,7 +14,7 @@ import (
 	"github.com/memcas/memcas/store/internal/snapformat"
 )
 
-// readAhead is how many blocks a snapshot's file and its workers may be apart.
+// readAhead is how many blocks may be queued between a snapshot's file and its workers.
 const readAhead = 6
 
 // A record is a copy of a whole item.
@@ -46,7 +46,7 @@ func (r *record) parse(block []byte) (rest []byte, err error) {
 // workers returns how many goroutines gather or insert a snapshot's items.
 func (t *table) workers() int { return min(runtime.GOMAXPROCS(0), len(t.shards), 4) }
 
-// lastToken returns a token that no token so far is above.
+// lastToken returns an upper bound of the tokens that have been handed out.
 func (t *table) lastToken() uint64 {
 	if t.replica != nil {
 		return t.replica.LastToken()

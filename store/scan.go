@@ -70,8 +70,8 @@ func (sc *scanner) visitFrom(s *shard, from uint64, now time.Duration, visit fun
 	return last + 1
 }
 
-// collect finds the rest of the next leaf, and returns the last position that
-// this step can afford.
+// collect lists the items of one leaf of the index, from a position on. It returns the last
+// position that this step should visit, so that the step copies about scanStep bytes at most.
 func (sc *scanner) collect(s *shard, from uint64) (last uint64) {
 	sc.found = sc.found[:0]
 	leafEnd := s.index.VisitLeaf(uint32(from), func(addr uint32) {

@@ -106,8 +106,8 @@ func (s *shard) move(h hash, it item, hd *layout.Header, q queue, before, after 
 	s.updateIndex(h, it.addr, d.addr)
 }
 
-// replace gives an item a new header and a new value, at the tail of its log. Its
-// draft is like that of insert.
+// replace gives an item a new header and a new value, at the tail of its log. As with
+// insert, the caller writes the rest of a short value to the draft.
 func (s *shard) replace(h hash, it item, key []byte, hd *layout.Header, value []byte) draft {
 	q, charge := s.queueOf(it), it.charge()
 	// Only the growth was reserved for this write, so no other write may take the old pages.
@@ -172,7 +172,7 @@ func (s *shard) flushIfDue(now time.Duration) {
 	}
 }
 
-// setTime tells the shard the time.
+// setTime tells the shard the time. That lets it hand out more tokens.
 func (s *shard) setTime(now time.Duration) {
 	if now >= s.now {
 		s.now, s.tokenLimit = now, s.table.clock.Token(now)

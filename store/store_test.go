@@ -363,3 +363,9 @@ func TestManualQuotesTheExample(t *testing.T) {
 		}
 	}
 }
+
+func TestUnknownItemTypeHasAName(t *testing.T) {
+	if got := (LimitItem + 1).String(); got != "type 5" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -157,8 +157,9 @@ func (u *Upload) Release() {
 	u.reset()
 }
 
-// writeUpload is like write for a whole upload. Each page of the upload either
-// joins the log, or is copied and then makes room for the next copy.
+// writeUpload is like writeValue for a whole upload. A full page of the upload joins the
+// log as it is, if the log ends at a page's end. Any other page is copied and given back,
+// but stays reserved, since copying the next one may need a page.
 func (s *shard) writeUpload(d draft, u *Upload) {
 	for i, pg := range u.pages {
 		part := u.part(i)

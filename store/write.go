@@ -15,7 +15,7 @@ const (
 	prependValue
 )
 
-// write is a commit that gives the item a new token and counts as a use.
+// write is like commit, but also counts as a use of the item, and obeys [SetToken].
 func (r *run) write(op *Op, h *layout.Header, how edit, data []byte) Status {
 	if op.Mode&SetToken != 0 {
 		h.Token = op.NewToken
@@ -42,7 +42,7 @@ func (r *run) commit(op *Op, h *layout.Header, how edit, data []byte) Status {
 	return r.storeItem(op.Key, h, how, data)
 }
 
-// storeItem is the part of commit that follows once h has its size.
+// storeItem is like commit, but h has its size already, and the limit on values does not apply.
 func (r *run) storeItem(key []byte, h *layout.Header, how edit, data []byte) Status {
 	s, it, keyLen := r.shard, r.item, len(key)
 	inPlace := it.found() && h.Size == r.header.Size && h.Options()&^it.Options() == 0 &&
@@ -105,8 +105,8 @@ func (r *run) withKey(key []byte, p *probe, f func() Status) Status {
 	}
 }
 
-// doKey is withKey in a run of its own. The caller gives that as a zero value, and f
-// captures it: a run that was passed to f would have to be allocated.
+// doKey is withKey for a caller that has no run yet. r must be the zero value, and f uses
+// it through its closure. If doKey made the run and passed it to f, it would be allocated.
 func (t *table) doKey(r *run, key []byte, f func() Status) Status {
 	var p probe
 	t.locate(&p, key)
