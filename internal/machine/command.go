@@ -11,9 +11,13 @@ import (
 // results. Each may pass it by one value.
 const CommandBytes = 256 << 10
 
-// maxCommandTxns bounds the time that one command takes. A short transaction can
-// be a thousand times as much work as a plain operation.
-const maxCommandTxns = 64
+// maxHeavyOps bounds the time that one command takes. A short transaction, or one byte
+// that is added to a large value, can be a thousand times as much work as a get or a set.
+const maxHeavyOps = 64
+
+func isHeavy(kind store.Kind) bool {
+	return kind == store.Txn || kind == store.Append || kind == store.Prepend
+}
 
 // A Command is one request to the machine: a kind, and then its fields.
 type Command []byte
@@ -88,11 +92,11 @@ func AppendOps(dst []byte, b *store.Batch, maxValue int) (c Command, n int) {
 	e := append(codec.Encoder(dst), cmdOps)
 	e.Text(b.User)
 	e.Uint(uint64(valueLimit))
-	ops, txns := b.Ops[len(b.Results):], 0
-	for ; n < len(ops) && len(e)-len(dst) < CommandBytes && txns < maxCommandTxns; n++ {
+	ops, heavy := b.Ops[len(b.Results):], 0
+	for ; n < len(ops) && len(e)-len(dst) < CommandBytes && heavy < maxHeavyOps; n++ {
 		encodeOp(&e, &ops[n], maxValue)
-		if ops[n].Kind == store.Txn {
-			txns++
+		if isHeavy(ops[n].Kind) {
+			heavy++
 		}
 	}
 	return Command(e), n

@@ -186,10 +186,12 @@ func FuzzApply(f *testing.F) {
 	})
 }
 
-func TestCommandHoldsFewTransactions(t *testing.T) {
-	b := store.Batch{Ops: slices.Repeat([]store.Op{{Kind: store.Txn, Key: []byte(store.TxnPrefix + "a")}}, 1000)}
-	_, count := AppendOps(nil, &b, store.DefaultMaxValue)
-	if count != maxCommandTxns {
-		t.Errorf("it holds %d", count)
+func TestCommandHoldsFewHeavyOperations(t *testing.T) {
+	for kind, want := range map[store.Kind]int{store.Txn: maxHeavyOps, store.Prepend: maxHeavyOps, store.Set: 1000} {
+		b := store.Batch{Ops: slices.Repeat([]store.Op{{Kind: kind, Key: []byte("pin:a")}}, 1000)}
+		_, count := AppendOps(nil, &b, store.DefaultMaxValue)
+		if count != want {
+			t.Errorf("it holds %d of kind %d", count, kind)
+		}
 	}
 }
