@@ -138,7 +138,7 @@ func (g *group) enter(cluster uint64, firstState func() (raftnode.Stored, error)
 		return err
 	}
 	g.startDriver(d)
-	if isOnlyMember(stored.Snapshot.Members, g.id()) {
+	if stored.Snapshot.Members.HasOnly(g.id()) {
 		_ = d.run(new(raftnode.Request)) // It waits for the election. The status shows a failure.
 	}
 	g.setState(active, nil)

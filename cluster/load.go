@@ -6,8 +6,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"go.etcd.io/raft/v3/raftpb"
-
 	"github.com/memcas/memcas/internal/format1"
 	"github.com/memcas/memcas/internal/machine"
 	"github.com/memcas/memcas/internal/raftnode"
@@ -84,35 +82,20 @@ func readFolder(ctx context.Context, f *storage.Folder, m *machine.Machine) (raf
 	}
 	members, err := raftnode.DecodeMembers(state.Snapshot.Members)
 	stored.Snapshot = raftnode.SnapshotMeta{Index: state.Snapshot.Index, Term: state.Snapshot.Term, Members: members}
-	id := f.Identity()
-	alone := isOnlyMember(members, id.Node)
-	commit := state.HardState.GetCommit()
-	for _, e := range state.Entries {
-		if err == nil && e.GetType() == raftpb.EntryConfChange {
-			members, err = raftnode.EntryMembers(e)
-			alone = (alone || e.GetIndex() <= commit) && isOnlyMember(members, id.Node)
-		}
+	if err == nil {
+		members, err = stored.LastMembers()
 	}
 	if err != nil {
 		return stored, nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	if alone && len(state.Entries) > 0 {
-		// All that a lone node has saved is committed, so the checks can see all of it.
-		last := state.Entries[len(state.Entries)-1].GetIndex()
-		stored.HardState = &raftpb.HardState{Term: new(state.HardState.GetTerm()), Vote: new(state.HardState.GetVote()), Commit: &last}
-	}
-	m.Replica().SetCluster(formatID(id.Cluster))
+	m.Replica().SetCluster(formatID(f.Identity().Cluster))
 	return stored, members, nil
-}
-
-func isOnlyMember(members raftnode.Members, id uint64) bool {
-	return len(members) == 1 && members[0].ID == id
 }
 
 // checkConfig refuses a configuration that does not suit the folder. A member of
 // a cluster may have any settings, since it follows those of the cluster.
 func (g *group) checkConfig(id uint64, members raftnode.Members, m *machine.Machine) error {
-	alone := isOnlyMember(members, id)
+	alone := members.HasOnly(id)
 	switch {
 	case g.cfg.Addr == "" && len(members) > 0 && !alone:
 		return fmt.Errorf("%w: the folder belongs to a node of a cluster; give its peer address and peers, "+
@@ -201,7 +184,7 @@ func (g *group) resume(d *driver, members raftnode.Members) error {
 	g.startDriver(d)
 	self, isMember := members.Find(g.id())
 	switch {
-	case len(g.cfg.Peers) <= 1 && isOnlyMember(members, g.id()):
+	case len(g.cfg.Peers) <= 1 && members.HasOnly(g.id()):
 		g.prepareLoneNode(d)
 		g.setState(active, nil)
 	case isMember && self.Addr != g.cfg.Addr && notesOf(g.folder.Identity()).MovedTo != g.cfg.Addr:

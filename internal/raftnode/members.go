@@ -72,6 +72,9 @@ func (ms Members) Find(id uint64) (Member, bool) {
 	return Member{}, false
 }
 
+// HasOnly reports whether the node with this ID is the only member.
+func (ms Members) HasOnly(id uint64) bool { return len(ms) == 1 && ms[0].ID == id }
+
 func (ms Members) check() error {
 	for i, m := range ms {
 		if m.ID == raft.None || raft.IsLocalMsgTarget(m.ID) {
