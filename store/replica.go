@@ -43,8 +43,8 @@ type Replica struct {
 	prefixes prefix.Set // besides PinPrefix
 	cluster  string
 	closed   bool
-	answer   []byte // memory for a result that a session keeps
-	calls    lookahead
+	answer   []byte    // memory for a result that a session keeps
+	calls    lookahead // used only during Apply
 }
 
 // NewReplica returns an empty replica with a budget of limit bytes, counted as

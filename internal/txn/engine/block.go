@@ -76,6 +76,14 @@ func (d *draft) noteFit(s *slot, step *txn.Step) {
 	d.fits = append(d.fits, blocker{key: s.key, condition: c, private: s.dirty, until: never, amount: step.Amount()})
 }
 
+// noteFree notes that the key which a hold would make is free for now. If somebody
+// takes that key, the waiter no longer needs the amount, and must not block others.
+func (d *draft) noteFree(as *slot) {
+	if d.mayWait {
+		d.fits = append(d.fits, blocker{key: as.key, condition: condition{role: fitting, op: txn.Add}, private: as.dirty, until: never})
+	}
+}
+
 func isClaim(step *txn.Step) bool {
 	return step.Op == txn.Add || step.Op == txn.Hold || step.Op == txn.Decr
 }
@@ -150,7 +158,8 @@ func (d *draft) reserve(w *waiter) {
 	for _, fit := range d.fits {
 		lines, op := d.lines[string(fit.key)], fit.condition.op
 		c := condition{role: reserving, op: op}
-		if w.membership(lines[c]) != nil || w.membership(lines[condition{role: lacking, op: op}]) != nil {
+		hasWaited := w.membership(lines[c]) != nil || w.membership(lines[condition{role: lacking, op: op}]) != nil
+		if hasWaited && fit.amount > 0 {
 			d.addBlock(blocker{key: fit.key, condition: c, until: never, amount: fit.amount})
 		}
 	}

@@ -11,6 +11,7 @@ func (d *draft) hold(s *slot, step *txn.Step, res *txn.Result) txn.Reason {
 	if !d.canAdd(as) {
 		return d.lack(as, txn.Add, txn.Exists)
 	}
+	d.noteFree(as)
 	if by > left || d.mustYield(s, txn.Hold, left-by) {
 		return d.lack(s, txn.Hold, txn.OutOfRange)
 	}

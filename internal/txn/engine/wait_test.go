@@ -136,6 +136,27 @@ func TestHoldGoesBehindAWaitingDecr(t *testing.T) {
 	r.wantOutcomes("many", "ok", "later", "ok")
 }
 
+func TestWaiterWhoseHoldExistsBlocksNobody(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.run("set n value=1", "ok")
+	r.wait("two", "hold n as=h by=2 ttl=9; wait=60")
+	r.run("set h", "ok")
+	r.run("hold n as=other ttl=9", "ok")
+}
+
+// The middle waiter comes back after the last one has found that its hold fits.
+func TestWaiterReservesAKeyThatItHasYielded(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.run("set n value=1; add lock", "ok")
+	r.wait("first", "hold n as=h1 ttl=9; check go; wait=60")
+	middle := r.wait("middle", "hold n as=h2 by=2 ttl=9; wait=1")
+	r.detach(middle)
+	r.wait("last", "hold n as=h3 ttl=9; add lock; wait=60")
+	r.wantStatus(middle, store.Pending)
+	r.pass(time.Second)
+	r.run("hold n as=h4 ttl=9", "0 out_of_range")
+}
+
 func TestWaiterBlocksOnlyWhatItLacks(t *testing.T) {
 	r := newRig(t, 1<<20)
 	r.wait("buy", "add buyer; hold stock as=h1 ttl=60; wait=60")

@@ -56,8 +56,12 @@ func (e *Engine) startWaiting(c *Call, d *draft) {
 func (e *Engine) addWaiter(w *waiter, t *txn.Txn) {
 	lines := 0
 	for i := range t.Steps {
-		if isClaim(&t.Steps[i]) {
+		switch t.Steps[i].Op {
+		case txn.Add:
 			lines++
+		case txn.Hold, txn.Decr:
+			lines += 2
+		default:
 		}
 	}
 	w.charge = int64(max(lines, 1)*lineCharge + len(w.key) + len(w.form))

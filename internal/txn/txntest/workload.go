@@ -146,7 +146,7 @@ func (w *Workload) transaction() store.Op {
 func (w *Workload) claimStep() txn.Step {
 	for {
 		step := w.waitingStep()
-		if step.Op == txn.Add || step.Op == txn.Hold {
+		if step.Op == txn.Add || step.Op == txn.Hold || step.Op == txn.Decr {
 			return step
 		}
 	}
