@@ -249,6 +249,8 @@ func (d *delivery) failPending(err error) {
 func (d *delivery) keepRepeatable() {
 	d.pending = slices.DeleteFunc(d.pending, func(call *conn.Call) bool {
 		switch {
+		case errors.Is(call.Err, errs.ErrDenied): // it says nothing about an earlier attempt
+			return true
 		case call.Answered():
 			delete(d.unknown, call)
 			return true

@@ -62,7 +62,8 @@ const counted = "VA 1\r\n1\r\n"
 
 func TestWriteIsRepeatedThroughALongOutage(t *testing.T) {
 	for lastReply, want := range map[string]error{
-		counted: nil,
+		counted:                          nil,
+		"CLIENT_ERROR access denied\r\n": errs.ErrOutcomeUnknown,
 		"CLIENT_ERROR request is too old for its session\r\n": errs.ErrOutcomeUnknown,
 	} {
 		var ids []string
