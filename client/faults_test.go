@@ -190,7 +190,7 @@ func TestLostReplyIsNeverCountedTwice(t *testing.T) {
 func TestUnlockIsRepeatedForLongerThanTheTimeout(t *testing.T) {
 	t.Parallel()
 	opts := at(servertest.Start(t))
-	opts.Timeout = 300 * time.Millisecond
+	opts.Timeout = 2 * time.Second
 	c, p := throughProxy(t, opts)
 	lease := got(c.Mutex("m", time.Hour).Lock(patient(t)))(t)
 	release := p.arm(loseReply, writes)
