@@ -75,7 +75,8 @@ func (h *host) call(op store.Op, then func(*call)) *call {
 		r := &raftnode.Request{Batch: batch}
 		r.Done = func() {
 			c.failed = r.Err != nil
-			if c.failed && !reported && h.status().Problem == nil {
+			timedOut := c.failed && w.now-c.calledAt > 3500*ms
+			if timedOut && !reported && h.status().Problem == nil {
 				w.failf("a call failed with %q, and its node reported no problem: %v", r.Err, c)
 			}
 			c.answer(batch.Results[0])

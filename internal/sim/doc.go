@@ -13,7 +13,7 @@
 //   - all nodes apply the same entries, and end in the same state;
 //   - tokens rise, and no lease is cut short;
 //   - a write that was called "not applied" never applies;
-//   - a node that fails a call reports a problem;
+//   - a node on which a call times out reports a problem;
 //   - every member serves again once the faults have ended.
 //
 // One seed decides everything: the size of the cluster, what the clients do, and
@@ -22,7 +22,7 @@
 //	MEMCAS_SIM_SEEDS=1234 go test ./internal/sim -run TestRandomFaults -v
 //
 // With one seed, the test prints all that happens. With a range such as 1-100000,
-// it runs those seeds in place of the usual 300. A seed takes about 4 ms.
+// it runs those seeds in place of the usual 300. A seed takes about 3 ms.
 //
 // The other tests each set up one fault, and check how soon the cluster gets over it.
 // The real files and sockets are not part of the simulation: see the tests of package cluster.

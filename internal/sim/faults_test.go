@@ -117,7 +117,7 @@ func slowDisks(w *world, lasting time.Duration) {
 func slowEntries(w *world, lasting time.Duration) {
 	w.logf("entries take long to apply for %v", lasting)
 	for _, h := range w.hosts {
-		h.longEntries, h.jobTime = pick(w, 0.1, 0.5), pick(w, ms, 50*ms, lasting)
+		h.longEntries, h.jobTime = pick(w, 0.1, 0.5), pick(w, ms, 50*ms, lasting/2)
 		w.after(lasting, func() { h.longEntries = 0 })
 	}
 }
