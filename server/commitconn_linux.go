@@ -7,11 +7,11 @@ import (
 
 // These bits are the news that a commitConn can get.
 const (
-	inputCame   uint32 = 1 << iota
-	inputMayEnd        // The poller has seen a hang-up or an error.
-	waitHasBegun
+	inputCame    uint32 = 1 << iota
+	inputMayEnd         // The poller has seen a hang-up or an error.
+	waitHasBegun        // A transaction of the pending batch has begun to wait.
 	batchCompleted
-	interrupted
+	interrupted // The connection was killed, or the server is shutting down.
 
 	// beingServed is not news. It says that a goroutine is serving the connection.
 	beingServed
@@ -20,6 +20,9 @@ const (
 // A commitConn is a connection on a [commitLoop]. It has no goroutine. Whichever goroutine
 // brings news serves it, and never blocks. So the one that completes a batch also sends
 // the replies.
+//
+// That goroutine has other work, such as writing the log. So it reads the socket only
+// once, and leaves any further input to the loop's next turn.
 type commitConn struct {
 	*loopConn
 	commitLoop *commitLoop
@@ -29,7 +32,8 @@ type commitConn struct {
 	pending  *worker // has the pending batch; nil if there is none
 	waiting  bool    // a transaction of that batch has begun to wait
 	readable bool    // a read may find something
-	mayEnd   bool    // a short read does not prove that the next would find nothing
+	mayEnd   bool    // the input may have ended, which only one more read can show
+	hasRead  bool    // this goroutine has had its one read
 }
 
 // interrupt must not serve the connection itself, since its caller may hold locks.
@@ -58,19 +62,26 @@ func (c *commitConn) notify(news uint32) {
 	}
 }
 
+// serveNews is for the goroutine that has set beingServed.
 func (c *commitConn) serveNews() {
+	c.hasRead = false
 	for {
 		c.handle(c.news.Swap(beingServed))
 		if c.action != keepOnLoop {
 			c.leave() // beingServed stays set, so later news is ignored.
 			return
 		}
+		inputIsLeft := c.readable && c.pending == nil
 		if c.news.CompareAndSwap(beingServed, 0) {
+			if inputIsLeft {
+				c.commitLoop.reportAgain(c)
+			}
 			return
 		}
 	}
 }
 
+// handle serves the connection until it must wait for more news, or leave the loop.
 func (c *commitConn) handle(news uint32) {
 	defer func() {
 		if value := recover(); value != nil {
@@ -87,7 +98,7 @@ func (c *commitConn) handle(news uint32) {
 		c.endBusy()
 		c.run(w)
 	}
-	for turn := 0; c.action == keepOnLoop; turn++ {
+	for c.action == keepOnLoop {
 		switch {
 		case c.pending != nil:
 			c.watchWaiter()
@@ -100,34 +111,31 @@ func (c *commitConn) handle(news uint32) {
 			c.action = hangUp
 		case c.srv.closing.Load():
 			c.action = handOver
-		case !c.readable:
+		case !c.readable || c.hasRead:
 			return
-		case turn >= maxTurns: // The other connections go first.
-			if c.commitLoop.watch(c) == nil {
-				return
-			}
-			c.action = handOver
-		case c.fill():
-			c.next = needFlush
+		default:
+			c.fill()
+			c.hasRead, c.next = true, needFlush
 		}
 	}
 }
 
-// fill reads input, and reports whether it got any. It takes a deep pipeline whole,
-// so that this becomes one batch.
-func (c *commitConn) fill() (got bool) {
-	for c.readable && (!got || c.session.Need() == 0 && c.in.size() < largeTransfer) {
+// fill reads input. It takes a deep pipeline whole, so that this becomes one batch.
+func (c *commitConn) fill() {
+	for {
 		room := c.in.room(&c.srv.buffers, 1, c.session.Need())
 		n, errno := readSocket(c.fd, [][]byte{room})
 		if errno != 0 || n == 0 {
 			c.readable, c.ending = false, errno != syscall.EAGAIN
-			break
+			return
 		}
 		c.in.grew(n)
 		c.received(n)
-		c.readable, got = n == len(room) || c.mayEnd, true
+		c.readable = n == len(room) || c.mayEnd
+		if !c.readable || c.session.Need() > 0 || c.in.size() >= largeTransfer {
+			return
+		}
 	}
-	return got
 }
 
 // run answers the input, as far as that needs no waiting.
@@ -147,7 +155,8 @@ func (c *commitConn) run(w *worker) {
 	c.account(c.action)
 }
 
-// watchWaiter gives up a waiting transaction if its client has gone. Only reading shows that.
+// watchWaiter gives up a waiting transaction if its client has gone. To see that,
+// it has to read all that the client has sent.
 func (c *commitConn) watchWaiter() {
 	for c.waiting {
 		if c.srv.closing.Load() || c.mustAbandon(c.pending) {

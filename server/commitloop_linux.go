@@ -16,8 +16,8 @@ const (
 
 	maxEvents = 256
 
-	// Each change of a socket is reported once. So input may stay in the socket while
-	// the connection's batch is pending, and the loop does not spin.
+	// EPOLLET reports new input only once. So the loop does not spin while input stays
+	// in the socket of a connection whose batch is pending.
 	watchedEvents = unix.EPOLLIN | unix.EPOLLRDHUP | unix.EPOLLET
 )
 
@@ -56,19 +56,28 @@ func startCommitLoop(s *Server) (*commitLoop, error) {
 }
 
 // run is the loop. It returns when the loop is stopped, or has been taken over.
+//
+// A timer runs during each commit. If it fires, it calls run on a new goroutine, the
+// successor. The old goroutine finishes its commit, finds that it is too late to stop
+// the timer, and returns. So only one goroutine polls at any time.
 func (l *commitLoop) run() {
 	var events [maxEvents]unix.EpollEvent
 	var ready []unix.EpollEvent
 	var yield yielder
-	var mayCommit, ended bool
+	var timerIsSet, ended bool
 
 	successor := time.AfterFunc(time.Hour, l.run)
 	successor.Stop()
+	endCommit := func() {
+		if timerIsSet {
+			timerIsSet, ended = false, !successor.Stop()
+		}
+	}
 
-	// serve is called before each commit.
-	serve := func() bool {
-		if mayCommit { // The last commit is over.
-			ended = !successor.Stop()
+	// GroupCommit calls serve at the start, and again after each commit.
+	serve := func() (mayCommit bool) {
+		if timerIsSet {
+			endCommit()
 			if ended {
 				return false
 			}
@@ -80,15 +89,15 @@ func (l *commitLoop) run() {
 			return false
 		}
 		yield.ifDue(l.srv.now())
-		mayCommit = true
+		timerIsSet = true
 		successor.Reset(takeoverAfter)
 		return true
 	}
 	for !ended {
 		const noTimeout = -1
-		ready, mayCommit = l.poll(events[:], noTimeout), false
+		ready = l.poll(events[:], noTimeout)
 		l.srv.store.GroupCommit(serve)
-		ended = ended || !successor.Stop()
+		endCommit()
 	}
 }
 
@@ -125,29 +134,39 @@ func (l *commitLoop) watch(c *commitConn) error {
 	if l.conns == nil {
 		return ErrServerClosed
 	}
-	fd, op := int32(c.fd), unix.EPOLL_CTL_ADD
-	if l.conns[fd] != nil {
-		op = unix.EPOLL_CTL_MOD
-	}
-	err := unix.EpollCtl(l.poller, op, c.fd, &unix.EpollEvent{Events: watchedEvents, Fd: fd})
+	err := l.control(unix.EPOLL_CTL_ADD, c)
 	if err == nil {
-		l.conns[fd] = c
+		l.conns[int32(c.fd)] = c
 	}
 	return err
+}
+
+// reportAgain has the poller report the input that is left in c's socket.
+// It does nothing if c has left the loop meanwhile.
+func (l *commitLoop) reportAgain(c *commitConn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conns[int32(c.fd)] == c {
+		_ = l.control(unix.EPOLL_CTL_MOD, c) // both descriptors are open
+	}
 }
 
 func (l *commitLoop) forget(c *commitConn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.conns[int32(c.fd)] != nil {
+	if l.conns[int32(c.fd)] == c {
 		delete(l.conns, int32(c.fd))
-		_ = unix.EpollCtl(l.poller, unix.EPOLL_CTL_DEL, c.fd, nil) // both descriptors are open
+		_ = l.control(unix.EPOLL_CTL_DEL, c) // both descriptors are open
 	}
+}
+
+func (l *commitLoop) control(op int, c *commitConn) error {
+	return unix.EpollCtl(l.poller, op, c.fd, &unix.EpollEvent{Events: watchedEvents, Fd: int32(c.fd)})
 }
 
 // close stops the loop. Each of its connections must have ended, or have been killed.
 func (l *commitLoop) close() error {
-	_, err := unix.Write(l.stop, []byte{7: 1}) // any count of 8 bytes but zero
+	_, err := unix.Write(l.stop, []byte{7: 1}) // any 8-byte number but zero
 	if err != nil {
 		return os.NewSyscallError("write", err)
 	}

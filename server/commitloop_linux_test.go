@@ -5,10 +5,12 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/memcas/memcas/internal/testbed"
 	"github.com/memcas/memcas/server"
 	"github.com/memcas/memcas/server/servertest"
 	"github.com/memcas/memcas/store"
@@ -131,4 +133,45 @@ func TestCommitLoopAnswersEveryRequestInOrder(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A watchedDisk calls onRead before each read that needs no commit.
+type watchedDisk struct {
+	*slowDisk
+	onRead func()
+}
+
+func (d watchedDisk) Do(b *store.Batch) {
+	if b.Ops[len(b.Results)].IsRead() {
+		d.onRead()
+	}
+	d.slowDisk.Do(b)
+}
+
+// The goroutine that completes a batch may be the one that writes the log, or sends heartbeats.
+func TestEndlessInputDoesNotKeepTheGoroutineThatCompletesABatch(t *testing.T) {
+	t.Parallel()
+	const read = "mg pin:k q\r\n"
+	var client atomic.Pointer[testbed.Conn]
+	var reads atomic.Int64
+	disk := watchedDisk{newSlowDisk(t), func() {
+		reads.Add(1)
+		_, _ = client.Load().Write([]byte(read)) // It fails only after the test.
+		time.Sleep(20 * time.Millisecond)        // The loop sees the new input meanwhile.
+	}}
+	c := fixture{servertest.StartWith(t, store.Options{Pinned: disk}, server.Config{Loops: 1}), t}.dial()
+	client.Store(c)
+	c.Send("md pin:k\r\n")
+	_, complete := disk.next(t)
+	c.Send(read)
+	_ = c.SetWriteDeadline(time.Time{}) // Send has set one, which would end the input.
+	time.Sleep(20 * time.Millisecond)
+
+	var returned atomic.Bool
+	go func() {
+		complete()
+		returned.Store(true)
+	}()
+	testbed.Eventually(t, "the completion to return", returned.Load)
+	testbed.Eventually(t, "the loop to read on", func() bool { return reads.Load() > 3 })
 }
