@@ -45,7 +45,7 @@ func (sub *submission) beginWait() bool {
 
 func (sub *submission) wait() {
 	w := &txnWaiter{submission: sub, key: string(sub.round.Ops[0].Key)}
-	w.mu.Lock() // It must not end before it is in both places.
+	w.mu.Lock() // A check must not end the wait before both steps below are done.
 	sub.waiter.Store(w)
 	sub.store.waiters.add(sub.store, w)
 	w.mu.Unlock()
@@ -107,7 +107,7 @@ func (w *txnWaiter) check(outage []byte) {
 }
 
 func (sub *submission) attachAgain() {
-	result := sub.doAlone(sub.round.Ops[0])
+	result := sub.store.doAlone(sub.round.Ops[0], sub.round.User)
 	switch result.Status {
 	case Pending:
 		sub.wait()
@@ -122,7 +122,7 @@ func (sub *submission) giveUp(reason string) { sub.endWait(sub.detach(&sub.round
 
 // detach ends a wait. The transaction may have been decided just before.
 func (sub *submission) detach(op *Op, reason string) Result {
-	result := sub.doAlone(Op{Kind: Detach, Key: op.Key, Request: op.Request})
+	result := sub.store.doAlone(Op{Kind: Detach, Key: op.Key, Request: op.Request}, sub.round.User)
 	if result.Status != Unavailable {
 		return result
 	}
@@ -135,8 +135,8 @@ func (sub *submission) detach(op *Op, reason string) Result {
 	return Result{Status: Unavailable, Value: []byte(reason)}
 }
 
-// detachIfUnknown is for the end of a round. If that has lost track of a transaction
-// that may wait, nobody here waits for it any more.
+// detachIfUnknown is called at the end of a round. A transaction whose outcome is unknown
+// may still be in a line, although its client has its reply. So it must be detached.
 func (sub *submission) detachIfUnknown() {
 	round := &sub.round
 	if len(round.Results) == 0 || round.Results[0].Status != Unknown {
@@ -152,15 +152,7 @@ func (sub *submission) detachIfUnknown() {
 // whose client has gone during an outage could still be granted a lock or a message.
 // If the client has come back, its batch attaches the waiter again.
 func (s *Store) detachLater(detach Op, user string) {
-	for s.life.Err() == nil {
-		b := Batch{Ops: []Op{detach}, User: user}
-		s.pinned.Do(&b)
-		result := b.Results[0]
-		// An Unavailable without a reason is the replica's own answer to a Detach.
-		failed := result.Status == Unknown || result.Status == Unavailable && len(result.Value) > 0
-		if !failed {
-			return
-		}
+	for s.life.Err() == nil && s.sendDetach(detach, user) != nil {
 		select {
 		case <-s.life.Done():
 		case <-time.After(detachPeriod):
@@ -168,9 +160,19 @@ func (s *Store) detachLater(detach Op, user string) {
 	}
 }
 
+// sendDetach waits for a Detach. It returns why the backend has failed, or nil if it works.
+func (s *Store) sendDetach(detach Op, user string) (outage []byte) {
+	result := s.doAlone(detach, user)
+	// An Unavailable without a reason is the replica's own answer to a Detach.
+	if len(result.Value) > 0 && (result.Status == Unknown || result.Status == Unavailable) {
+		return result.Value
+	}
+	return nil
+}
+
 // doAlone runs one operation on the backend, and waits for it.
-func (sub *submission) doAlone(op Op) Result {
-	b := Batch{Ops: []Op{op}, User: sub.round.User}
-	sub.store.pinned.Do(&b)
+func (s *Store) doAlone(op Op, user string) Result {
+	b := Batch{Ops: []Op{op}, User: user}
+	s.pinned.Do(&b)
 	return b.Results[0]
 }

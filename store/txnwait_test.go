@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // A release and a client's disconnect race to end each wait.
@@ -49,4 +51,40 @@ func TestAWaitEndsOnceAndAgreesWithTheLock(t *testing.T) {
 	if left := len(s.waiters.find(nil)); left > 0 || completions.Load() != waits {
 		t.Errorf("%d waits had %d completions, and left %d waiters", waits, completions.Load(), left)
 	}
+}
+
+// A readOnlyBackend is like a lone node whose disk can hang: then it still answers reads.
+type readOnlyBackend struct {
+	*remoteBackend
+	hung atomic.Bool
+}
+
+func (r *readOnlyBackend) Do(b *Batch) {
+	if b.NoWait || b.Ops[0].IsRead() || !r.hung.Load() {
+		r.remoteBackend.Do(b)
+		return
+	}
+	b.Results = append(b.Results, Result{Status: Unavailable, Value: []byte("the disk hangs")})
+}
+
+func TestAWaitEndsWhenTheBackendCannotWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend := &readOnlyBackend{remoteBackend: newBackend(t)}
+		s := open(t, Options{Pinned: backend})
+		set(t, s, PinPrefix+"lock", []byte("holder"), 0)
+		body := `{"wait": 600, "steps": [{"op": "add", "key": "pin:lock", "value": "waiter"}]}`
+		b := Batch{Ops: []Op{{Kind: Set, Key: []byte(TxnPrefix + "a"), Value: []byte(body)}}}
+		var ended atomic.Bool
+		s.Submit(&b, func() { ended.Store(true) })
+
+		time.Sleep(3 * probePeriod)
+		if ended.Load() {
+			t.Fatalf("the wait gave %v while the backend worked", b.Results[0].Status)
+		}
+		backend.hung.Store(true)
+		time.Sleep(2 * probePeriod)
+		if !ended.Load() || b.Results[0].Status != Unknown || string(b.Results[0].Value) != "the disk hangs" {
+			t.Errorf("ended: %v, with the results %v", ended.Load(), b.Results)
+		}
+	})
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // probePeriod is how often a store with waiting transactions checks that its backend
-// still works. Without a quorum no wait is ever decided, not even by its timeout.
+// can still write. If it cannot, no wait is ever decided, not even by its timeout.
 const probePeriod = 2 * time.Second
 
 // txnWaiters finds the waiters whose transactions may have been decided.
@@ -62,7 +62,7 @@ func (t *txnWaiters) find(key []byte) (found []*txnWaiter) {
 	return found
 }
 
-// changed is the backend's hook.
+// changed observes the backend. It runs under the backend's locks, so it defers its work.
 func (t *txnWaiters) changed(backend Backend, key []byte) {
 	if key != nil && !prefix.Has(key, TxnPrefix) {
 		return
@@ -79,9 +79,10 @@ func checkAll(waiters []*txnWaiter, outage []byte) {
 	}
 }
 
-// probe reads a pinned key now and then, for as long as anybody waits. If the read
-// fails, all waits end, so that their clients can go to another node. Each probe also
-// ends the waits of users who have lost their rights.
+// probe sends a write that changes nothing now and then, for as long as anybody waits.
+// If that fails, all waits end, so that their clients can go to another node. A read
+// would not do, because it needs no disk. Each probe also ends the waits of users who
+// have lost their rights.
 func (t *txnWaiters) probe(s *Store) {
 	for waiting := true; waiting; waiting = t.keepProbing() {
 		select {
@@ -89,12 +90,8 @@ func (t *txnWaiters) probe(s *Store) {
 			return
 		case <-time.After(probePeriod):
 		}
-		b := Batch{Ops: []Op{{Key: []byte(PinPrefix), Mode: NoValue | Peek | Uncounted}}}
-		s.pinned.Do(&b)
-		var outage []byte
-		if b.Results[0].Status == Unavailable {
-			outage = b.Results[0].Value
-		}
+		detachNobody := Op{Kind: Detach, Key: []byte(TxnPrefix), Mode: Uncounted}
+		outage := s.sendDetach(detachNobody, "")
 		checkAll(t.find(nil), outage)
 	}
 }
