@@ -6,10 +6,12 @@ import "go.etcd.io/raft/v3"
 //
 // For Raft's ReadIndex, the leader first asks a majority whether it still leads. With
 // three voters or fewer it need not, because the leader and the follower are a majority
-// already. If both are in the same term after the reads have arrived, no later leader
-// had been elected before that. This halves the time of a follower's read.
+// already. A later leader would have needed the vote of one of them. So if both are
+// still in the same term after the reads have arrived, there was no later leader when
+// they arrived. This halves the time of a follower's read.
 //
-// If no answer comes, the follower asks again by ReadIndex.
+// Only the leader's list of members decides whether the two are a majority, because the
+// follower's may be old. If no answer comes, the follower asks again by ReadIndex.
 type commitQuery struct {
 	Nonce, Round uint64 // of the follower
 	Term         uint64 // the follower's, when it asked
@@ -23,9 +25,7 @@ func (n *Node) isMajorityWith(other uint64) bool {
 
 // sendQuery asks for the commit index of a round of reads, if that can be done by a commitQuery.
 func (n *Node) sendQuery(round uint64) (sent bool) {
-	// A leader's commit index may be too low until it has committed an entry of its own term.
-	leaderIsReady := n.appliedTerm == n.term
-	if n.leader == raft.None || n.isLeader() || !leaderIsReady || !n.isMajorityWith(n.leader) {
+	if n.leader == raft.None || n.isLeader() || !n.isMajorityWith(n.leader) {
 		return false
 	}
 	m := n.messageTo(n.leader)
@@ -34,6 +34,7 @@ func (n *Node) sendQuery(round uint64) (sent bool) {
 	return true
 }
 
+// receiveQuery answers a question, or takes an answer.
 func (n *Node) receiveQuery(from uint64, q commitQuery) {
 	n.advance()
 	round := n.reads.unanswered()

@@ -102,8 +102,9 @@ func (n *Node) confirmReadRound(answer raft.ReadState) {
 
 // answerReads completes the rounds whose index has been applied.
 //
-// It also waits for an entry of the leader's term. A leader with the only vote
-// answers without one, and after a restart its commit index may be too low.
+// It also waits for an entry of the leader's term, because a new leader's commit index
+// may be too low until it has committed one. Such a leader still answers a commitQuery,
+// and also a ReadIndex if it has the only vote.
 func (n *Node) answerReads() {
 	q := &n.reads
 	for len(q.rounds) > 0 && !n.machineBusy() {
