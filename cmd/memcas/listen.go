@@ -24,11 +24,13 @@ func (s *service) listenAll() error {
 	// An event loop holds its P while it waits in epoll, so loops need more Ps than there
 	// are cores. That hurts connections with a goroutine of their own, as all TLS ones are:
 	// they wait for milliseconds whenever the system runs another thread.
-	useLoops := !slices.ContainsFunc(endpoints, func(e endpoint) bool { return e.tls })
+	if slices.ContainsFunc(endpoints, func(e endpoint) bool { return e.tls }) {
+		s.server.Loops = 0
+	}
 	var bound []binding
 	var plain []string
 	for _, e := range endpoints {
-		if useLoops {
+		if s.server.Loops > 0 {
 			plain = append(plain, e.addr())
 			continue
 		}
