@@ -29,9 +29,10 @@ type driver struct {
 	timer       *time.Timer
 
 	lastStatus atomic.Pointer[timedStatus] // for callers that cannot wait for the mutex
-	grouping   atomic.Int32                // how many calls of groupCommit will poll the node soon
+	grouping   atomic.Int32                // how many calls of groupCommit are collecting writes
 
-	// The machine's observers add to these calls, with or without mu. The next poll takes them.
+	// These are the calls from [Node.Defer], which the next poll takes. They have their own
+	// mutex, because the machine's observers run both with and without mu.
 	deferred struct {
 		sync.Mutex
 		calls []func()
@@ -138,6 +139,8 @@ func (out *output) complete() {
 	outputs.Put(out)
 }
 
+// submit starts a request. While a groupCommit collects writes, submit leaves the poll
+// to it. Otherwise the log writer would wake, and write the first one alone.
 func (d *driver) submit(r *raftnode.Request) {
 	d.mu.Lock()
 	d.raft.Submit(d.now(), r)
@@ -148,8 +151,8 @@ func (d *driver) submit(r *raftnode.Request) {
 	d.pollAndUnlock()
 }
 
-// receive passes a peer's messages on. Entries and forwarded writes have a stream of their own.
-// Its goroutine may write them to the disk itself, since that holds up no heartbeat.
+// receive passes a peer's messages to the node. If they are entries or forwarded writes, it
+// may also write them to the disk. That holds up no heartbeat, since those come on another stream.
 func (d *driver) receive(messages []raftnode.Message) {
 	d.mu.Lock()
 	now := d.now()

@@ -11,7 +11,7 @@ import (
 // There is one write to the log at a time, and all that arrives meanwhile shares the next.
 //
 // Waking a thread costs a good part of a fast disk's sync. So while the disk is fast, the
-// goroutine that brings the work also writes it: a server's event loop, or the reader of
+// goroutine that brings the work also writes it: a server's commit loop, or the reader of
 // a peer's entries. All other writes are left to a goroutine of their own, the log writer.
 
 // groupCommit is described at [store.Store.GroupCommit].
@@ -69,7 +69,7 @@ func (d *driver) writeLog(ctx context.Context) {
 		out := d.poll()
 		d.mu.Unlock()
 
-		again := out.WantWrite
+		again := out.WantWrite // out may be reused once it is handed on
 		if write != nil && len(out.Done)+len(out.deferred) > 0 {
 			out.flush()
 			d.replies <- out

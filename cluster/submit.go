@@ -77,7 +77,8 @@ func (n *Node) GroupCommit(submit func() bool) {
 	d.groupCommit(submit)
 }
 
-// Defer is described at [store.Backend]. The goroutine that is applying the log calls f next.
+// Defer is described at [store.Backend]. The next goroutine to poll the Raft node calls f.
+// Usually that is the one that is applying the log.
 func (n *Node) Defer(f func()) {
 	d := n.servingDriver()
 	if d == nil {

@@ -158,14 +158,7 @@ func (c *commitConn) run(w *worker) {
 // watchWaiter gives up a waiting transaction if its client has gone. To see that,
 // it has to read all that the client has sent.
 func (c *commitConn) watchWaiter() {
-	for c.waiting {
-		if c.srv.closing.Load() || c.mustAbandon(c.pending) {
-			c.srv.store.Abandon(&c.pending.Batch)
-			return
-		}
-		if !c.readable {
-			return
-		}
+	for c.waiting && !c.abandonIfDue(c.pending) && c.readable {
 		c.fill()
 		c.hold(0)
 	}

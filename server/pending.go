@@ -6,7 +6,13 @@ import "errors"
 // nodes, or for a transaction's turn. The batch points into the input buffer, so those
 // bytes stay in place until it is complete.
 
-var errTooManyWaiters = errors.New("too many waiters")
+// These tell a client why its transaction does not wait, or no longer.
+var (
+	errTooManyWaiters = errors.New("too many waiters")
+	errShuttingDown   = errors.New("the server is shutting down")
+	errClientGone     = errors.New("the client stopped waiting")
+	errTooMuchInput   = errors.New("too many requests were sent behind a waiting transaction")
+)
 
 // setSubmit lets the state machine leave a batch pending. The store calls began when a
 // transaction of the batch begins to wait, and completed when the batch has its results.
@@ -34,9 +40,22 @@ func (c *conn) setSubmit(began, completed func()) {
 	}
 }
 
-// mustAbandon reports whether the transaction in w's pending batch should stop waiting.
-func (c *conn) mustAbandon(w *worker) bool {
-	return c.ending || c.killed.Load() || c.tooMuchBehindWaiter(len(c.in.bytes())-w.submitted)
+// abandonIfDue makes the transaction in w's pending batch stop waiting, if there is a
+// reason to. It reports whether there was one.
+func (c *conn) abandonIfDue(w *worker) bool {
+	var cause error
+	switch {
+	case c.srv.closing.Load():
+		cause = errShuttingDown
+	case c.ending || c.killed.Load():
+		cause = errClientGone
+	case c.tooMuchBehindWaiter(len(c.in.bytes()) - w.submitted):
+		cause = errTooMuchInput
+	default:
+		return false
+	}
+	c.srv.store.Abandon(&w.Batch, cause)
+	return true
 }
 
 // An event is news of the pending batch for the plain driver.
@@ -79,8 +98,7 @@ func (p *plainConn) awaitResults() bool {
 	for {
 		switch {
 		case !pending.waiting || len(pending.events) > 0:
-		case p.mustAbandon(pending.worker):
-			p.srv.store.Abandon(&pending.worker.Batch)
+		case p.abandonIfDue(pending.worker):
 		case p.fill():
 			continue
 		default:

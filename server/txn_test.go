@@ -125,21 +125,21 @@ func TestLargeValueIsAnsweredBeforeATransactionWaits(t *testing.T) {
 }
 
 func TestWaitingTransactionIsAbandoned(t *testing.T) {
-	const notApplied = "SERVER_ERROR not applied: the client stopped waiting\r\n"
+	const notApplied = "SERVER_ERROR not applied: "
 	onSlowDisk(t, server.Config{}, func(t *testing.T, f fixture, disk *slowDisk) {
 		disk.run()
 		hold(f.dial(), "pin:lock", "")
 		ends := []func(c *testbed.Conn){
 			func(c *testbed.Conn) { c.Close() },
 			func(c *testbed.Conn) { c.Send("mn\r\n"); c.Close() },
-			func(c *testbed.Conn) { halfClose(t, c); c.Expect(notApplied) },
+			func(c *testbed.Conn) { halfClose(t, c); c.Expect(notApplied + "the client stopped waiting\r\n") },
 			func(c *testbed.Conn) {
 				c.Send(strings.Repeat("mg absent q\r\n", 100_000) + "mn\r\n")
-				c.Expect(notApplied + "MN\r\n")
+				c.Expect(notApplied + "too many requests were sent behind a waiting transaction\r\nMN\r\n")
 			},
 			func(c *testbed.Conn) {
 				go f.Server.Server.Shutdown(context.Background()) //nolint:errcheck // the fixture checks its own call
-				c.Expect(notApplied)
+				c.Expect(notApplied + "the server is shutting down\r\n")
 			},
 		}
 		for i, end := range ends {

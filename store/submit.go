@@ -47,14 +47,14 @@ func (s *Store) Submit(b *Batch, done func()) (finished bool) {
 func (s *Store) GroupCommit(submit func() (mayCommit bool)) { s.pinned.GroupCommit(submit) }
 
 // Abandon tells a batch that [Store.Submit] has left pending to wait for no
-// transaction, because its client has gone. The batch still ends with a call of
-// done. A transaction that was not decided by then gives [Unavailable].
-func (s *Store) Abandon(b *Batch) {
+// transaction, for example because its client has gone. The batch still ends with a call
+// of done. A transaction that was not decided by then gives [Unavailable], with the cause.
+func (s *Store) Abandon(b *Batch, cause error) {
 	sub := b.submission
 	if sub == nil {
 		return
 	}
-	sub.abandoned.Store(true)
+	sub.abandoned.CompareAndSwap(nil, &cause)
 	if w := sub.waiter.Load(); w != nil {
 		w.check(nil)
 	}
@@ -119,7 +119,7 @@ type submission struct {
 	arrived   atomic.Bool
 	roundDone func()
 
-	abandoned atomic.Bool
+	abandoned atomic.Pointer[error]     // the cause that Abandon was given, or nil
 	waiter    atomic.Pointer[txnWaiter] // the last one, which may have ended
 
 	finished chan struct{} // for Do
@@ -142,7 +142,7 @@ func (s *Store) submissionOf(b *Batch) *submission {
 
 func (sub *submission) start(done func(), first int) (finished bool) {
 	sub.done, sub.first = done, first
-	sub.abandoned.Store(false)
+	sub.abandoned.Store(nil)
 	return sub.run()
 }
 

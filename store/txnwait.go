@@ -78,6 +78,7 @@ func (w *txnWaiter) check(outage []byte) {
 	sub := w.submission
 	s, op := sub.store, &sub.round.Ops[0]
 	result, decided := s.pinned.Decided(op, sub.round.User)
+	abandoned := sub.abandoned.Load()
 	var next func() // what must be asked of the backend before there is a result
 	switch {
 	case decided:
@@ -85,8 +86,8 @@ func (w *txnWaiter) check(outage []byte) {
 		result = Result{Status: Unknown, Value: []byte(ErrClosed.Error())}
 	case outage != nil:
 		result = Result{Status: Unknown, Value: outage}
-	case sub.abandoned.Load():
-		next = func() { sub.giveUp("the client stopped waiting") }
+	case abandoned != nil:
+		next = func() { sub.giveUp((*abandoned).Error()) }
 	case sub.batch.checkSteps(op.Value) != nil: // the rules have changed meanwhile
 		next = func() { sub.giveUp(ErrDenied.Error()) }
 	case result.Status != Pending: // the cluster took this node for dead, and so its clients for gone
@@ -106,6 +107,7 @@ func (w *txnWaiter) check(outage []byte) {
 	}
 }
 
+// attachAgain sends the transaction again, so that its line no longer passes over it.
 func (sub *submission) attachAgain() {
 	result := sub.store.doAlone(sub.round.Ops[0], sub.round.User)
 	switch result.Status {

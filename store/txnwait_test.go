@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,7 +37,7 @@ func TestAWaitEndsOnceAndAgreesWithTheLock(t *testing.T) {
 		}
 		<-waiting
 		var racers sync.WaitGroup
-		racers.Go(func() { s.Abandon(&b) })
+		racers.Go(func() { s.Abandon(&b, io.EOF) })
 		racers.Go(func() { _ = s.Delete(lock) }) // the Get below shows what it did
 		racers.Wait()
 		<-done

@@ -114,7 +114,8 @@ func (g *testGroup) writeInSecret(leader, follower uint64, value string) {
 	g.write(leader, value)
 }
 
-func (g *testGroup) read(id uint64) *store.Batch { return g.submit(id, store.Op{Kind: store.Get}) }
+// read starts a read on node 2, which is a follower in every test.
+func (g *testGroup) read() *store.Batch { return g.submit(2, store.Op{Kind: store.Get}) }
 
 // expect checks the value of a read. The empty string stands for no answer yet.
 func (g *testGroup) expect(read *store.Batch, want string) {
@@ -131,7 +132,7 @@ func (g *testGroup) expect(read *store.Batch, want string) {
 func TestFollowerOfThreeReadsWithTwoMessages(t *testing.T) {
 	g := newTestGroup(t, 1, 2, 3)
 	g.sent = nil
-	g.expect(g.read(2), "old")
+	g.expect(g.read(), "old")
 	if len(g.sent) != 2 {
 		t.Errorf("the read took %d messages", len(g.sent))
 	}
@@ -139,7 +140,7 @@ func TestFollowerOfThreeReadsWithTwoMessages(t *testing.T) {
 
 func TestFollowerOfFiveReadsWithoutDelay(t *testing.T) {
 	g := newTestGroup(t, 1, 2, 3, 4, 5)
-	g.expect(g.read(2), "old")
+	g.expect(g.read(), "old")
 }
 
 func TestOldLeaderAnswersNoQueryWithoutAMajority(t *testing.T) {
@@ -150,7 +151,7 @@ func TestOldLeaderAnswersNoQueryWithoutAMajority(t *testing.T) {
 
 	g.passes = among(1, 2)
 	g.node(2).members = voters(1, 2, 3) // as if it had not applied the last changes of members yet
-	g.expect(g.read(2), "")
+	g.expect(g.read(), "")
 }
 
 func TestLeaderAnswersNoQueryOfItsEarlierTerm(t *testing.T) {
@@ -162,7 +163,7 @@ func TestLeaderAnswersNoQueryOfItsEarlierTerm(t *testing.T) {
 	g.elect(1) // Node 2 has missed both elections.
 
 	g.passes = among(1, 2)
-	read := g.read(2)
+	read := g.read()
 	g.tick(1)
 	g.expect(read, "new")
 }
@@ -173,7 +174,7 @@ func TestQueryToANewLeaderWaitsForItsFirstCommit(t *testing.T) {
 	g.passes = func(m Message) bool { return among(2, 3)(m) && m.raft.GetType() != raftpb.MsgAppResp }
 	g.elect(3)
 
-	read := g.read(2)
+	read := g.read()
 	g.expect(read, "")
 	g.passes = among(2, 3)
 	g.tick(3)
@@ -188,14 +189,14 @@ func TestRestartedLeaderAnswersNoQuery(t *testing.T) {
 	g.restart(1)
 
 	g.passes = among(1, 2)
-	g.expect(g.read(2), "")
+	g.expect(g.read(), "")
 }
 
 func TestAnswerToAnEarlierQueryConfirmsNoRead(t *testing.T) {
 	for name, restarts := range map[string]bool{"of an earlier round": false, "of an earlier run": true} {
 		t.Run(name, func(t *testing.T) {
 			g := newTestGroup(t, 1, 2, 3)
-			g.expect(g.read(2), "old")
+			g.expect(g.read(), "old")
 			answer := g.sent[len(g.sent)-1]
 			g.write(1, "newer") // With this entry, node 2 saves that the first one is committed.
 			g.passes = among(1, 3)
@@ -204,7 +205,7 @@ func TestAnswerToAnEarlierQueryConfirmsNoRead(t *testing.T) {
 				g.restart(2)
 			}
 
-			read := g.read(2)
+			read := g.read()
 			g.node(2).Receive(g.now, answer)
 			g.settle()
 			g.expect(read, "")
