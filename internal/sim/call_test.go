@@ -75,7 +75,7 @@ func (h *host) call(op store.Op, then func(*call)) *call {
 		r := &raftnode.Request{Batch: batch}
 		r.Done = func() {
 			c.failed = r.Err != nil
-			timedOut := c.failed && w.now-c.calledAt > 3500*ms
+			timedOut := c.failed && w.now-max(c.calledAt, h.pausedUntil) > 3500*ms // a paused process can report nothing
 			if timedOut && !reported && h.status().Problem == nil {
 				w.failf("a call failed with %q, and its node reported no problem: %v", r.Err, c)
 			}
