@@ -3,9 +3,12 @@ package client
 import (
 	"context"
 	"errors"
+	"math"
 	"strconv"
+	"sync/atomic"
 	"time"
 
+	"github.com/memcas/memcas/client/internal/errs"
 	"github.com/memcas/memcas/internal/txn"
 )
 
@@ -16,6 +19,8 @@ type Queue struct {
 	key      string
 	capacity int
 	ackTime  time.Duration
+
+	typeChecked atomic.Bool // Len has found that the key holds a queue
 }
 
 // A Message is one delivery from a [Queue].
@@ -31,7 +36,7 @@ type Message struct {
 // counting those that are delayed, and those that are taken but not acknowledged.
 // A message comes again if it is not acknowledged within ackTime.
 func (c *Client) Queue(name string, capacity int, ackTime time.Duration) *Queue {
-	return &Queue{c.core, c.Key(name), capacity, ackTime}
+	return &Queue{c: c.core, key: c.Key(name), capacity: capacity, ackTime: ackTime}
 }
 
 // step returns a step on the queue.
@@ -115,7 +120,8 @@ func (q *Queue) TryTake(ctx context.Context) (_ *Message, err error) {
 	return firstOf(result.Messages), err
 }
 
-// Len returns the number of messages that have not been acknowledged.
+// Len returns the number of messages that have not been acknowledged. It gives
+// [ErrBadValue] if the key holds anything but a queue.
 func (q *Queue) Len(ctx context.Context) (_ int, err error) {
 	defer q.c.trace(&ctx, "read queue", q.key).end(&err)
 	if err := q.c.needTransactions(ctx, q.key); err != nil {
@@ -125,7 +131,25 @@ func (q *Queue) Len(ctx context.Context) (_ int, err error) {
 	if err != nil || !item.Found() {
 		return 0, err
 	}
+	if err := q.checkType(ctx); err != nil {
+		return 0, err
+	}
 	return strconv.Atoi(string(item.Value))
+}
+
+// checkType tells a queue from a counter, which looks the same to a read. It acknowledges
+// a message that no queue has. That takes a commit, so it is done only once. A user who
+// may only read cannot do it, and gets no error.
+func (q *Queue) checkType(ctx context.Context) error {
+	if q.typeChecked.Load() {
+		return nil
+	}
+	_, err := q.c.step(ctx, Step{key: q.key, wire: txn.Step{Op: txn.Ack, ID: math.MaxUint64}})
+	if errors.Is(err, ErrBadValue) {
+		return err
+	}
+	q.typeChecked.Store(!errs.Interrupted(err))
+	return nil
 }
 
 // AckStep removes the message as a step of a transaction. It fails with

@@ -139,3 +139,12 @@ func TestTakeBatchOfLargeMessages(t *testing.T) {
 		equal(t, "their deliveries", batch[0].Deliveries, 1)
 	})
 }
+
+func TestLenOfACounterIsRefused(t *testing.T) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
+		c := connect(t, opts)
+		put(t, c, "pin:n", "5")
+		wantError(t, errOf(c.Queue("n", 1, time.Minute).Len(patient(t))), client.ErrBadValue, "pin:n")
+		equal(t, "the counter", valueOf(t, c, "pin:n"), "5")
+	})
+}

@@ -72,23 +72,17 @@ func TestOldQueueSurvivesACrashAfterEachWrite(t *testing.T) {
 	onMemcas(t, func(t *testing.T, opts client.Options) {
 		c := connect(t, opts)
 		writeOldQueue(t, c, 20, "newest")
-		for crashes := 0; ; crashes++ {
+		crashes := 0
+		for ; keyCount(t, c) > 1; crashes++ {
 			crashing, p := throughProxy(t, opts)
-			write, finished := p.arm(loseReply, writes), make(chan struct{})
-			go func() {
-				defer close(finished)
-				_, _ = crashing.Queue("q", 1, time.Hour).Len(patient(t))
-			}()
-			select {
-			case <-write.sprung:
-				must(t, crashing.Close())
-				<-finished
-			case <-finished:
-				equal(t, "the crashes", crashes, 25) // the start, each message, and the end
-				drainOldQueue(t, c, 20, "newest")
-				return
-			}
+			write := p.arm(loseReply, writes)
+			counting := later(func() (int, error) { return crashing.Queue("q", 1, time.Hour).Len(patient(t)) })
+			waitFor(t, "a write", write.sprung)
+			must(t, crashing.Close())
+			_, _ = counting()
 		}
+		equal(t, "the crashes", crashes, 25) // the start, each message, and the end
+		drainOldQueue(t, c, 20, "newest")
 	})
 }
 
