@@ -112,7 +112,7 @@ func TestCancelledLockThatWonIsReleased(t *testing.T) {
 		waitFor(t, "the add to win", add.sprung)
 		cancel()
 		wantError(t, errOf(locking()), context.Canceled)
-		got(c.Mutex("m", time.Hour).TryLock(patient(t)))(t)
+		got(c.Mutex("m", time.Hour).Lock(patient(t)))(t)
 	})
 }
 
@@ -132,7 +132,7 @@ func TestCancellationRacingAHandOverLeaksNoLock(t *testing.T) {
 			}
 			return nil
 		})
-		got(connect(t, opts).Mutex("m", time.Hour).TryLock(patient(t)))(t)
+		got(connect(t, opts).Mutex("m", time.Hour).Lock(patient(t)))(t)
 	})
 }
 

@@ -75,23 +75,24 @@ func (l *Lease) Context() context.Context { return leaseContext{l.ctx, l} }
 // has run out or the client is closed.
 func (l *Lease) Unlock(ctx context.Context) (err error) {
 	defer l.c.trace(&ctx, "unlock", l.key).end(&err)
-	return l.unlock(ctx)
-}
-
-func (l *Lease) unlock(ctx context.Context) error {
 	if !l.stop() {
 		return ErrReleased
 	}
 	defer l.leaveLine()
-	least := 3 * placement.ProbeTimeout // enough to go on with another node
-	if _, ok := ctx.Deadline(); ok {
-		least = placement.ProbeTimeout
-	}
-	err := l.remove(ctx, least)
+	err = l.remove(ctx)
 	if cause := context.Cause(l.ctx); !errors.Is(cause, ErrReleased) {
 		return cause
 	}
 	return err
+}
+
+// drop is Unlock for a lease that a recipe took for its own use. It does not keep the
+// recipe's caller waiting for a server that hangs.
+func (l *Lease) drop() {
+	if l.stop() {
+		awaitBriefly(l.removeInBackground())
+		l.leaveLine()
+	}
 }
 
 // stop ends the lease's context and its renewals, and leaves the record on the server.
@@ -113,10 +114,13 @@ func (l *Lease) leaveLine() {
 	}
 }
 
-// remove removes the record. It waits for the time least even if ctx has ended. If the
-// server is away, it goes on in the background, so that others need not wait for the
-// lease to run out.
-func (l *Lease) remove(ctx context.Context, least time.Duration) error {
+// remove removes the record. If the server is away, it goes on in the background, so
+// that others need not wait for the lease to run out.
+func (l *Lease) remove(ctx context.Context) error {
+	least := 3 * placement.ProbeTimeout // enough to go on with another node
+	if _, ok := ctx.Deadline(); ok {
+		least = placement.ProbeTimeout
+	}
 	runsOut := time.Now().Add(l.length)
 	cleanup, cancel := l.c.cleanupContext(ctx, min(least, l.c.opts.Timeout), l.length)
 	defer cancel()
@@ -127,20 +131,33 @@ func (l *Lease) remove(ctx context.Context, least time.Duration) error {
 	case time.Now().After(runsOut):
 		return nil
 	}
-	go l.keepRemoving(runsOut)
+	l.removeInBackground()
 	return err
 }
 
-func (l *Lease) keepRemoving(until time.Time) {
-	ctx, cancel := context.WithDeadline(l.c.life, until)
-	defer cancel()
-	for l.c.isRetryable(ctx, l.record.remove(ctx)) {
-		_ = l.c.life.Sleep(ctx, wait.LongestPause) // if ctx has ended, the next try says so
+// removeInBackground tries to remove the record until a server answers, or the lease has
+// run out. Nothing may use the record afterwards.
+func (l *Lease) removeInBackground() (done <-chan struct{}) {
+	ctx, cancel := context.WithTimeout(withMode(l.c.life, urgent), l.length)
+	go func() {
+		defer cancel()
+		for l.c.isRetryable(ctx, l.record.remove(ctx)) {
+			_ = l.c.life.Sleep(ctx, wait.LongestPause) // if ctx has ended, the next try says so
+		}
+	}()
+	return ctx.Done()
+}
+
+// awaitBriefly waits for done, but no longer than a server that works needs for a reply.
+func awaitBriefly(done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-time.After(conn.Grace):
 	}
 }
 
 // acquire wins the lease and starts its renewals. Without wait it gives ErrLocked
-// if others are in the way. If it fails, it leaves no record behind.
+// if others are in the way. If it fails, it removes any record that it may have made.
 func (l *Lease) acquire(ctx context.Context, wait bool) (*Lease, error) {
 	if err := checkPeriod("lease", l.length); err != nil {
 		return nil, err
@@ -160,15 +177,29 @@ func (l *Lease) acquire(ctx context.Context, wait bool) (*Lease, error) {
 			l.start(ctx)
 			return l, nil
 		}
-		if created {
-			_ = l.remove(ctx, conn.Grace) // failing this, it runs out
-		}
 		if !errors.Is(err, ErrLeaseLost) || ctx.Err() != nil {
+			if created {
+				l.abandon(err)
+			}
 			return nil, asNotApplied(err, l.c.life.Ended(ctx))
+		}
+		if created {
+			// In the background, this could remove the record of the next try.
+			_ = l.record.remove(withMode(ctx, urgent)) // failing this, it runs out
 		}
 		if !wait {
 			return nil, ErrLocked
 		}
+	}
+}
+
+// abandon removes the record of an acquire that has failed with err.
+func (l *Lease) abandon(err error) {
+	removed := l.removeInBackground()
+	// A transaction's outcome is unknown only after its withdrawal has got no reply either.
+	_, byTransaction := l.record.(*txnRecord)
+	if !byTransaction || !errors.Is(err, ErrOutcomeUnknown) {
+		awaitBriefly(removed)
 	}
 }
 

@@ -139,7 +139,7 @@ func (l loader) loadLocked(ctx context.Context, wait bool) ([]byte, error) {
 	lease, err := l.c.lockKey(ctx, l.lockKey(), loadLease, wait)
 	switch {
 	case err == nil:
-		defer lease.unlock(ctx) //nolint:errcheck // failing this, it runs out
+		defer lease.drop()
 	case errors.Is(err, ErrLocked) || l.c.life.Ended(ctx) != nil:
 		return nil, err
 	}

@@ -168,7 +168,7 @@ func (p *Pool) takeAfterWait(ctx context.Context, try taker) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer permit.unlock(ctx) //nolint:errcheck // failing this, it runs out
+	defer permit.drop()
 	// Some borrowers have no permit: those of a thing on another server, those with
 	// another list of things, and those of release 0.1.0. Only polling shows their returns.
 	var pause wait.Backoff

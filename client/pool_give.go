@@ -123,7 +123,7 @@ func (p *Pool) sellAcrossClusters(ctx context.Context, i int, permit *Lease, not
 	if err != nil {
 		return err
 	}
-	defer l.unlock(ctx) //nolint:errcheck // after the sale there is no lease left to end
+	defer l.drop()
 	note.Value = fmt.Appendf(nil, "%s %d", p.things[i], l.Fence())
 	if _, err := p.c.swap(ctx, note, Forever); err != nil {
 		return err

@@ -92,7 +92,9 @@ func (p *proxy) requests(end <-chan struct{}, front net.Conn, back *net.TCPConn,
 	for {
 		n, err := front.Read(buf)
 		if err != nil {
-			_ = back.CloseWrite()
+			if !p.silent.Load() {
+				_ = back.CloseWrite()
+			}
 			return
 		}
 		p.sent.Add(1)

@@ -50,7 +50,7 @@ func (s *Semaphore) acquire(ctx context.Context, block bool) (_ *Lease, err erro
 			if err != nil || l.record.(*txnRecord).results[0].Number >= uint64(old) {
 				return l, err
 			}
-			_ = l.unlock(ctx) // too few are left to cover the old ones; failing this, it runs out
+			l.drop() // too few are left to cover the old ones
 		}
 		if !block {
 			return nil, ErrLocked

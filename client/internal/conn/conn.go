@@ -2,6 +2,7 @@ package conn
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -82,7 +83,8 @@ var errChanged = errors.New("another kind of server, or one outside the key's cl
 // write sends p, and reports whether any of it may have left.
 func (cn *conn) write(p []byte) (sent bool, err error) {
 	n, err := cn.Write(p)
-	return n > 0 || cn.Conn != cn.socket, err // TLS may have sent a record that it does not count
+	_, secure := cn.Conn.(*tls.Conn)
+	return n > 0 || secure, err // TLS may have sent a record that it does not count
 }
 
 // fill reads once from the network.

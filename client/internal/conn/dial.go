@@ -21,7 +21,7 @@ func (s *Server) Dial(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.untrack(cn.socket)
+	s.untrack(cn)
 	return cn.Conn, nil
 }
 
@@ -67,7 +67,7 @@ func (s *Server) connect(ctx context.Context, identify bool) (*conn, error) {
 		cn.Conn = tls.Client(socket, config)
 	}
 	err = errs.ErrClosed
-	if s.track(socket) {
+	if s.track(cn) {
 		stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 		err = s.greet(cn, identify)
 		if !stop() {

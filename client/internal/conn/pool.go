@@ -105,7 +105,7 @@ func (s *Server) tryExclusive(ctx context.Context, x *exchange, calls []Call, op
 	}
 	write := hasWrite(calls)
 	_ = cn.SetDeadline(time.Now().Add(s.config.Timeout + opts.Wait)) // a failure shows in Write
-	stop := context.AfterFunc(ctx, func() { cn.abort(write, opts.Wait > 0) })
+	stop := context.AfterFunc(ctx, func() { cn.abort(write && !opts.NoGrace, opts.Wait > 0) })
 	x.expect(calls)
 	sent, err := cn.roundTrip(x)
 	refused := slices.ContainsFunc(x.list, func(r reply) bool { return r.refusal != nil })
@@ -152,8 +152,8 @@ func (cn *conn) readReplies(r *replies) error {
 }
 
 // abort cuts an exchange short, from another goroutine.
-func (cn *conn) abort(write, waiting bool) {
-	if !write {
+func (cn *conn) abort(withGrace, waiting bool) {
+	if !withGrace {
 		_ = cn.SetDeadline(time.Now())
 		return
 	}

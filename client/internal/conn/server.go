@@ -57,7 +57,7 @@ type Server struct {
 
 	mu      sync.Mutex // guards the fields below
 	idle    []*conn    // the most recently used is last
-	open    map[net.Conn]struct{}
+	open    map[*conn]struct{}
 	inquiry *Inquiry // the latest
 }
 
@@ -67,7 +67,7 @@ func NewServer(address string, config *Config) (*Server, error) {
 		Address: address, network: "unix", config: config,
 		ordinary: make(chan struct{}, config.MaxConns),
 		urgent:   make(chan struct{}, config.MaxConns),
-		open:     make(map[net.Conn]struct{}),
+		open:     make(map[*conn]struct{}),
 		tickets:  sync.Pool{New: func() any { return newTicket() }},
 	}
 	if strings.Contains(address, "://") {
@@ -98,6 +98,8 @@ type Options struct {
 	Wait time.Duration
 	// Urgent keeps the calls from queueing behind others.
 	Urgent bool
+	// NoGrace makes an urgent write end with its context, and not [Grace] later.
+	NoGrace bool
 }
 
 // Do sends the calls in order, and gives each its Result and Err. It keeps no
@@ -123,28 +125,28 @@ func (s *Server) Do(ctx context.Context, calls []Call, opts Options) {
 func (s *Server) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for socket := range s.open {
-		_ = socket.Close()
+	for cn := range s.open {
+		_ = cn.socket.Close()
 	}
 	s.idle = nil
 	clear(s.open)
 }
 
-// track makes Close end a socket. It reports false if it is too late for that.
-func (s *Server) track(socket net.Conn) bool {
+// track makes Close end a connection. It reports false if it is too late for that.
+func (s *Server) track(cn *conn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.open[socket] = struct{}{}
+	s.open[cn] = struct{}{}
 	return s.config.Life.Err() == nil
 }
 
-func (s *Server) untrack(socket net.Conn) {
+func (s *Server) untrack(cn *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.open, socket)
+	delete(s.open, cn)
 }
 
 func (s *Server) discard(cn *conn) {
-	s.untrack(cn.socket)
+	s.untrack(cn)
 	_ = cn.socket.Close()
 }

@@ -89,6 +89,8 @@ type delivery struct {
 
 	admitter *node // that counts the writes toward its maxWrites
 	admitted int64
+
+	withdrawing bool
 }
 
 func (d *delivery) run(ctx context.Context) {
@@ -161,7 +163,7 @@ func (d *delivery) attempt(ctx context.Context, n *node, cluster string) {
 		d.failPending(err)
 		return
 	}
-	opts := conn.Options{Pinned: id.Pins(d.req.Key), Cluster: cluster, Wait: d.req.Wait, Urgent: d.req.Urgent}
+	opts := conn.Options{Pinned: id.Pins(d.req.Key), Cluster: cluster, Wait: d.req.Wait, Urgent: d.req.Urgent, NoGrace: d.withdrawing}
 	if opts.Pinned && id.Transactions {
 		if err := d.prepareWrites(ctx, n, id); err != nil {
 			d.failPending(err)
@@ -270,15 +272,11 @@ func (d *delivery) withdraw(ctx context.Context) {
 	if d.req.Withdrawal == nil || len(d.unknown) == 0 || ctx.Err() == nil {
 		return
 	}
-	limit := conn.Grace
-	if d.req.Wait > 0 { // it is normal to give up a wait, and that may have won a lock or a message
-		limit = ProbeTimeout
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), conn.Grace)
 	defer cancel()
 	call := &d.calls[0]
 	call.Op.Value, d.pending = d.req.Withdrawal, []*conn.Call{call}
-	d.req.Wait, d.req.Urgent = 0, true
+	d.req.Wait, d.req.Urgent, d.withdrawing = 0, true, true
 	d.round(ctx)
 }
 
