@@ -33,9 +33,10 @@ func ReadLines(path string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	lines := strings.Split(strings.ReplaceAll(string(data), "\r\n", "\n"), "\n")
-	for i, line := range lines {
-		if strings.ContainsAny(line, "\r\x00") {
+	lines := strings.Split(string(data), "\n")
+	for i := range lines {
+		lines[i] = strings.TrimSuffix(lines[i], "\r")
+		if strings.ContainsAny(lines[i], "\r\x00") {
 			return nil, fmt.Errorf("%s: line %d: holds a NUL or a lone carriage return; save the file as UTF-8 with LF or CRLF line ends", path, i+1)
 		}
 	}

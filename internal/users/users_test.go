@@ -25,6 +25,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"BOM":             "\xef\xbb\xbf" + clean,
 		"UTF-16":          "\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00",
 		"no last newline": strings.TrimSuffix(clean, "\n"),
+		"CR at the end":   strings.TrimSuffix(clean, "\n") + "\r",
 		"blank lines":     "\n \t\n" + strings.ReplaceAll(clean, "\n", "\n\n"),
 		"comment":         "#eve:gone\n" + clean,
 	} {
