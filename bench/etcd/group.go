@@ -12,6 +12,7 @@ import (
 
 	"github.com/memcas/memcas/bench/internal/driver"
 	"github.com/memcas/memcas/bench/internal/process"
+	"github.com/memcas/memcas/internal/ports"
 )
 
 // timeout is how long a server may take to start, or stay silent.
@@ -34,6 +35,7 @@ type system interface {
 type group struct {
 	system
 	dir          string
+	reserved     *ports.Reservation
 	addrs, peers []string // for clients, and for the other nodes
 	nodes        []*process.Process
 	control      *driver.Conn // to the first node, for preparing and checking
@@ -46,10 +48,6 @@ func hasProgram(s system) bool {
 
 // startGroup starts n nodes, and waits until each has confirmed a write.
 func (c *config) startGroup(ctx context.Context, s system, n int) (*group, error) {
-	addrs, err := process.FreeAddrs(2 * n)
-	if err != nil {
-		return nil, err
-	}
 	parent, err := filepath.Abs(c.dir)
 	if err != nil {
 		return nil, err
@@ -58,7 +56,11 @@ func (c *config) startGroup(ctx context.Context, s system, n int) (*group, error
 	if err != nil {
 		return nil, err
 	}
-	g := &group{system: s, dir: dir, addrs: addrs[:n], peers: addrs[n:]}
+	reserved, err := ports.Reserve(2 * n)
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(dir))
+	}
+	g := &group{system: s, dir: dir, reserved: reserved, addrs: reserved.Addrs[:n], peers: reserved.Addrs[n:]}
 	if err := g.start(ctx, c.serverCPUs); err != nil {
 		g.stop()
 		return nil, err
@@ -145,6 +147,7 @@ func (g *group) stop() {
 	for _, node := range g.nodes {
 		node.Kill()
 	}
+	g.reserved.Release()
 	_ = os.RemoveAll(g.dir)
 }
 

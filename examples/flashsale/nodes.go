@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/cluster"
+	"github.com/memcas/memcas/internal/ports"
 	"github.com/memcas/memcas/server"
 	"github.com/memcas/memcas/store"
 )
@@ -23,6 +23,7 @@ import (
 // that it can really be killed.
 type nodes struct {
 	dir         string
+	reserved    *ports.Reservation
 	clientAddrs []string
 	peerAddrs   []string
 	processes   []*exec.Cmd
@@ -30,15 +31,16 @@ type nodes struct {
 
 // startCluster starts three nodes, and waits until all of them can serve.
 func startCluster(ctx context.Context) (*nodes, error) {
-	addrs, err := freeAddrs(6)
+	reserved, err := ports.Reserve(6)
 	if err != nil {
 		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "flashsale")
 	if err != nil {
+		reserved.Release()
 		return nil, err
 	}
-	n := &nodes{dir: dir, clientAddrs: addrs[:3], peerAddrs: addrs[3:]}
+	n := &nodes{dir: dir, reserved: reserved, clientAddrs: reserved.Addrs[:3], peerAddrs: reserved.Addrs[3:]}
 	for i := range n.peerAddrs {
 		err = errors.Join(err, n.start(i))
 	}
@@ -50,18 +52,6 @@ func startCluster(ctx context.Context) (*nodes, error) {
 		return nil, err
 	}
 	return n, nil
-}
-
-func freeAddrs(count int) (addrs []string, err error) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer listener.Close() // only at the end, so that the ports differ
-		addrs = append(addrs, listener.Addr().String())
-	}
-	return addrs, nil
 }
 
 func (n *nodes) start(i int) error {
@@ -111,6 +101,7 @@ func (n *nodes) stop() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	}
+	n.reserved.Release()
 	_ = os.RemoveAll(n.dir)
 }
 

@@ -14,15 +14,13 @@ package testbed
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
-	"strconv"
-	"sync"
-	"syscall"
 	"testing"
 	"time"
+
+	"github.com/memcas/memcas/internal/ports"
 )
 
 // Patience bounds every wait for something that should happen at once. It is
@@ -73,53 +71,22 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
-// Ports come from below the range that kernels give to outgoing connections, so
-// that none is taken before its server starts, or while it restarts.
-const firstPort, portCount = 20000, 12000
-
-var givenPorts sync.Map
-
-// FreePort returns a loopback TCP port that is free, and never the same one twice.
-// Until the test ends, no test of another package gets it either.
-func FreePort(t testing.TB) string {
-	t.Helper()
-	for range portCount {
-		port := strconv.Itoa(firstPort + rand.IntN(portCount))
-		if _, given := givenPorts.LoadOrStore(port, true); given {
-			continue
-		}
-		if reserve(t, "127.0.0.1:"+port) && canListen("127.0.0.1:"+port) {
-			return port
-		}
-	}
-	t.Fatal("no free port")
-	return ""
-}
-
-// reserve holds the UDP port of the same number, as a lock between processes. go test runs
-// several packages at once, and a TCP port looks free whenever its server is down.
-func reserve(t testing.TB, addr string) bool {
-	lock, err := net.ListenPacket("udp", addr)
-	if err != nil {
-		return false
-	}
-	t.Cleanup(func() { _ = lock.Close() })
-	return true
-}
-
-// canListen lets no process start meanwhile. A new child has a copy of every socket
-// for a moment, and would keep the port taken after it is closed here.
-func canListen(addr string) bool {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	l, err := net.Listen("tcp", addr)
-	return err == nil && l.Close() == nil
-}
-
-// FreeAddr returns 127.0.0.1 with a [FreePort].
+// FreeAddr returns a loopback address whose TCP port is free, and never the same one
+// twice. Until the test ends, no test of another package gets it either.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	return "127.0.0.1:" + FreePort(t)
+	reserved, err := ports.Reserve(1)
+	must(t, err)
+	t.Cleanup(reserved.Release)
+	return reserved.Addrs[0]
+}
+
+// FreePort returns the port of a [FreeAddr].
+func FreePort(t testing.TB) string {
+	t.Helper()
+	_, port, err := net.SplitHostPort(FreeAddr(t))
+	must(t, err)
+	return port
 }
 
 func must(t testing.TB, err error) {

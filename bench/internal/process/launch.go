@@ -17,6 +17,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/memcas/memcas/internal/ports"
 )
 
 // A Server is a server that a [Launch] started.
@@ -25,6 +27,8 @@ type Server struct {
 	Addr string
 	TLS  *tls.Config // for its clients; nil without TLS
 	dir  string      // holds its log and certificate, and is its {dir}
+
+	reserved *ports.Reservation
 }
 
 // A Launch says how to start a server from a shell command.
@@ -38,11 +42,11 @@ type Launch struct {
 
 // Start starts the server, and waits until it listens.
 func (l Launch) Start(ctx context.Context) (*Server, error) {
-	dir, err := os.MkdirTemp("", "memcas-bench-")
+	reserved, err := ports.Reserve(1)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{dir: dir}
+	s := &Server{Addr: reserved.Addrs[0], reserved: reserved}
 	if err := l.startIn(ctx, s); err != nil {
 		s.Stop()
 		return nil, fmt.Errorf("%q: %w", l.Command, err)
@@ -50,13 +54,12 @@ func (l Launch) Start(ctx context.Context) (*Server, error) {
 	return s, nil
 }
 
-func (l Launch) startIn(ctx context.Context, s *Server) error {
-	addrs, err := FreeAddrs(1)
+func (l Launch) startIn(ctx context.Context, s *Server) (err error) {
+	s.dir, err = os.MkdirTemp("", "memcas-bench-")
 	if err != nil {
 		return err
 	}
-	s.Addr = addrs[0]
-	_, port, _ := net.SplitHostPort(s.Addr) // The address came from a listener.
+	_, port, _ := net.SplitHostPort(s.Addr) // A reserved address has a port.
 	tlsFlags := ""
 	if l.TLS {
 		s.TLS, err = writeCertificate(filepath.Join(s.dir, "tls.pem"))
@@ -85,6 +88,7 @@ func (s *Server) Stop() {
 	if s.Process != nil {
 		s.Kill()
 	}
+	s.reserved.Release()
 	_ = os.RemoveAll(s.dir)
 }
 

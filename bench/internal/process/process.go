@@ -39,20 +39,6 @@ func Start(cmd *exec.Cmd, cpus []int, logPath string) (*Process, error) {
 	return p, nil
 }
 
-// FreeAddrs returns n different loopback addresses that nothing listens on.
-func FreeAddrs(n int) ([]string, error) {
-	addrs := make([]string, n)
-	for i := range addrs {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer listener.Close()
-		addrs[i] = listener.Addr().String()
-	}
-	return addrs, nil
-}
-
 // PID returns the id of the process.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
