@@ -294,9 +294,11 @@ func TestCacheFloodAndFlushSpareTheRecipes(t *testing.T) {
 	lease := got(c.Mutex("m", time.Minute).Lock(ctx))(t)
 	must(t, c.Stock("s").Create(ctx, 7))
 	must(t, c.Queue("q", 1, time.Minute).Put(ctx, []byte("job")))
-	for i := range 2000 {
-		must(t, c.Set(ctx, client.Item{Key: strconv.Itoa(i), Value: make([]byte, 10<<10)}, client.Forever))
+	flood := make([]client.Item, 1000)
+	for i := range flood {
+		flood[i] = client.Item{Key: strconv.Itoa(i), Value: make([]byte, 10<<10)}
 	}
+	must(t, c.SetMulti(ctx, flood, client.Forever))
 	if stat(t, c, "evictions") == 0 {
 		t.Fatal("the flood evicted nothing")
 	}
