@@ -100,9 +100,9 @@ func (o *Output) Stat(r *Request, name, value string) {
 	}
 }
 
-// ListingGoesOn starts the list of keys that r asked for. It is called again during a long
+// BeginListing starts the list of keys that r asked for. It is called again during a long
 // search, so that the client does not time out.
-func (o *Output) ListingGoesOn(r *Request) {
+func (o *Output) BeginListing(r *Request) {
 	if r.listing != listCachedump {
 		o.line(wordOK)
 	}

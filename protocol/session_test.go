@@ -176,7 +176,7 @@ func TestListedKeysStayOnTheirLine(t *testing.T) {
 			out protocol.Output
 		)
 		s.Decode([]byte(request+"\r\n"), &p, 1)
-		out.ListingGoesOn(&p.Then)
+		out.BeginListing(&p.Then)
 		out.Listed(&p.Then, store.Item{Key: "a\r\nEND +"}, time.Now())
 		out.Done(&p.Then)
 		if got := bytes.Join(out.Slices(nil), nil); !regexp.MustCompile(want).Match(got) {

@@ -52,7 +52,7 @@ func (c *conn) execute(r *protocol.Request, out *protocol.Output) bool {
 	case protocol.ListKeys:
 		allowed = !s.cfg.DisableDump
 		if allowed {
-			out.ListingGoesOn(r)
+			out.BeginListing(r)
 			c.startListing(r)
 			return true
 		}

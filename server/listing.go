@@ -44,7 +44,7 @@ func (c *conn) continueListing(out *protocol.Output) bool {
 			if l.skipped%progressKeys != 0 {
 				continue
 			}
-			out.ListingGoesOn(&l.request)
+			out.BeginListing(&l.request)
 			return false
 		default:
 			item.Waiters += c.srv.waits.waitingFor(item.Key)
