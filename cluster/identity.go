@@ -196,25 +196,20 @@ func (g *group) isRival(other *report, onlyVoter bool) bool {
 //
 // Its folder may be a copy, with the original still running out of its sight. A
 // peer that has recognized the copy no longer listens to the original. So the node
-// goes on in three cases:
+// waits until the peers that are left would give the original no majority. It also
+// goes on when it has heard from all of its peers, and none knows of an original.
 //
-//   - The peers that are left would give the original no majority.
-//   - It has moved together with a majority, and no original answers at an old address.
-//   - It has heard from all of its peers, and none knows of an original.
+// A majority that has moved is not enough: it could be copies of a running cluster.
 func (g *group) confirm(s survey, members raftnode.Members) error {
-	recognized, movedToo := 0, 0
+	recognized := 0
 	for _, m := range members {
-		if !m.Voter || m.ID == g.id() || !s.recognizedBy(m.ID) {
-			continue
-		}
-		recognized++
-		if s.reportOf(m.ID).hasMoved() {
-			movedToo++
+		if m.Voter && m.ID != g.id() && s.recognizedBy(m.ID) {
+			recognized++
 		}
 	}
 	total := members.Voters()
 	quorum := total/2 + 1
-	if total-recognized < quorum || total > 1 && movedToo+1 >= quorum {
+	if total-recognized < quorum {
 		return nil
 	}
 	for _, p := range s {

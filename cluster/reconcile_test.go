@@ -96,7 +96,8 @@ func TestOldFoldersDoNotStopAClusterThatHasMoved(t *testing.T) {
 	wantValue(t, nodes[0], "pin:a", "1")
 }
 
-func TestMajorityMovesWhileTheOthersAreDown(t *testing.T) {
+// The moved folders could be copies, whose originals are out of reach.
+func TestMovedMajorityWaitsForTheOthers(t *testing.T) {
 	t.Parallel()
 	for _, size := range []int{3, 5} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
@@ -108,11 +109,16 @@ func TestMajorityMovesWhileTheOthersAreDown(t *testing.T) {
 				moved[i].Dir = n.cfg.Dir
 			}
 			majority := size/2 + 1
-			nodes := openAll(t, moved[:majority])
-			wantValue(t, nodes[0], "pin:a", "1")
-			want(t, reopen(t, nodes[1]), set("pin:a", "2"), store.OK)
+			var nodes []*Node
+			for _, cfg := range moved[:majority] {
+				nodes = append(nodes, open(t, cfg))
+			}
+			testbed.Eventually(t, "the node to say why it waits", func() bool {
+				return strings.Contains(nodes[0].Status().Problem, "its data folder is no copy")
+			})
+			want(t, nodes[0], set("pin:a", "2"), store.Unavailable)
 			for _, late := range openAll(t, moved[majority:]) {
-				wantValue(t, late, "pin:a", "2")
+				wantValue(t, late, "pin:a", "1")
 			}
 		})
 	}

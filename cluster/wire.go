@@ -71,12 +71,6 @@ type report struct {
 	LowOnLogSpace bool `json:"low_on_log_space,omitempty"` // It has room only for deletes and releases.
 }
 
-// hasMoved reports whether the node is at another address than its own list of members says.
-func (r *report) hasMoved() bool {
-	self, isMember := r.Members.Find(parseID(r.ID))
-	return isMember && self.Addr != r.Addr
-}
-
 func formatID(id uint64) string {
 	if id == 0 {
 		return ""
