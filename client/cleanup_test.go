@@ -31,6 +31,7 @@ func TestFailedLockIsReleasedWhenAHungServerComesBack(t *testing.T) {
 	t.Parallel()
 	opts, ctx := at(servertest.Start(t)), patient(t)
 	direct := connect(t, opts)
+	opts.Timeout = 2 * time.Second // a request that the proxy has swallowed takes so long
 	c, p := throughProxy(t, opts)
 	first := got(direct.Mutex("m", time.Hour).Lock(ctx))(t)
 	waitContext, cancel := context.WithCancel(ctx)

@@ -138,8 +138,8 @@ func (q *Queue) Len(ctx context.Context) (_ int, err error) {
 }
 
 // checkType tells a queue from a counter, which looks the same to a read. It acknowledges
-// a message that no queue has. That takes a commit, so it is done only once. A user who
-// may only read cannot do it, and gets no error.
+// a message that no queue has. That takes a commit, so it is done only once. If the
+// check cannot be made, as for a user who may only read, that is no error.
 func (q *Queue) checkType(ctx context.Context) error {
 	if q.typeChecked.Load() {
 		return nil

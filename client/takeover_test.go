@@ -102,12 +102,12 @@ func TestOldQueueIsTakenOverWhilePinnedMemoryIsFull(t *testing.T) {
 	c := connect(t, at(servertest.StartWith(t, store.Options{PinBytes: 1 << 20}, server.Config{}).Addr))
 	writeOldQueue(t, c, 300, "newest")
 	fillPinnedMemory(t, c)
-	q, ctx := c.Queue("q", 1, time.Hour), patient(t)
-	wantError(t, errOf(q.Len(ctx)), client.ErrNoMemory)
+	q := c.Queue("q", 1, time.Hour)
+	wantError(t, errOf(q.Len(patient(t))), client.ErrNoMemory)
 	for range 301 {
-		must(t, got(q.Take(ctx))(t).Ack(ctx))
+		must(t, got(q.Take(patient(t)))(t).Ack(patient(t)))
 	}
-	equal(t, "the length", got(q.Len(ctx))(t), 1)
+	equal(t, "the length", got(q.Len(patient(t)))(t), 1)
 }
 
 func TestEmptyOldQueueStopsOldClientsToo(t *testing.T) {
