@@ -236,15 +236,14 @@ func cutReplyValue(buf []byte, start int, size uint64, r *store.Result) (int, er
 }
 
 func cutReplyField(b []byte) (field, rest []byte) {
-	field, rest = cutKey(b)
-	return field, skipSpaces(rest)
+	field, next := wordAt(b, skipSpaces(b, 0))
+	return field, b[next:]
 }
 
 // cutReplyNumber reads a decimal uint64 and the spaces after it.
 func cutReplyNumber(b []byte) (n uint64, rest []byte, ok bool) {
-	word, rest := cutWord(b)
-	n, ok = decimal.Parse(word)
-	return n, skipSpaces(rest), ok && len(word) > 0
+	n, next, ok := numberAt(b, skipSpaces(b, 0), math.MaxUint64)
+	return n, b[next:], ok
 }
 
 func replyNumber(b []byte) (uint64, bool) {

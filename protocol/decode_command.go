@@ -207,16 +207,16 @@ func (r *Request) decodePrefix(encoded []byte) {
 // The login is a set of any key whose value is "user password".
 func (s *Session) decodeBeforeLogin(verb, args, in []byte, next int, p *Pipeline) int {
 	const lineUnauthenticated = wordClientError + " unauthenticated"
-	words, lengthAt := bytes.Fields(args), -1
+	words, lengthWord := bytes.Fields(args), -1
 	switch string(verb) {
 	case "set", "add", "replace", "append", "prepend", "cas":
-		lengthAt = 3
+		lengthWord = 3
 	case "ms":
-		lengthAt = 1
+		lengthWord = 1
 	}
 	length, hasValue := 0, false
-	if lengthAt >= 0 && lengthAt < len(words) {
-		length, hasValue = valueLength(words[lengthAt])
+	if lengthWord >= 0 && lengthWord < len(words) {
+		length, _, hasValue = lengthAt(words[lengthWord], 0)
 	}
 	switch {
 	case !hasValue:

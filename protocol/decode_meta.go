@@ -51,16 +51,18 @@ type lastMeta struct {
 	at   int // the index of its operation
 }
 
-// decodeMeta decodes the command "m" + verb, whose line ends at in[next].
-func (s *Session) decodeMeta(verb byte, args, in []byte, next int, p *Pipeline) int {
-	key, args := cutKey(args)
-	length, ok := 0, len(key) > 0
+// decodeMeta decodes the command "m" + verb, whose key starts at in[at].
+func (s *Session) decodeMeta(verb byte, in []byte, at int, p *Pipeline) int {
+	key, at := wordAt(in, at)
+	length, wellFormed := 0, len(key) > 0
 	if verb == 's' {
-		var word []byte
-		word, args = cutWord(args)
-		length, ok = valueLength(word)
+		length, at, wellFormed = lengthAt(in, at)
 	}
+	args, next, ok := s.finishLine(in, at, p)
 	if !ok {
+		return next
+	}
+	if !wellFormed {
 		p.refuse(lineBadFormat, 0)
 		return next
 	}
@@ -118,9 +120,9 @@ func (m *metaFlags) parse(args []byte, op *store.Op, f *replyFormat, p *Pipeline
 		return lineBadFormat
 	}
 	ttlAt := 0
-	for count := 0; ; count++ {
+	for count, at := 0, 0; ; count++ {
 		var word []byte
-		word, args = cutWord(args)
+		word, at = wordAt(args, at)
 		if len(word) == 0 {
 			return errorLine
 		}

@@ -2,7 +2,7 @@ package protocol
 
 import (
 	"bytes"
-	"time"
+	"math"
 
 	"github.com/memcas/memcas/internal/decimal"
 	"github.com/memcas/memcas/internal/prefix"
@@ -21,65 +21,93 @@ func (s *Session) decodeText(in []byte, p *Pipeline) int {
 	if s.rest.length > 0 {
 		return s.resumeGet(in, p)
 	}
-	end := bytes.IndexByte(in[s.scanned:], '\n')
-	if end < 0 {
-		if s.overlong(in) {
-			p.Then = Request{Command: Quit}
-			return len(in)
+	if s.scanned > 0 { // a line that comes in pieces is not read again for each of them
+		_, next, ok := s.finishLine(in, 0, p)
+		if !ok {
+			return next
 		}
-		s.scanned = len(in)
-		return 0
 	}
-	end += s.scanned
-	s.scanned = 0
-	line, next := in[:end], end+1
-	if end > maxLoginLen && s.overlong(line) {
-		p.Then = Request{Command: Quit}
-		return next
-	}
-	if end > 0 && line[end-1] == '\r' {
-		line = line[:end-1]
-	}
-
-	verb, args := cutWord(line)
+	start := skipSpaces(in, 0)
+	end := endOfWord(in, start)
+	verb, at := in[start:end], skipSpaces(in, end)
 	if s.Locked() {
-		return s.decodeBeforeLogin(verb, args, in, next, p)
+		return s.decodeOther(verb, in, at, p)
 	}
 	switch string(verb) {
 	case "get":
-		return s.decodeGet(getLine{}, args, len(line), next, p)
+		return s.decodeGet(&getLine{}, in, at, p)
 	case "gets":
-		return s.decodeGet(getLine{options: withToken}, args, len(line), next, p)
+		return s.decodeGet(&getLine{options: withToken}, in, at, p)
 	case "gat":
-		return s.decodeGet(getLine{mode: store.SetTTL}, args, len(line), next, p)
+		return s.decodeGetAndTouch(0, in, at, p)
 	case "gats":
-		return s.decodeGet(getLine{mode: store.SetTTL, options: withToken}, args, len(line), next, p)
+		return s.decodeGetAndTouch(withToken, in, at, p)
 	case "set":
-		return s.decodeStore(store.Set, 0, args, in, next, p)
+		return s.decodeStore(store.Set, 0, in, at, p)
 	case "cas":
-		return s.decodeStore(store.Set, store.IfToken, args, in, next, p)
+		return s.decodeStore(store.Set, store.IfToken, in, at, p)
 	case "add":
-		return s.decodeStore(store.Add, 0, args, in, next, p)
+		return s.decodeStore(store.Add, 0, in, at, p)
 	case "replace":
-		return s.decodeStore(store.Replace, 0, args, in, next, p)
+		return s.decodeStore(store.Replace, 0, in, at, p)
 	case "append":
-		return s.decodeStore(store.Append, 0, args, in, next, p)
+		return s.decodeStore(store.Append, 0, in, at, p)
 	case "prepend":
-		return s.decodeStore(store.Prepend, 0, args, in, next, p)
+		return s.decodeStore(store.Prepend, 0, in, at, p)
 	case "incr":
-		decodeCount(store.Incr, args, p)
+		return s.decodeCount(store.Incr, in, at, p)
 	case "decr":
-		decodeCount(store.Decr, args, p)
+		return s.decodeCount(store.Decr, in, at, p)
 	case "delete":
-		decodeDelete(args, p)
+		return s.decodeDelete(in, at, p)
 	case "touch":
-		decodeTouch(args, p)
+		return s.decodeTouch(in, at, p)
 	case "mg", "ms", "md", "ma", "me":
-		return s.decodeMeta(verb[1], args, in, next, p)
+		return s.decodeMeta(verb[1], in, at, p)
+	}
+	return s.decodeOther(verb, in, at, p)
+}
+
+// decodeOther decodes a request that comes before login, or is not an operation on a key.
+func (s *Session) decodeOther(verb, in []byte, at int, p *Pipeline) int {
+	args, next, ok := s.finishLine(in, at, p)
+	switch {
+	case !ok:
+	case s.Locked():
+		return s.decodeBeforeLogin(verb, args, in, next, p)
 	default:
 		decodeCommand(verb, args, p)
 	}
 	return next
+}
+
+// finishLine returns the rest of in's first line from in[at] on, and where the next line starts.
+// The words before at count only if ok is true. If not, the line is unfinished or too long,
+// and the decoder must return next.
+func (s *Session) finishLine(in []byte, at int, p *Pipeline) (rest []byte, next int, ok bool) {
+	if at < maxLoginLen && s.scanned == 0 && hasCRLF(in, at) { // the usual line needs no search
+		return nil, at + len(crlf), true
+	}
+	from := max(at, s.scanned)
+	end := bytes.IndexByte(in[from:], '\n')
+	if end < 0 {
+		if s.overlong(in) {
+			p.Then = Request{Command: Quit}
+			return nil, len(in), false
+		}
+		s.scanned = len(in)
+		return nil, 0, false
+	}
+	end += from
+	s.scanned, next = 0, end+1
+	if end > maxLoginLen && s.overlong(in[:end]) {
+		p.Then = Request{Command: Quit}
+		return nil, next, false
+	}
+	if end > at && in[end-1] == '\r' {
+		end--
+	}
+	return in[at:end], next, true
 }
 
 // overlong reports whether line, which may be only a beginning, is past its limit.
@@ -90,7 +118,9 @@ func (s *Session) overlong(line []byte) bool {
 	case len(line) <= maxLineLen:
 		return false
 	}
-	switch verb, _ := cutWord(line[:maxLineLen]); string(verb) {
+	start := line[:maxLineLen]
+	verb, _ := wordAt(start, skipSpaces(start, 0))
+	switch string(verb) {
 	case "get", "gets", "gat", "gats":
 		return len(line) > maxGetLineLen
 	}
@@ -107,123 +137,34 @@ func noreply(rest []byte) replyOptions {
 
 func badKey(key []byte) bool { return len(key) == 0 || len(key) > store.MaxKeyLen }
 
-// A getLine is a get, gets, gat or gats whose keys may fill many pipelines.
-type getLine struct {
-	mode    store.Mode
-	options replyOptions
-	ttl     time.Duration
-	length  int // of the keys not yet decoded
-	ending  int // the length of the line end after them
-}
-
-// decodeGet decodes a get line whose arguments end at end, and whose line end at next.
-func (s *Session) decodeGet(g getLine, args []byte, end, next int, p *Pipeline) int {
-	var expiry []byte
-	if g.mode == store.SetTTL {
-		expiry, args = cutWord(args)
-	}
-	keys, first := skipSpaces(args), len(p.formats)
-	if len(keys) == 0 {
-		p.refuse(lineBadFormat, 0)
-		return next
-	}
-	if g.mode == store.SetTTL {
-		seconds, ok := signed(expiry)
-		if !ok {
-			p.refuse(lineBadExpiry, 0)
-			return next
-		}
-		g.ttl = ttl(seconds)
-	}
-	// One bad key anywhere refuses the whole line, so look at those that did not fit too.
-	rest, ok := g.addKeys(keys, p)
-	for unseen := rest; ok && len(unseen) > 0; {
-		var key []byte
-		key, unseen = cutKey(unseen)
-		ok = len(key) <= store.MaxKeyLen
-	}
-	switch {
-	case !ok:
-		p.truncate(first)
-		p.refuse(lineBadFormat, 0)
-	case len(rest) > 0:
-		g.length, g.ending = len(rest), next-end
-		s.rest = g
-		return end - len(rest)
-	}
-	return next
-}
-
-// resumeGet goes on with the get line whose remaining keys start in.
-func (s *Session) resumeGet(in []byte, p *Pipeline) int {
-	rest, _ := s.rest.addKeys(in[:s.rest.length], p)
-	used := s.rest.length - len(rest)
-	s.rest.length = len(rest)
-	if len(rest) == 0 {
-		used += s.rest.ending
-	}
-	return used
-}
-
-// addKeys adds an operation for each key until p is full, and returns the other keys.
-func (g *getLine) addKeys(keys []byte, p *Pipeline) (rest []byte, ok bool) {
-	for start := 0; start < len(keys); {
-		if p.full() {
-			return keys[start:], true
-		}
-		end := keyEnd(keys, start)
-		if end-start > store.MaxKeyLen {
-			return nil, false
-		}
-		op, f := p.add(store.Get, keys[start:end], styleGet, g.options)
-		op.Mode, op.TTL = g.mode, g.ttl
-		for start = end; start < len(keys) && keys[start] == ' '; {
-			start++
-		}
-		if start == len(keys) {
-			f.options |= lastKey
-		}
-	}
-	return nil, true
-}
-
-// decodeStore decodes a storage command whose value starts at in[next].
-func (s *Session) decodeStore(kind store.Kind, mode store.Mode, args, in []byte, next int, p *Pipeline) int {
-	key, args := cutKey(args)
-	flagsWord, args := cutWord(args)
-	expiryWord, args := cutWord(args)
-	lengthWord, args := cutWord(args)
-	length, ok := valueLength(lengthWord)
-	if !ok {
-		p.refuse(lineBadFormat, 0)
-		return next
-	}
-	flags, flagsOK := unsigned32(withoutPlus(flagsWord))
-	expiry, expiryOK := signed(withoutPlus(expiryWord))
-	token, tokenOK, rest := uint64(0), true, args
+// decodeStore decodes a storage command, with its value. Like memcached, it allows a plus
+// sign before the flags and the expiry.
+func (s *Session) decodeStore(kind store.Kind, mode store.Mode, in []byte, at int, p *Pipeline) int {
+	key, at := wordAt(in, at)
+	flags, at, flagsOK := numberAt(in, skipSign(in, at, '+'), math.MaxUint32)
+	expiry, at, expiryOK := signedAt(in, skipSign(in, at, '+'))
+	length, at, lengthOK := lengthAt(in, at)
+	token, end, tokenOK := uint64(0), at, true
 	if mode == store.IfToken {
 		var word []byte
-		word, rest = cutKey(args)
+		word, end = wordAt(in, at)
 		token, tokenOK = decimal.ParseLong(word)
 	}
-	if badKey(key) || !flagsOK || !expiryOK || !tokenOK {
-		p.refuse(lineBadFormat, noreply(args))
+	rest, next, ok := s.finishLine(in, end, p)
+	switch {
+	case !ok:
+	case !lengthOK:
+		p.refuse(lineBadFormat, 0)
+	case badKey(key) || !flagsOK || !expiryOK || !tokenOK:
+		p.refuse(lineBadFormat, noreply(in[at:end+len(rest)]))
 		s.skip = length + len(crlf)
-		return next
+	default:
+		options := noreply(rest)
+		op, _ := p.add(kind, key, styleStore, options)
+		op.Mode, op.Flags, op.TTL, op.Token = mode, uint32(flags), ttl(expiry), token
+		return s.readValue(op, length, in, next, options, p)
 	}
-	options := noreply(rest)
-	op, _ := p.add(kind, key, styleStore, options)
-	op.Mode, op.Flags, op.TTL, op.Token = mode, flags, ttl(expiry), token
-	return s.readValue(op, length, in, next, options, p)
-}
-
-// withoutPlus drops a plus sign, which memcached allows before the flags and the expiry.
-// The word must not be empty.
-func withoutPlus(word []byte) []byte {
-	if word[0] == '+' {
-		return word[1:]
-	}
-	return word
+	return next
 }
 
 // readValue gives op, which is p's last operation, the value at in[start:], and returns
@@ -255,62 +196,60 @@ func (s *Session) tooLarge(key []byte, length int) bool {
 	return length > s.MaxValue && (length-s.MaxValue > s.MaxValue || !prefix.Has(key, store.TxnPrefix))
 }
 
-// keyAndWord splits the arguments of incr, decr and touch, or refuses them.
-func keyAndWord(args []byte, p *Pipeline) (key, word []byte, options replyOptions, ok bool) {
-	key, args = cutKey(args)
-	word, rest := cutWord(args)
-	options = noreply(rest)
-	if string(word) == "noreply" {
-		options = quiet
-	}
+func (s *Session) decodeCount(kind store.Kind, in []byte, at int, p *Pipeline) int {
+	key, at := wordAt(in, at)
+	delta, end, deltaOK := numberAt(in, at, math.MaxUint64)
+	rest, next, ok := s.finishLine(in, end, p)
 	switch {
-	case len(word) == 0:
-		p.refuse(lineBadFormat, 0)
-	case badKey(key):
-		p.refuse(lineBadFormat, options)
+	case !ok:
+	case badKey(key) || !deltaOK:
+		p.refuseKeyOrNumber(key, in[at:end+len(rest)], lineBadDelta)
 	default:
-		ok = true
+		op, _ := p.add(kind, key, styleCount, noreply(rest))
+		op.Delta = delta
 	}
-	return key, word, options, ok
+	return next
 }
 
-func decodeCount(kind store.Kind, args []byte, p *Pipeline) {
-	key, word, options, ok := keyAndWord(args, p)
-	if !ok {
-		return
+func (s *Session) decodeTouch(in []byte, at int, p *Pipeline) int {
+	key, at := wordAt(in, at)
+	expiry, end, expiryOK := signedAt(in, at)
+	rest, next, ok := s.finishLine(in, end, p)
+	switch {
+	case !ok:
+	case badKey(key) || !expiryOK:
+		p.refuseKeyOrNumber(key, in[at:end+len(rest)], lineBadExpiry)
+	default:
+		op, _ := p.add(store.Get, key, styleTouch, noreply(rest))
+		op.Mode, op.TTL = store.SetTTL|store.NoValue, ttl(expiry)
 	}
-	delta, ok := decimal.Parse(word)
-	if !ok {
-		p.refuse(lineBadDelta, options)
-		return
-	}
-	op, _ := p.add(kind, key, styleCount, options)
-	op.Delta = delta
+	return next
 }
 
-func decodeTouch(args []byte, p *Pipeline) {
-	key, word, options, ok := keyAndWord(args, p)
-	if !ok {
-		return
+// refuseKeyOrNumber words the error of an incr, decr or touch. args is what follows the key.
+func (p *Pipeline) refuseKeyOrNumber(key, args []byte, lineBadNumber string) {
+	number, _ := wordAt(args, 0)
+	options := noreply(number) | noreply(args)
+	if len(number) == 0 || badKey(key) {
+		p.refuse(lineBadFormat, options)
+	} else {
+		p.refuse(lineBadNumber, options)
 	}
-	expiry, ok := signed(word)
-	if !ok {
-		p.refuse(lineBadExpiry, options)
-		return
-	}
-	op, _ := p.add(store.Get, key, styleTouch, options)
-	op.Mode, op.TTL = store.SetTTL|store.NoValue, ttl(expiry)
 }
 
 // decodeDelete ignores a word between the key and noreply: old clients send a
 // delay of 0. It refuses more, which a client would mean as further keys.
-func decodeDelete(args []byte, p *Pipeline) {
-	key, rest := cutKey(args)
-	_, more := cutWord(rest)
-	_, more = cutWord(more)
-	if badKey(key) || len(skipSpaces(more)) > 0 {
+func (s *Session) decodeDelete(in []byte, at int, p *Pipeline) int {
+	key, at := wordAt(in, at)
+	rest, next, ok := s.finishLine(in, at, p)
+	_, more := wordAt(rest, 0)
+	_, more = wordAt(rest, more)
+	switch {
+	case !ok:
+	case badKey(key) || more < len(rest):
 		p.refuse(lineBadFormat, noreply(rest))
-		return
+	default:
+		p.add(store.Delete, key, styleDelete, noreply(rest))
 	}
-	p.add(store.Delete, key, styleDelete, noreply(rest))
+	return next
 }

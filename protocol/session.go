@@ -48,6 +48,7 @@ type Pipeline struct {
 	formats []replyFormat // formats[i] is how to answer Batch.Ops[i]
 	keys    []byte        // those that came in base64
 	limit   int           // on the number of operations
+	room    int           // how many operations are known to fit both the limit and the slices
 	meta    lastMeta
 	split   []splitValue // those of the results that Encode has yet to answer
 }
@@ -62,12 +63,22 @@ func (p *Pipeline) Clear() {
 	}
 }
 
-// add appends an operation, for the caller to fill in further.
+// makeRoom prepares p for one call of add. It returns false if p has reached its limit.
+func (p *Pipeline) makeRoom() bool { return len(p.formats) < p.room || p.grow() }
+
+func (p *Pipeline) grow() bool {
+	if len(p.formats) >= p.limit {
+		return false
+	}
+	p.Batch.Ops, p.formats = slices.Grow(p.Batch.Ops, 1), slices.Grow(p.formats, 1)
+	p.room = min(p.limit, cap(p.Batch.Ops), cap(p.formats))
+	return true
+}
+
+// add appends an operation, for the caller to fill in further. Decode has made room for a
+// request's first one.
 func (p *Pipeline) add(kind store.Kind, key []byte, s style, options replyOptions) (*store.Op, *replyFormat) {
 	n := len(p.formats)
-	if n == cap(p.formats) || n == cap(p.Batch.Ops) {
-		p.Batch.Ops, p.formats = slices.Grow(p.Batch.Ops, 1), slices.Grow(p.formats, 1)
-	}
 	p.Batch.Ops, p.formats = p.Batch.Ops[:n+1], p.formats[:n+1]
 	op, f := &p.Batch.Ops[n], &p.formats[n]
 	op.Kind, op.Key, f.style, f.options = kind, key, s, options
@@ -83,7 +94,6 @@ func (p *Pipeline) truncate(n int) {
 	p.Batch.Ops, p.formats = p.Batch.Ops[:n], p.formats[:n]
 }
 
-func (p *Pipeline) full() bool  { return len(p.formats) >= p.limit }
 func (p *Pipeline) ended() bool { return p.Then.Command != None || p.Then.hasReply }
 
 // refuse ends the pipeline with an error line, unless the options make it quiet.
@@ -134,7 +144,7 @@ func (s *Session) Need() int { return s.need }
 // the first n operations can decode again from a bookmark with a limit of n.
 func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
 	p.Clear()
-	p.limit = limit
+	p.limit, p.room = limit, 0
 	if len(in) < max(s.need, 1) {
 		return 0
 	}
@@ -149,12 +159,12 @@ func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
 			s.Dialect = Binary
 		}
 	}
-	for used < len(in) && !p.full() && !p.ended() && s.skip == 0 {
+	for used < len(in) && !p.ended() && s.skip == 0 && p.makeRoom() {
 		var n int
 		if s.Dialect == Binary {
 			n = s.decodeBinary(in[used:], p)
 		} else {
-			n = s.decodeASCII(in[used:], p)
+			n = s.decodeText(in[used:], p)
 		}
 		if n == 0 {
 			break
@@ -168,18 +178,6 @@ func (s *Session) Decode(in []byte, p *Pipeline, limit int) (used int) {
 		}
 	}
 	return used
-}
-
-// decodeASCII decodes one or more text or meta requests.
-func (s *Session) decodeASCII(in []byte, p *Pipeline) int {
-	isMeta := in[0] == 'm'
-	isUnderWay := s.rest.length > 0 || s.scanned > 0 || s.valueOmitted
-	if !isMeta && !isUnderWay && !s.Locked() {
-		if n := s.decodeCommon(in, p); n > 0 {
-			return n
-		}
-	}
-	return s.decodeText(in, p)
 }
 
 // Encode appends the replies to p's operations, each of which must have its

@@ -100,6 +100,7 @@ func FuzzText(f *testing.F) {
 		[]byte("incr k 1\r\ndecr k 18446744073709551616\r\ntouch k 2592001\r\ndelete k 0 noreply\r\n"),
 		[]byte("flush_all 1\r\nstats cachedump 1 0\r\nlru_crawler metadump 1,2\r\nverbosity 1\r\ncache_memlimit 9\r\nquit\r\n"),
 		[]byte("version\r\nslabs automove 1\r\nshutdown graceful\r\n\r\nPOST / HTTP/1.1\r\nget k\r\n"),
+		[]byte("cas \xc3\xa9 4294967295 +60 0 18446744073709551615 noreply\r\n\r\n gets a\rb \tc\r\r\ndecr  k 1x noreply\n"),
 	)
 }
 
@@ -135,6 +136,22 @@ func FuzzBinary(f *testing.F) {
 		seeds = append(seeds, append([]byte{0x80, code}, make([]byte, 22)...))
 	}
 	fuzzSession(f, seeds...)
+}
+
+func TestLooseLinesMeanTheSame(t *testing.T) {
+	for loose, strict := range map[string]string{
+		"  gets  a  b  \n":                          "gets a b\r\n",
+		"cas  k  +1  +2  01  9  x  noreply \nv\r\n": "cas k 1 2 1 9 noreply\r\nv\r\n",
+		"incr k 000000000000000000000000000007 x\n": "incr k 7\r\n",
+		"delete k 0\n":                              "delete k\r\n",
+	} {
+		s := protocol.Session{MaxValue: 1}
+		replies, asked := converse(t, s, []byte(loose), len(loose), 256)
+		wantReplies, wantAsked := converse(t, s, []byte(strict), len(strict), 256)
+		if asked == "" || asked != wantAsked || replies != wantReplies {
+			t.Errorf("%q gave %q after %q, want %q after %q", loose, replies, asked, wantReplies, wantAsked)
+		}
+	}
 }
 
 func TestErrorEndsAGetLine(t *testing.T) {

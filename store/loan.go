@@ -119,7 +119,7 @@ func (r *run) doLocked(op *Op, res *Result, onOK func()) {
 	defer r.finish()
 	for again := true; again; again = r.unlock() {
 		r.lock(&p)
-		r.attempt(op, &p, res)
+		r.apply(op, &p, res)
 		if res.Status == OK {
 			onOK()
 		}

@@ -55,7 +55,7 @@ func (w *workload) op() Op {
 	}
 	switch w.IntN(8) {
 	case 0:
-		op.Value = []byte(pick(w.Rand, "", "0", "9", "10 ", " +7\r\n", "1 a", "1a", "-1", "18446744073709551615", "18446744073709551616"))
+		op.Value = []byte(pick(w.Rand, "", "0", "9", "999999999", "10 ", " +7\r\n", "1 a", "1a", "-1", "18446744073709551615", "18446744073709551616"))
 	case 1, 2:
 		op.Value = valueOf(w.Int(), id*31%w.maxSize) // the same size again
 	default:

@@ -1,9 +1,9 @@
 package store
 
 import (
-	"strconv"
 	"time"
 
+	"github.com/memcas/memcas/internal/decimal"
 	"github.com/memcas/memcas/store/internal/clock"
 	"github.com/memcas/memcas/store/internal/counter"
 	"github.com/memcas/memcas/store/internal/layout"
@@ -11,42 +11,41 @@ import (
 
 // apply runs an operation under its shard's lock. This file holds every rule of
 // what operations do.
-func (r *run) apply(op *Op, p *probe, res *Result) Status {
-	if r.table.closed.Load() {
-		return Closed
-	}
-	if r.readOnly && op.alwaysWrites() {
-		return r.stop()
-	}
-	if op.Mode&SetToken != 0 && r.table.pinned {
-		return Forbidden
+func (r *run) apply(op *Op, p *probe, res *Result) {
+	*res = Result{Status: r.admit(op)}
+	if res.Status != OK {
+		return
 	}
 	expired := r.lookup(op.Key, p)
 	if r.stopped {
-		return r.stop()
+		res.Status = r.stop()
+		return
 	}
 	found := r.item.found()
 	if found && op.Mode&Details != 0 {
 		r.describePrior(res)
 	}
-	var status Status
 	switch op.Kind {
 	case Get:
-		status = r.get(op, res)
+		res.Status = r.get(op, res)
 	case Set, Add, Replace, Append, Prepend:
-		status = r.store(op, res)
+		res.Status = r.store(op, res)
+		if res.Status != OK {
+			r.dropOutdated(op, res.Status)
+		}
 	case Delete:
-		status = r.delete(op)
+		res.Status = r.delete(op)
 	case Incr, Decr:
-		status = r.incrDecr(op, res)
+		res.Status = r.incrDecr(op, res)
 	default:
-		return Forbidden
+		res.Status = Forbidden
+		return
 	}
 	if r.needsRoom || r.stopped {
-		return status
+		return
 	}
-	if status == OK {
-		res.Token, res.Flags, res.Size = r.header.Token, r.header.Flags, r.header.Size
+	if res.Status == OK {
+		r.describe(res)
 		if op.Mode&Details != 0 {
 			res.TTL = r.header.Deadline.Left(r.now())
 		}
@@ -56,15 +55,37 @@ func (r *run) apply(op *Op, p *probe, res *Result) Status {
 	case r.readOnly:
 		r.optimistic.add(found)
 	default:
-		r.shard.counts.add(op, status, found, expired)
+		r.shard.counts.add(op, res.Status, found, expired)
 	}
-	return status
+}
+
+// admit gives OK if op may run, whatever its key holds.
+func (r *run) admit(op *Op) Status {
+	switch {
+	case r.table.closed.Load():
+		return Closed
+	case r.readOnly && op.alwaysWrites():
+		return r.stop()
+	case op.Mode&SetToken != 0 && r.table.pinned:
+		return Forbidden
+	}
+	return OK
 }
 
 // stop ends the run before the present operation. Nobody sees the status that it returns.
 func (r *run) stop() Status {
 	r.stopped = true
 	return Unavailable
+}
+
+// describe tells of the present item, as the operation leaves it.
+func (r *run) describe(res *Result) {
+	res.Token, res.Flags, res.Size = r.header.Token, r.header.Flags, r.header.Size
+}
+
+// giveValue gives res its value. values is r.values with that value appended.
+func (r *run) giveValue(res *Result, values []byte) {
+	res.Value, r.values = values[len(r.values):len(values):len(values)], values
 }
 
 func (r *run) describePrior(res *Result) {
@@ -87,7 +108,6 @@ func (r *run) deadline(ttl time.Duration) clock.Deadline {
 
 func (r *run) conflicts(op *Op) bool { return op.Mode&IfToken != 0 && op.Token != r.header.Token }
 
-// get has a fast path, optimisticGet, which must give the same answers.
 func (r *run) get(op *Op, res *Result) Status {
 	if !r.item.found() {
 		if op.Mode&Create == 0 {
@@ -109,13 +129,11 @@ func (r *run) get(op *Op, res *Result) Status {
 			r.unread = h.Size
 			return r.stop()
 		}
-		start := len(r.values)
 		if h.Size <= len(r.value) {
-			r.values = append(r.values, r.value[:h.Size]...)
+			r.giveValue(res, append(r.values, r.value[:h.Size]...))
 		} else {
-			r.values = s.appendValue(r.values, r.item, h.Size)
+			r.giveValue(res, s.appendValue(r.values, r.item, h.Size))
 		}
-		res.Value = r.values[start:len(r.values):len(r.values)]
 	}
 	res.State = stateOf(h.Marks)
 	m := h.Marks
@@ -130,7 +148,7 @@ func (r *run) get(op *Op, res *Result) Status {
 	if op.Mode&SetTTL != 0 {
 		touched := *h
 		touched.Marks, touched.Deadline = m, r.deadline(op.TTL)
-		status := r.commit(op, &touched, keepValue, nil)
+		status := r.storeItem(op.Key, &touched, keepValue, nil)
 		if status != OK {
 			r.values, res.Value = r.values[:len(r.values)-len(res.Value)], nil
 		}
@@ -163,25 +181,24 @@ func (r *run) create(op *Op, res *Result, h *layout.Header, value []byte) Status
 	return status
 }
 
-func (r *run) store(op *Op, res *Result) Status {
-	status := TooLarge
-	if op.Mode&Oversize == 0 && !r.table.tooLarge(len(op.Value)) {
-		status = r.storeValue(op, res)
-	}
-	// The caller meant to replace the old value, so a cache must not go on serving it.
+// dropOutdated follows a storage command that failed. If the caller meant to replace
+// the old value, a cache must not go on serving it.
+func (r *run) dropOutdated(op *Op, status Status) {
 	if (status == TooLarge || status == NoMemory && !r.needsRoom) &&
 		op.Kind == Set && op.Mode&IfToken == 0 && !r.table.pinned && r.item.found() {
 		r.shard.remove(r.hash, r.item)
 	}
-	return status
 }
 
-func (r *run) storeValue(op *Op, res *Result) Status {
-	found := r.item.found()
+func (r *run) store(op *Op, res *Result) Status {
+	if op.Mode&Oversize != 0 || r.table.tooLarge(len(op.Value)) {
+		return TooLarge
+	}
 	if op.Kind == Append || op.Kind == Prepend {
 		return r.appendPrepend(op, res)
 	}
 	h := layout.Header{Flags: op.Flags, Deadline: r.deadline(op.TTL)}
+	found := r.item.found()
 	switch {
 	case op.Kind == Add:
 		if found {
@@ -254,7 +271,7 @@ func (r *run) incrDecr(op *Op, res *Result) Status {
 			return NotFound
 		}
 		res.Number = op.Initial
-		return r.create(op, res, &layout.Header{}, strconv.AppendUint(digits[:0], op.Initial, 10))
+		return r.create(op, res, &layout.Header{}, decimal.Append(digits[:0], op.Initial))
 	}
 	if r.conflicts(op) {
 		return Conflict
@@ -275,7 +292,7 @@ func (r *run) incrDecr(op *Op, res *Result) Status {
 		h.Deadline = r.deadline(op.TTL)
 	}
 	res.Number = n
-	return r.write(op, &h, setValue, strconv.AppendUint(digits[:0], n, 10))
+	return r.write(op, &h, setValue, decimal.Append(digits[:0], n))
 }
 
 // readCounter reads the present item's value as a counter.

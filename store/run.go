@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"math"
 	"runtime"
 	"slices"
@@ -175,7 +174,7 @@ func (t *table) doOne(op *Op, res *Result, values []byte) []byte {
 	return r.values
 }
 
-// do runs one operation, by the fastest path that can answer it.
+// do runs one operation, without the lock if it can.
 func (r *run) do(op *Op, p *probe, res *Result) {
 	if !validKey(op.Key) {
 		*res = Result{Status: BadKey}
@@ -184,31 +183,18 @@ func (r *run) do(op *Op, p *probe, res *Result) {
 	if seqlock.Optimistic && plainGet(op) && r.optimisticGet(op, p, res) {
 		return
 	}
-	r.lock(p)
-	if r.applyInPlace(op, p, res) {
-		r.shard = nil
-		p.shard.mu.Unlock()
-		return
-	}
-	r.attempt(op, p, res)
-	for r.unlock() {
+	for again := true; again; again = r.unlock() {
 		r.lock(p)
-		r.attempt(op, p, res)
+		r.apply(op, p, res)
 	}
 }
 
 func validKey(key []byte) bool { return len(key) > 0 && len(key) <= MaxKeyLen }
 
+// lock begins an attempt at an operation. A call of unlock must follow.
 func (r *run) lock(p *probe) {
 	p.shard.mu.Lock()
-	r.shard = p.shard
-}
-
-// attempt runs op under its shard's lock. A call of unlock must follow.
-func (r *run) attempt(op *Op, p *probe, res *Result) {
-	r.hash = p.hash
-	*res = Result{}
-	res.Status = r.apply(op, p, res)
+	r.shard, r.hash = p.shard, p.hash
 }
 
 // unlock ends an attempt at an operation, and reports whether it must run again.
@@ -240,19 +226,15 @@ func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	if s.flushTime() != clock.Never {
 		s.flushIfDue(r.now())
 	}
-	var it item
-	if p.page != nil && p.version == s.version.Load() {
-		it = p.item()
+	r.item = p.item()
+	if p.page == nil || p.version != s.version.Load() || string(r.item.Key()) != string(key) {
+		r.item = s.find(r.hash, key)
+		if !r.item.found() {
+			return false
+		}
 	}
-	if !it.found() || !bytes.Equal(it.Key(), key) {
-		it = s.find(r.hash, key)
-	}
-	r.item = it
-	if !it.found() {
-		return false
-	}
-	r.value = it.Decode(&r.header)
-	if r.header.Deadline == clock.Never || !r.header.Deadline.Passed(r.now()) {
+	r.value = r.item.Decode(&r.header)
+	if !r.expired() {
 		return false
 	}
 	if r.readOnly {
@@ -262,4 +244,9 @@ func (r *run) lookup(key []byte, p *probe) (expired bool) {
 	s.expire(r.hash, r.item, r.header.Marks)
 	r.item = item{}
 	return true
+}
+
+// expired reports whether the present item has expired. It reads the clock only if the item has a deadline.
+func (r *run) expired() bool {
+	return r.header.Deadline != clock.Never && r.header.Deadline.Passed(r.now())
 }

@@ -15,7 +15,8 @@ const (
 	prependValue
 )
 
-// write is like commit, but also counts as a use of the item, and obeys [SetToken].
+// write gives the key the header h and edits its value, which counts as a use of the
+// item. It changes nothing unless it returns OK.
 func (r *run) write(op *Op, h *layout.Header, how edit, data []byte) Status {
 	if op.Mode&SetToken != 0 {
 		h.Token = op.NewToken
@@ -23,12 +24,6 @@ func (r *run) write(op *Op, h *layout.Header, how edit, data []byte) Status {
 	if r.item.found() {
 		h.Marks |= r.header.Marks.Used() & layout.UsesMask
 	}
-	return r.commit(op, h, how, data)
-}
-
-// commit gives the key the header h, with a new token if it has none, and edits
-// its value. It changes nothing unless it returns OK.
-func (r *run) commit(op *Op, h *layout.Header, how edit, data []byte) Status {
 	h.Size = len(data)
 	if r.upload != nil {
 		h.Size = r.upload.size
@@ -42,46 +37,51 @@ func (r *run) commit(op *Op, h *layout.Header, how edit, data []byte) Status {
 	return r.storeItem(op.Key, h, how, data)
 }
 
-// storeItem is like commit, but h has its size already, and the limit on values does not apply.
+// storeItem is the last step of every write. h is complete, but gets a new token if it has
+// none. The limit on values does not apply.
 func (r *run) storeItem(key []byte, h *layout.Header, how edit, data []byte) Status {
-	s, it, keyLen := r.shard, r.item, len(key)
-	inPlace := it.found() && h.Size == r.header.Size && h.Options()&^it.Options() == 0 &&
-		(how == keepValue || !s.onLoan(it))
-	if !inPlace && h.Deadline != clock.Past && !r.reserveRoom(keyLen, h.Size) {
+	s := r.shard
+	inPlace := r.item.found() && h.Size == r.header.Size && h.Options()&^r.item.Options() == 0 &&
+		(how == keepValue || !s.onLoan(r.item))
+	if !inPlace && h.Deadline != clock.Past && !r.reserveRoom(len(key), h.Size) {
 		return NoMemory
 	}
 	if h.Token == 0 {
 		h.Token = s.nextToken()
 	}
-	s.preserve(r.hash, key, it)
+	if len(s.snapshots) > 0 { // this test, like the one for observers below, saves the cost of a call
+		s.preserve(r.hash, key, r.item)
+	}
 	oldDeadline := r.header.Deadline
 	r.header.Token, r.header.Deadline, r.header.Size, r.header.Flags = h.Token, h.Deadline, h.Size, h.Flags
 	switch {
 	case h.Deadline == clock.Past:
-		if it.found() {
-			s.remove(r.hash, it)
+		if r.item.found() {
+			s.remove(r.hash, r.item)
 		}
 		return OK
 	case inPlace:
-		it.Encode(keyLen, h, it.Options())
+		r.item.Encode(len(key), h, r.item.Options())
 		if r.upload != nil {
-			s.overwriteWithUpload(it, r.upload)
+			s.overwriteWithUpload(r.item, r.upload)
 		} else if how == setValue {
 			if n := copy(r.value, data); n < len(data) {
-				s.overwriteSpill(it.addr.page(), data[n:])
+				s.overwriteSpill(r.item.addr.page(), data[n:])
 			}
 		}
-		s.changeDue(it.addr.page(), oldDeadline, h.Deadline)
-	case !it.found():
+		s.changeDue(r.item.addr.page(), oldDeadline, h.Deadline)
+	case !r.item.found():
 		r.finishDraft(s.insert(r.hash, key, h, data, probation))
 	case how == setValue:
-		r.finishDraft(s.replace(r.hash, it, key, h, data))
+		r.finishDraft(s.replace(r.hash, r.item, key, h, data))
 	case how == prependValue:
-		s.move(r.hash, it, h, s.queueOf(it), data, nil)
+		s.move(r.hash, r.item, h, s.queueOf(r.item), data, nil)
 	default:
-		s.move(r.hash, it, h, s.queueOf(it), nil, data)
+		s.move(r.hash, r.item, h, s.queueOf(r.item), nil, data)
 	}
-	r.table.observers.notify(key)
+	if r.table.observers.any() {
+		r.table.observers.notify(key)
+	}
 	return OK
 }
 
@@ -93,7 +93,6 @@ func (r *run) storeItem(key []byte, h *layout.Header, how edit, data []byte) Sta
 func (r *run) withKey(key []byte, p *probe, f func() Status) Status {
 	for {
 		r.lock(p)
-		r.hash = p.hash
 		status := Closed
 		if !r.table.closed.Load() {
 			r.lookup(key, p)

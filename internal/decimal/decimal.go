@@ -18,17 +18,21 @@ const (
 
 // Parse reads one or more digits.
 func Parse(text []byte) (n uint64, ok bool) {
-	for _, b := range text {
-		digit := uint64(b - '0')
-		if digit > 9 || n > math.MaxUint64/10 {
-			return 0, false
+	n, end := Scan(text, 0)
+	return n, end > 0 && end == len(text)
+}
+
+// Scan reads the digits from text[start] on. It stops at the first byte that is not a digit,
+// or that would make the number overflow.
+func Scan(text []byte, start int) (n uint64, end int) {
+	for end = start; uint(end) < uint(len(text)); end++ {
+		digit := uint64(text[end] - '0')
+		if digit > 9 || n >= math.MaxUint64/10 && (n > math.MaxUint64/10 || digit > math.MaxUint64%10) {
+			break
 		}
 		n = n*10 + digit
-		if n < digit {
-			return 0, false
-		}
 	}
-	return n, len(text) > 0
+	return n, end
 }
 
 // ParseLong is like Parse, and faster for 8 to 16 digits, such as those of a token.
@@ -63,10 +67,11 @@ func Append(b []byte, n uint64) []byte {
 
 // appendDigits is the part of Append that is too long to inline.
 func appendDigits(b []byte, n uint64) []byte {
+	if n < 100 {
+		return append(b, byte('0'+n/10), byte('0'+n%10))
+	}
 	high, low := n/1e8, n%1e8
 	switch {
-	case n < 100:
-		return append(b, byte('0'+n/10), byte('0'+n%10))
 	case high == 0:
 		return appendWithoutLeadingZeros(b, splitDigits(low))
 	case high < 1e8:

@@ -34,8 +34,11 @@ func DeadlineAfter(now, ttl time.Duration) Deadline {
 // Time undoes [DeadlineAt].
 func (d Deadline) Time() time.Duration { return time.Duration(d) * time.Millisecond }
 
-// Passed reports whether an item with this deadline has expired by now.
-func (d Deadline) Passed(now time.Duration) bool { return d != Never && d.Time() <= now }
+// Passed reports whether an item with this deadline has expired by now. It does not call
+// Time, so that its callers stay short enough to inline.
+func (d Deadline) Passed(now time.Duration) bool {
+	return d != Never && time.Duration(d)*time.Millisecond <= now
+}
 
 // Before reports whether d comes before other. [Never] comes last.
 func (d Deadline) Before(other Deadline) bool { return d != Never && (other == Never || d < other) }
