@@ -19,7 +19,7 @@ const (
 	// The room for a snapshot is a multiple of reserveUnit, so that it seldom has to change.
 	reserveUnit = 1 << 20
 
-	// maxReserveGrowth bounds one step, since a stop waits for that.
+	// maxReserveGrowth is how much a file grows at a time, since a stop has to wait for that.
 	maxReserveGrowth = 128 << 20
 )
 
@@ -71,13 +71,15 @@ func (f *Folder) keepReserve() {
 		return // a snapshot has a part of the reserve, or is about to give it back
 	}
 	needed := f.trimSnapshotReserve()
-	f.grow(reserveSnapshot, os.O_CREATE, needed)
+
+	// What will be needed first gets its room first.
 	for i := range reserveSegments {
 		f.grow(reserveSegment(i), os.O_CREATE, maxSegmentSize)
 	}
+	f.grow(reserveSnapshot, os.O_CREATE, needed)
 	// The present snapshot will be the reserve after the next one, so it needs as much room.
 	snapshot := f.manifest.Load().Snapshot
-	if snapshot.Name != "" {
+	if snapshot.Name != "" && f.roomIn(reserveSnapshot) >= needed {
 		f.grow(snapshot.name(), 0, needed)
 	}
 }
@@ -91,19 +93,16 @@ func (f *Folder) trimSnapshotReserve() (needed int64) {
 	return needed
 }
 
-// grow adds blocks to the end of a file, and changes none of its bytes.
+// grow adds blocks to the end of a file, and changes none of its bytes. If the file cannot
+// reach the size, it adds none: room for half a snapshot is of no use, and the log may need it.
 func (f *Folder) grow(name string, flags int, size int64) {
 	has := f.roomIn(name)
-	if has >= size {
-		return
-	}
-	more := roundDown(min(size-has, FreeSpace(f.dir), maxReserveGrowth))
-	if more == 0 {
+	if has >= size || size-has > FreeSpace(f.dir) {
 		return
 	}
 	file, err := os.OpenFile(f.path(name), os.O_WRONLY|flags, fileMode)
 	if err == nil {
-		allocate(file, has+more)
+		allocate(file, min(size, has+maxReserveGrowth))
 		_ = file.Close() // nothing was written
 	}
 }
@@ -149,8 +148,8 @@ func (f *Folder) freeSomeReserve() {
 	}
 }
 
-// retire deletes segments and snapshots, or keeps them where the reserve has less.
-// The next start tries again where that fails.
+// retire moves segments and snapshots to the reserve, and deletes those that it does not need.
+// If that fails, the next start tries again.
 func (f *Folder) retire(names []string) {
 	for _, name := range names {
 		if !f.moveToReserve(name) {
@@ -160,6 +159,7 @@ func (f *Folder) retire(names []string) {
 	f.measureFreeSpace()
 }
 
+// moveToReserve puts a file in place of a smaller one of the reserve, if there is one.
 func (f *Folder) moveToReserve(name string) bool {
 	f.reserveMu.Lock()
 	defer f.reserveMu.Unlock()
@@ -171,7 +171,9 @@ func (f *Folder) moveToReserve(name string) bool {
 				place = reserveSegment(i)
 			}
 		}
+		if f.roomIn(place) >= maxSegmentSize {
+			return false
+		}
 	}
-	hasLess := f.roomIn(place) < f.roomIn(name) && (place == reserveSnapshot || f.roomIn(place) < maxSegmentSize)
-	return hasLess && os.Rename(f.path(name), f.path(place)) == nil
+	return f.roomIn(place) < f.roomIn(name) && os.Rename(f.path(name), f.path(place)) == nil
 }

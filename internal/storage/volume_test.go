@@ -92,3 +92,30 @@ func TestLogGoesOnWithinTheReserve(t *testing.T) {
 		t.Error("the snapshot differs")
 	}
 }
+
+// A folder that was copied or migrated has no reserve yet. If there is no room for a
+// snapshot, only deletes can help, and they need the log.
+func TestReserveLeavesTheLastRoomToTheLog(t *testing.T) {
+	t.Parallel()
+	volume := testbed.SmallVolume(t, 20)
+	f, _ := start(t, filepath.Join(volume, "data"))
+	must(t, f.InstallSnapshot(newSnapshot(t, f, Snapshot{Index: 1, Term: 1}, nil), hard(1, 0, 1)))
+	f.SetLive(30 << 20)
+	f.keepReserve()
+	for index := uint64(2); index <= 150; index++ { // more than the reserve's segments hold
+		save(t, f, entry(index, 1, 100_000))
+		waitForSpare(t, f)
+	}
+}
+
+func TestNextSnapshotGetsItsRoomFirst(t *testing.T) {
+	t.Parallel()
+	const live = maxReserveGrowth + 8<<20 // its room is taken in two steps
+	volume := testbed.SmallVolume(t, (live+2*minHeadroom)>>20)
+	f, _ := start(t, filepath.Join(volume, "data"))
+	must(t, f.InstallSnapshot(newSnapshot(t, f, Snapshot{Index: 1, Term: 1}, nil), hard(1, 0, 1)))
+	f.SetLive(live)
+	f.keepReserve()
+	f.keepReserve()
+	must(t, f.Usage().CheckRoom(0))
+}
