@@ -69,6 +69,7 @@ func (n *Node) applyEntries() {
 		if q.job != nil {
 			q.entries = slices.Delete(q.entries, 0, i)
 			n.proposals.dropAnswered(n.now)
+			n.publishClock()
 			n.cfg.StartJob(q.job)
 			return
 		}
@@ -85,6 +86,7 @@ func (n *Node) applyEntries() {
 	}
 	if n.leading {
 		n.scheduleClockEntry()
+		n.publishClock()
 	}
 	if len(n.members) == 1 {
 		n.log.trim(n.applied, 0)

@@ -68,8 +68,12 @@ func (n *Node) scheduleClockEntry() {
 
 // publishClock tells [Node.ReadAlone] whether it may answer, and the time.
 func (n *Node) publishClock() {
+	// While a job holds up a committed entry here, a peer may apply it and answer its client.
+	// That can be a learner, or a member that has just been removed.
+	mayHavePeers := len(n.members) > 1 || n.changes.appliedIndex > 0
+	peerMayBeAhead := mayHavePeers && n.applied < n.commit
 	offset := never
-	if n.leading && n.hasOnlyVote() {
+	if n.leading && n.hasOnlyVote() && !peerMayBeAhead {
 		offset = n.clock.at(n.now) - n.now
 	}
 	n.loneClock.Store(int64(offset))

@@ -105,8 +105,8 @@ type Node struct {
 	// term, and so all entries before it. Only then may it stamp entries with a time.
 	leading bool
 
-	// loneClock is the replicated time less the host's time, while this node is
-	// leading and has the only vote. Otherwise it is never.
+	// loneClock is the replicated time less the host's time, while
+	// [Node.ReadAlone] may answer. Otherwise it is never.
 	loneClock atomic.Int64
 
 	clock      clock

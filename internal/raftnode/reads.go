@@ -56,8 +56,8 @@ func (q *readQueue) hasRequests() bool {
 }
 
 // ReadAlone answers the leading operations of b that change nothing, if this node
-// has the only vote and has applied all that is committed. It takes no lock and may
-// be called at any time. Submit the operations that are left without a result.
+// has the only vote and no peer can have applied more of the log. It may be called
+// at any time. Submit the operations that are left without a result.
 func (n *Node) ReadAlone(b *store.Batch, now time.Duration) {
 	offset := time.Duration(n.loneClock.Load())
 	if offset != never {

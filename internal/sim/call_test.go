@@ -61,7 +61,8 @@ func (h *host) call(op store.Op, then func(*call)) *call {
 	h.calls = append(h.calls, c)
 	l.allowPresentState(c)
 	h.run(func() {
-		if !h.inJob { // the model knows no state in the middle of an entry
+		// A lone node also reads in the middle of an entry, but the model knows no such state.
+		if !h.inJob || len(h.node.Members()) > 1 {
 			h.node.ReadAlone(batch, h.now())
 		}
 		if len(batch.Results) > 0 {
