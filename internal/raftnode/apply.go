@@ -123,7 +123,8 @@ func (n *Node) applyEntry(e *raftpb.Entry) error {
 	return err
 }
 
-// applyData applies an entry of the machine, or starts a job for it, or ends that job.
+// applyData applies an entry of the machine. If that takes long, it makes a job of the rest.
+// It is then called again for the same entry when the job has run, and delivers the outcomes.
 func (n *Node) applyData(e *raftpb.Entry) error {
 	q, local := &n.toApply, (*localRequests)(n)
 	if q.job != nil {

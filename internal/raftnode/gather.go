@@ -63,7 +63,8 @@ type joiners struct {
 	until time.Duration
 }
 
-// noteJoiner is called before r is added to the pending proposals.
+// noteJoiner counts r if it is a joiner, and so are all unsent proposals before it.
+// It is called before r is added to them.
 func (n *Node) noteJoiner(r *Request) {
 	q := &n.proposals
 	if q.waiting() != q.joiners.count || r.Batch == nil || !n.machine.Replica().JoinsLine(&r.Batch.Ops[len(r.Batch.Results)]) {

@@ -156,10 +156,12 @@ func (n *Node) promoteLearners() {
 }
 
 // mustSaveBeforeSending reports whether a leader must have its entries on disk before it
-// sends them. That is so between two voters, while a change of members is not yet saved as committed.
+// sends them. It must if there are at most two voters, and its disk does not yet say that the
+// last change of members is committed.
 //
-// Otherwise a crash could leave the other node with a longer log, and with the news that
-// it has been removed. It would then neither stand for election nor give this node its vote.
+// Suppose that the leader removes the other voter, sends it more entries, and crashes before it
+// has saved them. The other node knows that it was removed, so it stands for no election. The
+// old leader still needs its vote, but does not get it, because the other's log is longer.
 func (n *Node) mustSaveBeforeSending() bool {
 	return n.changes.lastIndex > n.disk.savedCommit && n.members.Voters() <= 2
 }

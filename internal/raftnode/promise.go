@@ -3,7 +3,7 @@ package raftnode
 import "fmt"
 
 // A Promise is the least that a node's folder must hold, since the node has told others
-// that it does. A folder that holds less is an old copy. Raft is not safe with one, because
+// that it does. A folder that holds less is an old copy. Raft is not safe with such a copy, because
 // the node could vote twice in a term, or vote for a leader that lacks committed entries.
 type Promise struct {
 	Nonce uint64 `json:"nonce"` // of the run that made the promise
@@ -13,7 +13,8 @@ type Promise struct {
 
 func (p Promise) exceeds(other Promise) bool { return p.Term > other.Term || p.Index > other.Index }
 
-// highestPromise keeps the evidence against an old copy, if that is started several times.
+// highestPromise returns the most that any run of the peer has promised. That need not be
+// its last run, which may have been an old copy.
 func (p *peer) highestPromise() Promise {
 	if p.promised.exceeds(p.earlierPromised) {
 		return p.promised

@@ -127,6 +127,7 @@ func writeSmallFile[T any](f *Folder, name string, content T) error {
 	if err != nil {
 		return err
 	}
+	// A second name keeps the rename from freeing the old file's block.
 	os.Remove(old) // a crash may have left it
 	isKept := os.Link(path, old) == nil
 	err = os.Rename(spare, path)
