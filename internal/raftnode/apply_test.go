@@ -7,9 +7,9 @@ import (
 	"github.com/memcas/memcas/store"
 )
 
-// slowDown makes a node leave each entry to a job. The function that it returns runs the last job.
-func (g *testGroup) slowDown(id uint64) (runJob func()) {
-	n := g.node(id)
+// slowDown makes node 1 leave each entry to a job. The function that it returns runs the last job.
+func (g *testGroup) slowDown() (runJob func()) {
+	n := g.node(1)
 	var job *Job
 	n.cfg.StartJob = func(j *Job) { job = j }
 	n.cfg.Clock = func() time.Duration { return g.now + 2*applyTimeSlice }
@@ -20,9 +20,10 @@ func (g *testGroup) slowDown(id uint64) (runJob func()) {
 	}
 }
 
-func (g *testGroup) readAlone(id uint64) *store.Batch {
+// readAlone reads on node 1, which leads.
+func (g *testGroup) readAlone() *store.Batch {
 	b := &store.Batch{Ops: []store.Op{{Kind: store.Get, Key: []byte("pin:k")}}}
-	g.node(id).ReadAlone(b, g.now)
+	g.node(1).ReadAlone(b, g.now)
 	return b
 }
 
@@ -33,20 +34,33 @@ func TestOnlyVoterReadsNothingOlderThanALearnerHasAnswered(t *testing.T) {
 	g.nodes = []*Node{mustStart(t, 1, g.stored[0]), mustStart(t, 2, g.stored[1])}
 	g.settle()
 	g.write(1, "old")
-	g.expect(g.readAlone(1), "old")
+	g.expect(g.readAlone(), "old")
 
-	runJob := g.slowDown(1)
+	runJob := g.slowDown()
 	g.write(2, "new")
-	g.expect(g.readAlone(1), "")
+	g.expect(g.readAlone(), "")
 	runJob()
-	g.expect(g.readAlone(1), "new")
+	g.expect(g.readAlone(), "new")
 }
 
 func TestLoneNodeReadsDuringAJob(t *testing.T) {
 	g := newTestGroup(t, 1)
-	runJob := g.slowDown(1)
+	runJob := g.slowDown()
 	g.submit(1, store.Op{Kind: store.Set, Value: []byte("new")})
-	g.expect(g.readAlone(1), "old")
+	g.expect(g.readAlone(), "old")
 	runJob()
-	g.expect(g.readAlone(1), "new")
+	g.expect(g.readAlone(), "new")
+}
+
+func TestChangeOfMembersWaitsForAJob(t *testing.T) {
+	g := newTestGroup(t, 1, 2, 3)
+	runJob := g.slowDown()
+	leader := g.node(1)
+	leader.Submit(g.now, &Request{Change: &Change{ID: 4, Addr: "node4"}})
+	leader.Submit(g.now, &Request{Change: &Change{ID: 5, Addr: "node5"}})
+	g.submit(1, store.Op{Kind: store.Set}) // It is committed together with the first change.
+	runJob()
+	if len(leader.Members()) != 5 {
+		t.Errorf("the members are %v", leader.Members())
+	}
 }

@@ -56,8 +56,10 @@ func (n *Node) changePending() bool {
 	return n.changes.proposedTerm == n.term && n.changes.proposedIndex > n.applied
 }
 
+// canProposeChange is false during a job, because the library may not know yet that the last
+// change has been applied. It would then drop the next one without an error.
 func (n *Node) canProposeChange() bool {
-	return n.leading && !n.leadership.handingOver && !n.changePending()
+	return n.leading && !n.leadership.handingOver && !n.changePending() && n.toApply.job == nil
 }
 
 func (n *Node) proposeMembers(ms Members) bool {
