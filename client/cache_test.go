@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -168,6 +169,30 @@ func TestGetOrLoadServesTheStaleValueDuringOneRefresh(t *testing.T) {
 		testbed.Eventually(t, "the refresh", func() bool { return string(got(c.GetOrLoad(ctx, "k", policy, load))(t)) == "fresh" })
 		equal(t, "the loads", loads.Load(), 1)
 	})
+}
+
+// This test measures the heap, so it does not run in parallel.
+func TestGetOrLoadKeepsNothingForTheCallsDuringARefresh(t *testing.T) {
+	c := connect(t, at(servertest.Start(t)))
+	must(t, c.Set(patient(t), client.Item{Key: "k", Value: []byte("stale")}, 30*time.Minute))
+	hang := func(ctx context.Context) ([]byte, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	heapAfter := func(calls int) int {
+		for range calls {
+			got(c.GetOrLoad(t.Context(), "k", client.LoadOptions{TTL: time.Hour, Stale: time.Hour}, hang))(t)
+		}
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapObjects)
+	}
+	const calls = 5000
+	before := heapAfter(10)
+	if kept := heapAfter(calls) - before; kept > calls/2 {
+		t.Errorf("%d calls left %d objects on the heap", calls, kept)
+	}
 }
 
 func TestGetOrLoadOutlivesItsLoaderAndItsServer(t *testing.T) {

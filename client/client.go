@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -103,7 +104,8 @@ type core struct {
 	waiters   atomic.Int64 // transactions that may be waiting on a server
 	turns     turns
 	batches   batches
-	loads     singleflight.Group
+	loads     singleflight.Group // of absent keys
+	refreshes sync.Map           // the stale keys that are being loaded
 	takenOver takenOver
 }
 

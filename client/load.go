@@ -96,7 +96,7 @@ func (l loader) lockKey() string { return derivedKey(l.key, ":memcas:load:", "")
 // loadShared loads once for all goroutines of this process that want the key.
 func (l loader) loadShared(ctx context.Context, serverIsUp bool) ([]byte, error) {
 	for {
-		outcomes := l.c.loads.DoChan("miss "+l.key, func() (any, error) {
+		outcomes := l.c.loads.DoChan(l.key, func() (any, error) {
 			var o loadOutcome
 			if serverIsUp {
 				o.value, o.err = l.loadLocked(ctx, true)
@@ -125,12 +125,17 @@ type loadOutcome struct {
 }
 
 func (l loader) refreshInBackground(ctx context.Context) {
-	l.c.loads.DoChan("stale "+l.key, func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(l.staleTime(), shortestRefresh))
+	// A singleflight.Group would keep a channel for each call, until the load has ended.
+	if _, running := l.c.refreshes.LoadOrStore(l.key, nil); running {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(l.staleTime(), shortestRefresh))
+	go func() {
 		defer cancel()
+		defer l.c.refreshes.Delete(l.key)
 		defer context.AfterFunc(l.c.life, cancel)()
-		return l.loadLocked(ctx, false)
-	})
+		_, _ = l.loadLocked(ctx, false) // the hook sees an error of the load
+	}()
 }
 
 // loadLocked loads and stores the value under a lock, unless another process has
