@@ -123,6 +123,11 @@ func TestTLSAndUnixSockets(t *testing.T) {
 
 	opts.TLS = testbed.NewCerts(t).ClientConfig()
 	wantError(t, connect(t, opts).Delete(patient(t), "k"), client.ErrUnavailable, "certificate")
+
+	opts.TLS = nil
+	wantError(t, connect(t, opts).Delete(patient(t), "k"), client.ErrUnavailable, "requires TLS")
+	opts.User, opts.Password = "app", "secret"
+	wantError(t, connect(t, opts).Delete(patient(t), "k"), client.ErrUnavailable, "requires TLS")
 }
 
 func TestClassicOptionSendsOnlyClassicCommands(t *testing.T) {

@@ -82,6 +82,9 @@ func (s *Server) connect(ctx context.Context, identify bool) (*conn, error) {
 	return cn, nil
 }
 
+// tlsHint explains a hang-up, which is all that a server with TLS says to a client without it.
+const tlsHint = "if it requires TLS, set the option TLS (--tls)"
+
 func (s *Server) greet(cn *conn, identify bool) error {
 	if secure, ok := cn.Conn.(*tls.Conn); ok {
 		if err := secure.Handshake(); err != nil {
@@ -89,7 +92,11 @@ func (s *Server) greet(cn *conn, identify bool) error {
 		}
 	}
 	if s.config.User != "" {
-		if err := cn.login(s.config.User, s.config.Password); err != nil {
+		err := cn.login(s.config.User, s.config.Password)
+		if errors.Is(err, errHungUp) && s.config.TLS == nil {
+			return fmt.Errorf("%w at the login; %s", err, tlsHint)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -103,7 +110,7 @@ func (s *Server) greet(cn *conn, identify bool) error {
 		}
 	}
 	if errors.Is(err, errHungUp) && s.config.TLS == nil {
-		return fmt.Errorf("%w when asked for stats; behind a proxy, set the option Classic (--classic)", err)
+		return fmt.Errorf("%w when asked for stats; %s; behind a proxy, set the option Classic (--classic)", err, tlsHint)
 	}
 	return err
 }
