@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -137,6 +138,16 @@ func TestTakeBatchOfLargeMessages(t *testing.T) {
 		batch := got(q.TakeBatch(ctx, 8))(t)
 		equal(t, "the messages that fit", len(batch), 2)
 		equal(t, "their deliveries", batch[0].Deliveries, 1)
+	})
+}
+
+func TestQueueTakesTheLongestKey(t *testing.T) {
+	onMemcas(t, func(t *testing.T, opts client.Options) {
+		ctx := patient(t)
+		q := connect(t, opts).Queue("pin:"+strings.Repeat("q", 246), 1, time.Hour)
+		must(t, q.Put(ctx, []byte("job")))
+		equal(t, "the length", got(q.Len(ctx))(t), 1)
+		equal(t, "the message", string(got(q.Take(ctx))(t).Body), "job")
 	})
 }
 

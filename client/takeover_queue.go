@@ -110,6 +110,10 @@ func (q *Queue) takeOver(ctx context.Context) error {
 
 // readAfterTakeOver returns the queue's item, once it is absent or in today's format.
 func (q *Queue) readAfterTakeOver(ctx context.Context) (Item, error) {
+	if checkKey(q.progressKey()) != nil { // 0.1.0 allowed no queue with such a key
+		q.c.takenOver.add(q.key)
+		return q.c.read(ctx, q.key)
+	}
 	for batch := 1; ; {
 		// The queue is read first. If it has been converted, the progress key was made by then.
 		items, err := q.c.readAll(ctx, []string{q.key, q.progressKey()})
