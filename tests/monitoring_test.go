@@ -133,8 +133,10 @@ func TestCtlLocksAndLongList(t *testing.T) {
 			began := time.Now()
 			_, err = app.Mutex("go", time.Hour).Lock(t.Context())
 			commandMust(t, err)
+			unreadable := "job/with a space" + strings.Repeat("x", 200)
 			runTxn(t, conn, "1", `{"steps":[
 				{"op":"add","key":"job/raw","value":"bob","ttl":600},
+				{"op":"add","key":"`+unreadable+`","value":"bob","ttl":600},
 				{"op":"add","key":"pin:session","value":"data","ttl":600},
 				{"op":"hold","key":"pin:pool","of":5,"by":2,"as":"pin:pool/\n","ttl":600,"holder":"eve=1%\t"},
 				{"op":"put","key":"pin:queue"},{"op":"put","key":"pin:queue"}]}`)
@@ -149,17 +151,18 @@ func TestCtlLocksAndLongList(t *testing.T) {
 			matchesLines(t, c.run(0, "locks"),
 				"KEY TYPE HOLDER AMOUNT AGE LEFT WAITERS",
 				"job/raw plain bob - "+age+" "+left+" 2",
+				unreadable+" plain - - "+age+" "+left+" 0",
 				`pin:go lock "ann\\x1b\[2J" - `+age+` \S+ 0`,
 				"pin:pool semaphore - 3 - - 0",
 				`"pin:pool/\\n" hold "eve=1%\\t" 2 `+age+" "+left+" 0",
 				"pin:session plain data - "+age+" "+left+" 0")
 			matchesLines(t, c.run(0, "locks", "pin:s"), "KEY .*", "pin:session .*")
-			number, _ := c.json("locks", "job/")["age"].(json.Number)
+			number, _ := c.json("locks", "job/r")["age"].(json.Number)
 			if got, _ := number.Float64(); got < 1 || got > time.Since(began).Seconds()+1 {
 				t.Errorf("the age of a renewed lock is %v, after %v", got, time.Since(began))
 			}
 			matchesLines(t, c.run(0, "list", "--long", "pin:q"), "TYPE SIZE TTL DEPTH OLDEST KEY", "queue 10 - 2 "+age+" pin:queue")
-			matchesLines(t, c.run(0, "list", "--long", "job/"), "TYPE .*", "plain 10 "+left+" - - job/raw")
+			matchesLines(t, c.run(0, "list", "--long", "job/r"), "TYPE .*", "plain 10 "+left+" - - job/raw")
 		})
 	}
 }
@@ -215,6 +218,7 @@ func TestCtlCountsByPrefix(t *testing.T) {
 	c.prints("", "stats", "reset")
 	c.prints("", "stats", "detail", "dump")
 	newCtl(t, a.Addr).fails(2, `no group of statistics called "hotkey"`, "stats", "hotkey")
+	c.fails(2, "on, off or dump", "stats", "detail")
 }
 
 // The nodes of a cluster all list the same pinned keys.

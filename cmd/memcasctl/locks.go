@@ -15,6 +15,7 @@ import (
 	"github.com/memcas/memcas/client"
 	"github.com/memcas/memcas/internal/cli"
 	"github.com/memcas/memcas/internal/prefix"
+	"github.com/memcas/memcas/protocol"
 	"github.com/memcas/memcas/store"
 )
 
@@ -67,7 +68,7 @@ func locks(ctx context.Context, s *session, prefixes []string) error {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "KEY\tTYPE\tHOLDER\tAMOUNT\tAGE\tLEFT\tWAITERS")
 	for keys := range slices.Chunk(slices.Sorted(maps.Keys(candidates)), readAtOnce) {
-		toRead := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !mayBeLock(candidates[key]) })
+		toRead := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !mayBeLock(candidates[key]) || !isReadable(key) })
 		items, err := s.client.GetMulti(ctx, toRead)
 		if err != nil {
 			return err
@@ -106,6 +107,13 @@ func mayBeLock(k client.KeyInfo) bool {
 	return k.Type == "" && !k.Expires.IsZero() && k.Size <= longestLock
 }
 
+// isReadable is false for a key that is too long for base64, and needs that. A transaction
+// or the binary protocol can store one.
+func isReadable(key string) bool {
+	_, err := protocol.Codec{Syntax: protocol.MetaSyntax}.AppendRequest(nil, &store.Op{Key: []byte(key)})
+	return err == nil
+}
+
 // describeLock reports whether a key belongs in the list. item has its value if it may be a lock.
 func describeLock(k client.KeyInfo, item client.Item) (r lockRecord, listed bool) {
 	r = lockRecord{keyField: newKeyField(k.Key), Type: cmp.Or(k.Type, store.PlainItem.String()), Left: timeLeft(k), Waiters: k.Waiters}
@@ -119,6 +127,8 @@ func describeLock(k client.KeyInfo, item client.Item) (r lockRecord, listed bool
 		r.Type, r.Holder, r.Fence = "lock", cmp.Or(holder.Name, holder.ID), new(holder.Fence)
 	case item.Found(): // A lock that was taken with add looks like any other key with a TTL.
 		r.Holder, r.Fence = holder.ID, new(holder.Fence)
+	case mayBeLock(k) && !isReadable(k.Key):
+		r.Fence = new(k.Token)
 	case k.Waiters == 0:
 		return r, false
 	}

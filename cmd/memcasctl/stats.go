@@ -29,6 +29,9 @@ const errUnknownCommand = protocol.ReplyError("ERROR")
 
 func stats(ctx context.Context, s *session, args []string) (failures error) {
 	group := strings.Join(args, " ")
+	if setting, ok := strings.CutPrefix(group, "detail"); ok && !slices.Contains([]string{" on", " off", " dump"}, setting) {
+		return usageError("want stats detail on, off or dump")
+	}
 	samples := takeSamples(ctx, s, group)
 	for _, sample := range samples {
 		if errors.Is(sample.err, errUnknownCommand) {
