@@ -44,8 +44,10 @@ func TestDiscoveryOfALoneNode(t *testing.T) {
 	if _, nodes := discover(t, s.Addr); nodes != "cache.test|cache.test|7\n" {
 		t.Errorf("with --advertise, the nodes are %q", nodes)
 	}
-	if p := testbed.Start(t, testbed.MemcasCmd(t, "--advertise", "a|b")); p.Wait() == 0 || !strings.Contains(p.Log(), "--advertise") {
-		t.Errorf("a bad address gave %q", p.Log())
+	for _, wrong := range []string{"a|b", "127.0.0.1:1:2"} {
+		if p := testbed.Start(t, testbed.MemcasCmd(t, "--advertise", wrong)); p.Wait() == 0 || !strings.Contains(p.Log(), "--advertise") {
+			t.Errorf("a bad address gave %q", p.Log())
+		}
 	}
 }
 

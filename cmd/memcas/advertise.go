@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"strconv"
 	"strings"
 	"unicode"
@@ -34,7 +35,9 @@ func (o *options) resolveAdvertise() error {
 	separator := func(r rune) bool {
 		return strings.ContainsRune("|,/", r) || !unicode.IsGraphic(r) || unicode.IsSpace(r)
 	}
-	if err != nil || number == 0 || host == "" || strings.ContainsFunc(host, separator) {
+	_, notIP := netip.ParseAddr(host)
+	badHost := host == "" || strings.ContainsFunc(host, separator) || notIP != nil && strings.Contains(host, ":")
+	if err != nil || number == 0 || badHost {
 		return fmt.Errorf("--advertise %q is not HOST or HOST:PORT", o.advertise)
 	}
 	o.advertise = net.JoinHostPort(host, port)
