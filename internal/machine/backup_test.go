@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -71,6 +73,35 @@ func TestRestore(t *testing.T) {
 			}
 			if n, gone := r.get("pin:n"), r.get("pin:old"); string(n.Value) != "40" || gone.Status != store.NotFound {
 				t.Errorf("the counter is %q, and the old key gives %v", n.Value, gone.Status)
+			}
+		})
+	}
+}
+
+// A lone node reads while it applies its log.
+func TestReadSeesNoPartOfARestore(t *testing.T) {
+	for name, file := range backups(t) {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, backupSettings)
+			r.do(increment) // The key is there before each restore, and after it.
+			var restored atomic.Bool
+			var reader sync.WaitGroup
+			defer reader.Wait()
+			defer restored.Store(true)
+			reader.Go(func() {
+				for !restored.Load() {
+					b := store.Batch{Ops: []store.Op{{Key: increment.Key}}}
+					r.Read(&b, 0)
+					if len(b.Results) > 0 && b.Results[0].Status != store.OK {
+						t.Errorf("a read gave %v", b.Results[0].Status)
+						return
+					}
+				}
+			})
+			for range 50 {
+				if err := r.restoreFile(file, true); err != nil {
+					t.Fatal(err)
+				}
 			}
 		})
 	}

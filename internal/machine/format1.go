@@ -66,6 +66,8 @@ func (m *Machine) restoreFormat1(backup []byte, floor uint64) error {
 	if err != nil {
 		return err
 	}
+	m.refills.Add(1)
+	defer m.refills.Add(1)
 	if err := m.replica.Restore(&empty, 0); err != nil {
 		return err
 	}

@@ -33,6 +33,10 @@ type Machine struct {
 	level       atomic.Uint64
 	stagedBytes atomic.Int64
 
+	// refills rises before and after a backup of format 1 is put in place, which takes
+	// several steps. So it is odd while the replica has only a part of the keys.
+	refills atomic.Uint64
+
 	proposers map[uint64]*proposer // by node
 	staged    stagedBackup
 
@@ -260,8 +264,17 @@ func (m *Machine) eachPinnedRun(b *store.Batch, run func()) {
 
 // Read answers the operations at the start of b that need no log entry, as they are
 // at the replicated time now. It changes nothing. See [store.Replica.Read].
+//
+// It answers nothing if it may have seen a restore half done.
 func (m *Machine) Read(b *store.Batch, now time.Duration) {
+	results, values, refills := len(b.Results), len(b.Values), m.refills.Load()
+	if refills%2 == 1 {
+		return
+	}
 	m.eachPinnedRun(b, func() { m.replica.Read(b, now) })
+	if m.refills.Load() != refills {
+		b.Results, b.Values, b.Unread = b.Results[:results], b.Values[:values], 0
+	}
 }
 
 // TokenFloor returns the floor for new tokens that a wall clock gives. A clock that
