@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/internal/testbed"
+	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/store"
 )
 
@@ -219,6 +221,29 @@ func TestRecoverFromOneSurvivor(t *testing.T) {
 	fresh := open(t, configs[1])
 	must(t, adminOf(survivor).Add(patient(t), configs[1].Addr))
 	wantValue(t, fresh, "pin:a", "kept")
+}
+
+// The first attempt gives the folder a new cluster ID, but the log still has transactions that name the old one.
+func TestRecoveryThatIsRunAgainLosesNothing(t *testing.T) {
+	t.Parallel()
+	volume := testbed.SmallVolume(t, 40)
+	n := open(t, Config{Dir: filepath.Join(volume, "data")})
+	want(t, n, set("pin:a", "old"), store.OK)
+	body := fmt.Appendf(nil, `{"cluster": %q, "steps": [{"op": "set", "key": "pin:a", "value": "new"}]}`, n.Status().Cluster)
+	form, _ := txn.Compile(nil, body, 0)
+	want(t, n, store.Op{Kind: store.Txn, Key: []byte(store.TxnPrefix + "1"), Value: form}, store.OK)
+	wantValue(t, n, "pin:a", "new")
+	must(t, errors.Join(n.Close(), os.RemoveAll(filepath.Join(n.cfg.Dir, "reserve"))))
+
+	release := testbed.FillVolume(t, volume, 0)
+	for range 2 {
+		_, err := Recover(n.cfg.Dir)
+		wantError(t, err, "run the recovery again")
+	}
+	release()
+	_, err := Recover(n.cfg.Dir)
+	must(t, err)
+	wantValue(t, open(t, n.cfg), "pin:a", "new")
 }
 
 func TestTwoLoneNodesAreNotACluster(t *testing.T) {

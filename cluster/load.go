@@ -88,7 +88,9 @@ func readFolder(ctx context.Context, f *storage.Folder, m *machine.Machine) (raf
 	if err != nil {
 		return stored, nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	m.Replica().SetCluster(formatID(f.Identity().Cluster))
+	// A transaction may name its cluster, and must have the same outcome when it is replayed.
+	_, cluster := logOwner(f.Identity(), stored.Snapshot.Index)
+	m.Replica().SetCluster(formatID(cluster))
 	return stored, members, nil
 }
 

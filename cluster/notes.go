@@ -20,6 +20,25 @@ type notes struct {
 	MovedTo  string   `json:"moved_to,omitempty"` // the last new address that the peers have confirmed
 
 	Promises map[uint64]raftnode.Promise `json:"promises,omitempty"`
+
+	BeforeRecovery formerIdentity `json:"before_recovery,omitzero"`
+}
+
+// A formerIdentity is who a node was before [Recover] gave it new IDs.
+type formerIdentity struct {
+	Node    uint64 `json:"node"`
+	Cluster uint64 `json:"cluster"`
+	Until   uint64 `json:"until"` // the index of the snapshot that completes the recovery
+}
+
+// logOwner returns the IDs under which the log after a snapshot was written. They differ
+// from those in id only while a recovery is half done.
+func logOwner(id storage.Identity, snapshotIndex uint64) (node, cluster uint64) {
+	former := notesOf(id).BeforeRecovery
+	if snapshotIndex < former.Until {
+		return former.Node, former.Cluster
+	}
+	return id.Node, id.Cluster
 }
 
 func notesOf(id storage.Identity) notes {

@@ -77,12 +77,14 @@ func recoverFolder(f *storage.Folder, m *machine.Machine) error {
 
 	// The identity changes first. After a crash from here on, the node is no
 	// member of anything until Recover is run again.
-	old, _ := members.Find(f.Identity().Node)
+	oldNode, oldCluster := logOwner(f.Identity(), stored.Snapshot.Index)
+	old, _ := members.Find(oldNode)
 	id := storage.NewID()
 	meta.Index++
 	meta.Term = max(meta.Term, stored.HardState.GetTerm()) + 1
 	meta.Members = raftnode.Members{{ID: id, Addr: old.Addr, Voter: true}}
-	err = f.SetIdentity(withNotes(storage.Identity{Node: id, Cluster: id}, notes{Prefixes: m.Settings().PinPrefixes}))
+	newNotes := notes{Prefixes: m.Settings().PinPrefixes, BeforeRecovery: formerIdentity{oldNode, oldCluster, meta.Index}}
+	err = f.SetIdentity(withNotes(storage.Identity{Node: id, Cluster: id}, newNotes))
 	if err == nil {
 		err = beginHistory(f, m, meta)
 	}
