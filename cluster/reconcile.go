@@ -63,7 +63,7 @@ func (g *group) configure(d *driver) error {
 // That node is added without a vote, and then the old ID is removed. Neither happens
 // while the old ID answers at any known address.
 //
-// The removal does not wait for the new node's vote. If both voted and the new node
+// The removal comes before the new node's vote. If both voted and the new node
 // lost its folder too, two of four voters would be gone, and with them the quorum.
 func (g *group) neededChange(status raftnode.Status, s survey) (*raftnode.Change, string) {
 	for _, m := range status.Members {

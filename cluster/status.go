@@ -141,8 +141,7 @@ func (s *Status) describeRaft(r raftnode.Status, self uint64) {
 	s.Leader, s.Term, s.Applied = formatID(r.Leader), r.Term, r.Applied
 	member, isMember := r.Members.Find(self)
 	if isMember {
-		replaced := func(m raftnode.Member) bool { return m.Addr == member.Addr && m.ID != self }
-		s.Nodes, s.Joining = len(r.Members), !member.Voter || slices.ContainsFunc(r.Members, replaced)
+		s.Nodes, s.Joining = len(r.Members), !member.Voter || r.Members.SharesAddr(member)
 		s.Role = roleName(r.Role)
 	}
 	slowest := r.Applied

@@ -75,6 +75,11 @@ func (ms Members) Find(id uint64) (Member, bool) {
 // HasOnly reports whether the node with this ID is the only member.
 func (ms Members) HasOnly(id uint64) bool { return len(ms) == 1 && ms[0].ID == id }
 
+// SharesAddr reports whether another member has the address of m.
+func (ms Members) SharesAddr(m Member) bool {
+	return slices.ContainsFunc(ms, func(other Member) bool { return other.Addr == m.Addr && other.ID != m.ID })
+}
+
 func (ms Members) check() error {
 	for i, m := range ms {
 		if m.ID == raft.None || raft.IsLocalMsgTarget(m.ID) {

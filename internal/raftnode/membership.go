@@ -3,11 +3,15 @@ package raftnode
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 )
+
+// removalWait is how long a learner's vote waits for the removal of a member that has its address.
+const removalWait = 10 * time.Second
 
 // A Change adds, moves or removes one member. Only the leader takes it: any other
 // node refuses with [ErrNotLeader]. So does a leader that is asked to remove
@@ -141,6 +145,9 @@ func (n *Node) promoteLearners() {
 			return
 		}
 		p := n.peer(id)
+		if p.catchUpIndex == 0 {
+			p.learnerSince = n.now
+		}
 		if pr.Match < p.catchUpIndex {
 			return
 		}
@@ -151,10 +158,16 @@ func (n *Node) promoteLearners() {
 		p.catchUpIndex, p.catchUpAt = n.commit, n.now
 	})
 	learner, ok := n.members.Find(ready)
-	if ok {
+	if ok && !n.waitsForRemoval(learner) {
 		learner.Voter = true
 		n.proposeMembers(n.members.with(learner))
 	}
+}
+
+// waitsForRemoval reports whether a learner has the address of another member, which the
+// host is about to remove. If both had a vote, the loss of that one machine would cost two votes.
+func (n *Node) waitsForRemoval(learner Member) bool {
+	return n.members.SharesAddr(learner) && n.now-n.peer(learner.ID).learnerSince < removalWait
 }
 
 // mustSaveBeforeSending reports whether a leader must have its entries on disk before it

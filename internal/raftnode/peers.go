@@ -38,6 +38,7 @@ type peer struct {
 	// A learner that reaches catchUpIndex soon after catchUpAt has caught up.
 	catchUpIndex uint64
 	catchUpAt    time.Duration
+	learnerSince time.Duration // when this node, as the leader, first saw it as a learner
 }
 
 type peerTable struct {
