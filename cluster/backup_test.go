@@ -24,9 +24,17 @@ func backup(t *testing.T, a Admin, items int) []byte {
 	return file.Bytes()
 }
 
+// restore tries again after two refusals that change nothing. A loaded machine may bring about
+// an election at any time. And the node may still be reading the upload of a restore that has failed.
 func restore(t *testing.T, a Admin, file []byte, replace bool) error {
-	_, err := a.Restore(patient(t), bytes.NewReader(file), replace)
-	return err
+	for deadline := time.Now().Add(3 * testbed.Patience); ; {
+		_, err := a.Restore(patient(t), bytes.NewReader(file), replace)
+		text := fmt.Sprint(err)
+		mayPass := strings.Contains(text, "change of leader") || strings.Contains(text, "another restore is under way")
+		if !mayPass || time.Now().After(deadline) {
+			return err
+		}
+	}
 }
 
 func TestBackupAndRestoreInACluster(t *testing.T) {

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/internal/testbed"
-	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/store"
 )
 
@@ -172,6 +171,7 @@ func TestGrowFromOneNodeAndShrinkAgain(t *testing.T) {
 	must(t, lone.Close())
 
 	nodes := []*Node{open(t, configs[0]), open(t, configs[1]), open(t, configs[2])}
+	wantValue(t, nodes[0], "pin:a", "1") // It serves once both peers have answered it.
 	admin := adminOf(nodes[0])
 	for _, n := range nodes[1:] {
 		must(t, admin.Add(patient(t), n.cfg.Addr))
@@ -229,9 +229,8 @@ func TestRecoveryThatIsRunAgainLosesNothing(t *testing.T) {
 	volume := testbed.SmallVolume(t, 40)
 	n := open(t, Config{Dir: filepath.Join(volume, "data")})
 	want(t, n, set("pin:a", "old"), store.OK)
-	body := fmt.Appendf(nil, `{"cluster": %q, "steps": [{"op": "set", "key": "pin:a", "value": "new"}]}`, n.Status().Cluster)
-	form, _ := txn.Compile(nil, body, 0)
-	want(t, n, store.Op{Kind: store.Txn, Key: []byte(store.TxnPrefix + "1"), Value: form}, store.OK)
+	body := fmt.Sprintf(`{"cluster": %q, "steps": [{"op": "set", "key": "pin:a", "value": "new"}]}`, n.Status().Cluster)
+	want(t, n, transaction(1, body), store.OK)
 	wantValue(t, n, "pin:a", "new")
 	must(t, errors.Join(n.Close(), os.RemoveAll(filepath.Join(n.cfg.Dir, "reserve"))))
 

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/memcas/memcas/internal/testbed"
+	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/store"
 )
 
@@ -55,6 +57,11 @@ func openError(cfg Config) error {
 
 func set(key, value string) store.Op {
 	return store.Op{Kind: store.Set, Key: []byte(key), Value: []byte(value)}
+}
+
+func transaction(id int, body string) store.Op {
+	form, _ := txn.Compile(nil, []byte(body), 0)
+	return store.Op{Kind: store.Txn, Key: fmt.Append(nil, store.TxnPrefix, id), Value: form}
 }
 
 func lease(ttl time.Duration) store.Op {

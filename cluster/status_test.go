@@ -80,19 +80,20 @@ func TestClientAddrsAndCommitTimes(t *testing.T) {
 func TestTTLRunsDownWhileLeadersChange(t *testing.T) {
 	t.Parallel()
 	nodes := openAll(t, clusterConfigs(t, 3))
-	want(t, nodes[0], lease(time.Second), store.OK)
-	firstTerm := nodes[0].Status().Term
-	testbed.Eventually(t, "the lease to end", func() bool {
-		for _, n := range nodes {
-			d := n.group.Load().driver.Load()
-			d.update(func(now time.Duration) { d.raft.HandOver(now) })
-			time.Sleep(30 * time.Millisecond)
-		}
-		return nodes[0].Stats().Items == 0
+	// On a loaded machine, a lease may end before the leader has changed twice.
+	testbed.Eventually(t, "a lease that spans two changes of leader", func() bool {
+		want(t, nodes[0], store.Op{Kind: store.Set, Key: []byte("pin:lock"), TTL: time.Second}, store.OK)
+		firstTerm := nodes[0].Status().Term
+		testbed.Eventually(t, "the lease to end", func() bool {
+			for _, n := range nodes {
+				d := n.group.Load().driver.Load()
+				d.update(func(now time.Duration) { d.raft.HandOver(now) })
+				time.Sleep(30 * time.Millisecond)
+			}
+			return nodes[0].Stats().Items == 0
+		})
+		return nodes[0].Status().Term >= firstTerm+2
 	})
-	if terms := nodes[0].Status().Term - firstTerm; terms < 2 {
-		t.Errorf("the leader changed only %d times", terms)
-	}
 }
 
 func TestLostQuorumNamesTheNodesThatAreEmpty(t *testing.T) {
