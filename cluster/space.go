@@ -90,7 +90,10 @@ func (g *group) fitToDisk(b *store.Batch) bool {
 	}
 	isRefused := addsData
 	if checkMajority(g.spareForLog.Load(), g.ownLogSpace()) != nil {
-		isRefused = func(op store.Op) bool { return addsData(op) || counts(op) }
+		// No snapshot can free the log while the receipts are too large for the reserve.
+		// So they must expire, and the log must last until then.
+		manyReceipts := g.machine.Replica().Stats().Txn.ReceiptBytes > storage.ReserveSlack
+		isRefused = func(op store.Op) bool { return addsData(op) || counts(op) || manyReceipts && leavesReceipt(op) }
 	}
 	end := start
 	for end < len(b.Ops) && isRefused(b.Ops[end]) {
@@ -106,6 +109,9 @@ func (g *group) fitToDisk(b *store.Batch) bool {
 	}
 	return true
 }
+
+// leavesReceipt is false for a transaction in a session, which only replaces the session's last result.
+func leavesReceipt(op store.Op) bool { return op.Kind == store.Txn && op.Request.Session == 0 }
 
 // counts reports whether op does nothing but count. Busy counters would use up
 // the last of the log within seconds, and then nothing could be deleted.

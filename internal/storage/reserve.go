@@ -19,6 +19,9 @@ const (
 	// The room for a snapshot is a multiple of reserveUnit, so that it seldom has to change.
 	reserveUnit = 1 << 20
 
+	// ReserveSlack is how much the data can always grow before it is too large for the reserve.
+	ReserveSlack = 512 << 10
+
 	// maxReserveGrowth is how much a file grows at a time, since a stop has to wait for that.
 	maxReserveGrowth = 128 << 20
 )
@@ -86,7 +89,7 @@ func (f *Folder) keepReserve() {
 
 // trimSnapshotReserve frees what a snapshot no longer needs, and returns what it does need.
 func (f *Folder) trimSnapshotReserve() (needed int64) {
-	needed = (f.live.Load()/reserveUnit + 1) * reserveUnit
+	needed = ((f.live.Load()+ReserveSlack)/reserveUnit + 1) * reserveUnit
 	if f.liveKnown.Load() && f.roomIn(reserveSnapshot) > needed+needed/4 {
 		_ = os.Truncate(f.path(reserveSnapshot), needed)
 	}
