@@ -167,7 +167,7 @@ func (g *group) isTwinOfPeer(p probe) bool {
 	return known.addr != "" && known.addr != p.Report.Addr
 }
 
-// yieldsTo reports whether this process must not serve while another has its ID.
+// yieldsTo reports whether this process must not serve while twin, another process, has its ID.
 // An active member of a larger cluster leaves that decision to its peers.
 func (g *group) yieldsTo(twin *report, onlyVoter bool) bool {
 	switch g.standing() {

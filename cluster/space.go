@@ -37,8 +37,8 @@ func (g *group) checkSpace(more int64) error {
 	return checkMajority(g.spareForData.Load(), g.ownSpace(more))
 }
 
-// checkMajority returns an error unless a majority of the nodes has room. own says
-// whether this node has, and spare is as [spareDisks] gives it.
+// checkMajority returns an error unless a majority of the nodes has room. own is nil
+// if this node has room. spare is the result of [spareDisks].
 func checkMajority(spare int32, own error) error {
 	switch {
 	case spare > 0:
@@ -64,9 +64,12 @@ func (g *group) countDisks(s survey) {
 	g.spareForLog.Store(spareDisks(others, needed, func(r *report) bool { return r.LowOnLogSpace }))
 }
 
-// spareDisks returns how many more of the other voters have room than this node needs
-// for a majority. Only those that answer count, since the rest store nothing. If too few
-// answer, it returns zero: space is then not the reason why writes fail.
+// spareDisks counts the other voters that have room, and subtracts the number that this
+// node needs for a majority. So at zero this node's own disk decides, and above zero the
+// others are enough.
+//
+// Only voters that answer count, since the rest store nothing. If too few answer, it
+// returns zero: space is then not the reason why writes fail.
 func spareDisks(others []*report, needed int, lacksRoom func(*report) bool) int32 {
 	if len(others) < needed {
 		return 0
@@ -93,7 +96,7 @@ func (g *group) fitToDisk(b *store.Batch) bool {
 		// No snapshot can free the log while the receipts are too large for the reserve.
 		// So they must expire, and the log must last until then.
 		manyReceipts := g.machine.Replica().Stats().Txn.ReceiptBytes > storage.ReserveSlack
-		isRefused = func(op store.Op) bool { return addsData(op) || counts(op) || manyReceipts && leavesReceipt(op) }
+		isRefused = func(op store.Op) bool { return addsData(op) || onlyCounts(op) || manyReceipts && leavesReceipt(op) }
 	}
 	end := start
 	for end < len(b.Ops) && isRefused(b.Ops[end]) {
@@ -113,9 +116,9 @@ func (g *group) fitToDisk(b *store.Batch) bool {
 // leavesReceipt is false for a transaction in a session, which only replaces the session's last result.
 func leavesReceipt(op store.Op) bool { return op.Kind == store.Txn && op.Request.Session == 0 }
 
-// counts reports whether op does nothing but count. Busy counters would use up
+// onlyCounts reports whether op changes nothing but counters. Busy counters would use up
 // the last of the log within seconds, and then nothing could be deleted.
-func counts(op store.Op) bool {
+func onlyCounts(op store.Op) bool {
 	if op.Kind != store.Txn {
 		return op.Kind == store.Incr || op.Kind == store.Decr
 	}

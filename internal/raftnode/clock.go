@@ -11,9 +11,12 @@ const (
 //
 // Between any two entries of the log, the replicated time moves no more than real
 // time did. That is why no lease is cut short, whatever the wall clocks say. It holds
-// because a node sets its clock to the time in each entry of another leader when it
-// applies it, which is after that entry was stamped, and from there counts only
-// its own monotonic time. A leader stamps nothing before it has applied all earlier entries.
+// for three reasons:
+//
+//   - When a node applies another leader's entry, it sets its clock to the time in that entry.
+//     This happens after the entry was stamped, so the clock can only be behind.
+//   - From there, the node adds only the time that passes on its own monotonic clock.
+//   - A leader stamps nothing before it has applied all earlier entries.
 //
 // The clock stands still while there is no leader, since nobody can renew a lease
 // then. It runs on followers too, so a new leader does not lose the time since the last entry.

@@ -16,7 +16,7 @@ const (
 	diskProbeInterval = 1500 * time.Millisecond
 	diskRetryPause    = 100 * time.Millisecond
 
-	// maxHeldMessages bounds the answers that wait for a stalled disk.
+	// maxHeldMessages bounds the messages to peers that wait for a stalled disk.
 	maxHeldMessages = 4096
 )
 

@@ -2,8 +2,8 @@ package raftnode
 
 import "fmt"
 
-// A Promise is the least that a node's folder must hold, since the node has told others
-// that it does. A folder that holds less is an old copy. Raft is not safe with such a copy, because
+// A Promise is what a node has told others that it has saved. A folder of that node
+// that holds less is an old copy. Raft is not safe with such a copy, because
 // the node could vote twice in a term, or vote for a leader that lacks committed entries.
 type Promise struct {
 	Nonce uint64 `json:"nonce"` // of the run that made the promise

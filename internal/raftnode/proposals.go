@@ -251,7 +251,8 @@ func (n *Node) cutEntry() {
 		n.leadership.handingOver = true // the only reason for which a leader drops a proposal
 		return
 	}
-	if n.lastIndex == n.commit { // otherwise the clients are not late: they have not been answered
+	// While an earlier entry is under way, its clients have no answer yet, so they are not late.
+	if n.lastIndex == n.commit {
 		q.gather.end(len(list), n.now)
 	}
 	q.entrySize = len(list)

@@ -194,7 +194,7 @@ func TestSnapshotFreesTheLog(t *testing.T) {
 	}
 }
 
-// A follower can apply entries, and save a snapshot, before they replace its stale ones on disk.
+// The log has another term than the snapshot at the same index, so its later entries do not count.
 func TestSnapshotAheadOfAStaleLog(t *testing.T) {
 	f, _ := start(t, t.TempDir())
 	save(t, f, entry(1, 1, 1), entry(2, 1, 1), entry(3, 1, 1))

@@ -96,8 +96,9 @@ func (f *Folder) trimSnapshotReserve() (needed int64) {
 	return needed
 }
 
-// grow adds blocks to the end of a file, and changes none of its bytes. If the file cannot
-// reach the size, it adds none: room for half a snapshot is of no use, and the log may need it.
+// grow adds blocks to the end of a file, and changes none of its bytes. If the disk has too
+// few for the whole size, it adds none. Room for half a snapshot is of no use, and the log may
+// need those blocks.
 func (f *Folder) grow(name string, flags int, size int64) {
 	has := f.roomIn(name)
 	if has >= size || size-has > FreeSpace(f.dir) {
