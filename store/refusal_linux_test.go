@@ -3,6 +3,7 @@ package store
 import (
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -25,6 +26,9 @@ func withLittleMemory(t *testing.T, test func()) {
 		}
 		return
 	}
+	// The collector allows as much garbage as there is live data. With the tests' own
+	// data, that would be more than the store leaves for the heap.
+	debug.SetGCPercent(10)
 	self, err := procfs.Self()
 	noError(t, err)
 	status, err := self.NewStatus()
