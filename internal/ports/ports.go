@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"os"
 	"strconv"
 	"sync"
 	"syscall"
@@ -58,11 +59,21 @@ func (r *Reservation) try(addr string) {
 // canListen lets no process start meanwhile. A new child has a copy of every socket
 // for a moment, and would keep the port taken after it is closed here.
 func canListen(addr string) bool {
+	startFirstChild()
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	l, err := net.Listen("tcp", addr)
 	return err == nil && l.Close() == nil
 }
+
+// At its first use of a process, package os tests the kernel by starting a child, and does
+// not take ForkLock for that. startFirstChild makes it do so while no port is being tried.
+var startFirstChild = sync.OnceFunc(func() {
+	self, err := os.FindProcess(os.Getpid())
+	if err == nil {
+		_ = self.Release()
+	}
+})
 
 // Release lets other processes have the ports.
 func (r *Reservation) Release() {
