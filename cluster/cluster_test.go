@@ -225,8 +225,7 @@ func TestRecoverFromOneSurvivor(t *testing.T) {
 
 // The first attempt gives the folder a new cluster ID, but the log still has transactions that name the old one.
 func TestRecoveryThatIsRunAgainLosesNothing(t *testing.T) {
-	t.Parallel()
-	volume := testbed.SmallVolume(t, 40)
+	volume := smallVolume(t, 40)
 	n := open(t, Config{Dir: filepath.Join(volume, "data")})
 	want(t, n, set("pin:a", "old"), store.OK)
 	body := fmt.Sprintf(`{"cluster": %q, "steps": [{"op": "set", "key": "pin:a", "value": "new"}]}`, n.Status().Cluster)

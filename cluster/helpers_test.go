@@ -124,6 +124,13 @@ func clusterConfigs(t testing.TB, size int) []Config {
 	return configs
 }
 
+// smallVolume is not for parallel tests. It starts a process, which for a moment has a copy of
+// every socket. A node of another test could then not restart on its port.
+func smallVolume(t testing.TB, mib int) string {
+	t.Helper()
+	return testbed.SmallVolume(t, mib)
+}
+
 // openAll starts the nodes and waits until they serve.
 func openAll(t testing.TB, configs []Config) []*Node {
 	t.Helper()

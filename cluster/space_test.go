@@ -14,8 +14,7 @@ import (
 
 // Receipts can outgrow the room for a snapshot. Nothing then frees the log until they expire.
 func TestReceiptsLeaveTheLastOfTheLogToDeletes(t *testing.T) {
-	t.Parallel()
-	volume := testbed.SmallVolume(t, 48)
+	volume := smallVolume(t, 48)
 	n := open(t, Config{Dir: filepath.Join(volume, "data")})
 	value := strings.Repeat("v", 100<<10)
 	want(t, n, set("pin:a", value), store.OK)
