@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
@@ -113,6 +114,36 @@ func (r *reader) Request(dst []byte) ([]byte, int, error) {
 func (r *reader) Reply(buf []byte, c *driver.Counts) (int, bool, error) {
 	n, err := r.checkGet(buf, r.key)
 	return counted(c, n, err)
+}
+
+// mixed is the workload in which each client reads a cache key and writes a pinned key, in turn.
+type mixed struct {
+	cached readers
+	pinned writers
+}
+
+func (m mixed) Prepare(ctx context.Context, conn *driver.Conn) error {
+	return errors.Join(m.cached.Prepare(ctx, conn), m.pinned.Prepare(ctx, conn))
+}
+
+func (m mixed) Script(client int) driver.Script {
+	return &alternating{current: m.cached.Script(client), next: m.pinned.Script(client)}
+}
+
+func (m mixed) Verify(ctx context.Context, conn *driver.Conn) error {
+	return m.pinned.Verify(ctx, conn)
+}
+
+// alternating sends one request of each of two scripts, in turn.
+type alternating struct{ current, next driver.Script }
+
+func (a *alternating) Request(dst []byte) ([]byte, int, error) {
+	a.current, a.next = a.next, a.current
+	return a.current.Request(dst)
+}
+
+func (a *alternating) Reply(buf []byte, c *driver.Counts) (int, bool, error) {
+	return a.current.Reply(buf, c)
 }
 
 // counted gives the results for a [driver.Script.Reply] whose reply has one part.

@@ -25,7 +25,7 @@ func TestRows(t *testing.T) {
 		"-valkey", testbed.Need(t, "valkey-server"), "-etcd", testbed.Need(t, "etcd"),
 	}
 	for row, servers := range map[string]int{
-		"write-32x32": 2, "read-32x32": 3, "cluster-read": 3, "cluster-counter": 2, "lock": 2, "lock-commits": 1,
+		"write-32x32": 2, "read-32x32": 3, "mixed-64": 2, "cluster-read": 3, "cluster-counter": 2, "lock": 2, "lock-commits": 1,
 		"purchase-32x32": 2, "queue-backlog": 4, "snapshot": 1, "backup": 1,
 	} {
 		t.Run(row, func(t *testing.T) {

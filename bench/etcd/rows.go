@@ -71,6 +71,14 @@ func (c *config) allRows() []row {
 			return readers{newKeyValues(s.keyValue(), prefix, c.keys)}
 		}}
 	}
+	readsAndWrites := func(name string, s system) entry {
+		return entry{name: name, system: s, workload: func() workload {
+			return mixed{
+				cached: readers{newKeyValues(s.keyValue(), "key:", c.keys)},
+				pinned: writers{newKeyValues(s.keyValue(), "pin:", c.keys), 64},
+			}
+		}}
+	}
 	multiplexed := func(e entry) entry {
 		e.name, e.multiplex = etcdMuxName, true
 		return e
@@ -120,6 +128,9 @@ func (c *config) allRows() []row {
 	return append(rows, []row{
 		{name: "read-64", summary: "one node, reads, " + describe(64, 1), nodes: 1, conns: 64, depth: 1, entries: oneNodeReads},
 		{name: "read-32x32", summary: "one node, reads, " + describe(32, 32), nodes: 1, conns: 32, depth: 32, entries: oneNodeReads},
+		{name: "mixed-64", summary: "one node, cache reads and pinned writes in turn, " + describe(64, 1), nodes: 1, conns: 64, depth: 1, entries: []entry{
+			readsAndWrites(memcasName, ours), readsAndWrites(valkeyName, valkey), readsAndWrites(releasedName, released),
+		}},
 		{name: "cluster-write", summary: "three nodes, writes, 64 clients", nodes: 3, conns: 64, depth: 1, entries: []entry{
 			writes(memcasName, ours, 64), writes(etcdName, etcd, 64), multiplexed(writes(etcdName, etcd, 64)), writes(releasedName, released, 64),
 		}},
