@@ -7,32 +7,32 @@ import (
 	"syscall"
 )
 
-// watchdog says when it is deaf to the group's signals, and then waits for a
+// watchdogScript prints a line once it ignores the signals of its group, and then waits for a
 // line. The end of its input without one means that this process has died.
-const watchdog = `trap '' HUP INT QUIT TERM USR1 USR2 TTIN TTOU; echo; read -r line || kill -s KILL 0`
+const watchdogScript = `trap '' HUP INT QUIT TERM USR1 USR2 TTIN TTOU; echo; read -r line || kill -s KILL 0`
 
-// A group is a process group that the watchdog leads. That is not reaped until
-// dismissed, so the id stays ours.
+// A group is a process group that the watchdog leads. The watchdog is not reaped until
+// stopWatchdog, so no other group can get the id.
 type group struct {
-	id    int
-	dog   *exec.Cmd
-	leash io.Writer
+	id       int
+	watchdog *exec.Cmd
+	stdin    io.Writer
 }
 
 func newGroup() (*group, error) {
-	dog := exec.Command("/bin/sh", "-c", watchdog)
-	dog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	leash, inErr := dog.StdinPipe()
-	bark, outErr := dog.StdoutPipe()
+	watchdog := exec.Command("/bin/sh", "-c", watchdogScript)
+	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	stdin, inErr := watchdog.StdinPipe()
+	stdout, outErr := watchdog.StdoutPipe()
 	if err := errors.Join(inErr, outErr); err != nil {
 		return nil, err
 	}
-	if err := dog.Start(); err != nil {
+	if err := watchdog.Start(); err != nil {
 		return nil, err
 	}
-	g := &group{dog.Process.Pid, dog, leash}
-	if _, err := bark.Read(make([]byte, 1)); err != nil {
-		g.dismiss()
+	g := &group{watchdog.Process.Pid, watchdog, stdin}
+	if _, err := stdout.Read(make([]byte, 1)); err != nil {
+		g.stopWatchdog()
 		return nil, err
 	}
 	return g, nil
@@ -46,7 +46,7 @@ func (g *group) signal(sig syscall.Signal) {
 	}
 }
 
-func (g *group) dismiss() {
-	_, _ = io.WriteString(g.leash, "\n") // both fail if it was killed with its group
-	_ = g.dog.Wait()
+func (g *group) stopWatchdog() {
+	_, _ = io.WriteString(g.stdin, "\n") // both fail if it was killed with its group
+	_ = g.watchdog.Wait()
 }

@@ -98,7 +98,7 @@ func Run(ctx context.Context, cmd *exec.Cmd, options Options) (_ Outcome, err er
 	if err != nil {
 		return Outcome{}, fmt.Errorf("start the watchdog: %w", err)
 	}
-	defer j.group.dismiss()
+	defer j.group.stopWatchdog()
 	j.terminal = openTerminal()
 	defer j.terminal.close()
 
@@ -159,7 +159,8 @@ func reportChanges(pid int, changes chan<- syscall.WaitStatus) {
 		if _, err := syscall.Wait4(pid, &status, syscall.WUNTRACED, nil); err == syscall.EINTR {
 			continue
 		}
-		if changes <- status; status.Exited() || status.Signaled() {
+		changes <- status
+		if status.Exited() || status.Signaled() {
 			return
 		}
 	}
