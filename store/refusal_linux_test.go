@@ -3,7 +3,7 @@ package store
 import (
 	"os"
 	"os/exec"
-	"runtime/debug"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -26,9 +26,6 @@ func withLittleMemory(t *testing.T, test func()) {
 		}
 		return
 	}
-	// The collector allows as much garbage as there is live data. With the tests' own
-	// data, that would be more than the store leaves for the heap.
-	debug.SetGCPercent(10)
 	self, err := procfs.Self()
 	noError(t, err)
 	status, err := self.NewStatus()
@@ -84,6 +81,9 @@ func TestPinnedKeysInMemoryAreRefusedWithTheSystem(t *testing.T) {
 		put := `{"steps": [{"op": "put", "key": "pin:queue", "value": "` + strings.Repeat("v", 500_000) + `"}]}`
 		for i := range 20 {
 			set(t, s, TxnPrefix+strconv.Itoa(i), []byte(put), 0)
+			// The collector allows as much garbage as there is live data. With the tests' own
+			// data, that would be more than the store leaves for the heap.
+			runtime.GC()
 		}
 		receipt, err := s.Get(TxnPrefix + "19")
 		noError(t, err)
