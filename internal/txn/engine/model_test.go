@@ -33,7 +33,7 @@ func describe(op *store.Op) string {
 }
 
 func randomBatch(random *rand.Rand, w *txntest.Workload) store.Batch {
-	b := store.Batch{Origin: random.Uint64N(2)}
+	b := store.Batch{Origin: random.Uint64N(3)}
 	if random.IntN(10) == 0 {
 		b.User = "ann"
 	}

@@ -214,11 +214,25 @@ func TestDetachedWaiterKeepsItsPlace(t *testing.T) {
 	r.origin = 2
 	r.wantStatus(first, store.Pending)
 	r.equal(r.Origins(), []uint64{0, 2})
-	r.origin = 0
+	r.origin = 1
 	r.detach(first) // late, from the node that the client has left
 	r.run("delete lock", "ok")
 	r.wantOutcomes("first", "ok", "third", "")
 	r.equal(r.detach(first), store.OK)
+}
+
+func TestWaiterIsDetachedAfterItsClusterHasGrownOrShrunk(t *testing.T) {
+	for before, after := range map[uint64]uint64{0: 1, 1: 0} {
+		r := newRig(t, 1<<20)
+		r.run("add lock", "ok")
+		r.origin = before
+		gone := r.wait("gone", "add lock; wait=60")
+		r.wait("next", "add lock; wait=60")
+		r.origin = after
+		r.detach(gone)
+		r.run("delete lock", "ok")
+		r.wantOutcomes("gone", "", "next", "ok")
+	}
 }
 
 func TestDetachedWaiterKeepsItsDeadlineForFiveSeconds(t *testing.T) {

@@ -173,11 +173,15 @@ func (e *Engine) detach(w *waiter) {
 // come back through another node.
 func (e *Engine) Detach(r *Request) {
 	w := e.waiters[r.recordID()]
-	if w != nil && w.seq == r.Seq && w.origin == r.Origin && w.attached() {
+	if w != nil && w.seq == r.Seq && sameNode(w.origin, r.Origin) && w.attached() {
 		e.detach(w)
 		e.catchUp()
 	}
 }
+
+// sameNode compares two origins. A node has the origin 0 while it is the only member,
+// so its origin changes when its cluster grows or shrinks.
+func sameNode(a, b uint64) bool { return a == b || a == 0 || b == 0 }
 
 // Disconnect detaches all waiters of a node.
 func (e *Engine) Disconnect(origin uint64) {

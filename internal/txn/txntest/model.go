@@ -201,7 +201,8 @@ func (m *Model) apply(b *store.Batch, op *store.Op) store.Result {
 	a, w := m.answers[n], m.waiter(n)
 	switch {
 	case op.Kind == store.Detach:
-		if w != nil && w.op.Request == op.Request && w.origin == b.Origin && w.forgetAt == 0 {
+		hasMoved := w != nil && w.origin != 0 && b.Origin != 0 && w.origin != b.Origin
+		if w != nil && w.op.Request == op.Request && !hasMoved && w.forgetAt == 0 {
 			w.forgetAt = m.state.after(5 * time.Second)
 		}
 		if result, decided := m.Decided(op, b.User); decided {
