@@ -124,7 +124,7 @@ func onlyCounts(op store.Op) bool {
 	}
 	var t txn.Txn
 	isOther := func(s txn.Step) bool { return s.Op != txn.Incr && s.Op != txn.Decr }
-	return t.Decode(op.Value) == nil && !slices.ContainsFunc(t.Steps, isOther)
+	return t.Decode(op.Value) == nil && len(t.Steps) > 0 && !slices.ContainsFunc(t.Steps, isOther)
 }
 
 // addsData is false for reads, deletes, counting, and the renewal or release of a lease.

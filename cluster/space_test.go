@@ -9,8 +9,23 @@ import (
 
 	"github.com/memcas/memcas/internal/storage"
 	"github.com/memcas/memcas/internal/testbed"
+	"github.com/memcas/memcas/internal/txn"
 	"github.com/memcas/memcas/store"
 )
+
+// A session ends its wait by a transaction without steps, which must work on a full disk too.
+func TestWhichTransactionsOnlyCount(t *testing.T) {
+	for body, counts := range map[string]bool{
+		`{"steps": []}`: false,
+		`{"steps": [{"op": "incr", "key": "pin:a"}, {"op": "decr", "key": "pin:b"}]}`:   true,
+		`{"steps": [{"op": "incr", "key": "pin:a"}, {"op": "delete", "key": "pin:b"}]}`: false,
+	} {
+		form, _ := txn.Compile(nil, []byte(body), 0)
+		if onlyCounts(store.Op{Kind: store.Txn, Value: form}) != counts {
+			t.Errorf("onlyCounts(%s) is not %v", body, counts)
+		}
+	}
+}
 
 // Receipts can outgrow the room for a snapshot. Nothing then frees the log until they expire.
 func TestReceiptsLeaveTheLastOfTheLogToDeletes(t *testing.T) {
