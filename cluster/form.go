@@ -69,7 +69,8 @@ func (g *group) foundingMembers(s survey) (raftnode.Members, error) {
 	if claim != nil && time.Since(claim.at) < claimLifetime {
 		return nil, fmt.Errorf("%w, but the cluster of %s has a member at its address; give it that cluster's nodes as peers", raftnode.ErrNotMember, claim.from)
 	}
-	if len(s) == 0 && time.Since(g.started) < claimWait {
+	boundAt := g.boundAt.Load() // No claim can come before that.
+	if len(s) == 0 && (boundAt == nil || time.Since(*boundAt) < claimWait) {
 		return nil, errWaitingForClaims
 	}
 	members := raftnode.Members{{ID: g.id(), Addr: g.cfg.Addr, Voter: true}}

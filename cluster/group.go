@@ -60,7 +60,8 @@ type group struct {
 	surveyWanted chan struct{}
 	lastSurvey   atomic.Pointer[pastSurvey]
 	lastClaim    atomic.Pointer[claim]
-	listenErr    atomic.Pointer[error] // why the peer port is not bound yet, or nil
+	listenErr    atomic.Pointer[error]     // why the peer port is not bound yet, or nil
+	boundAt      atomic.Pointer[time.Time] // when the peer port was bound, or nil
 
 	spareForData     atomic.Int32 // see spareDisks
 	spareForLog      atomic.Int32

@@ -35,6 +35,7 @@ func (g *group) listenForPeers() error {
 			l, err = netaddr.Listen(g.cfg.Listen)
 		}
 		g.listenErr.Store(nil)
+		g.boundAt.Store(new(time.Now()))
 		g.accept(l)
 	})
 	return nil

@@ -211,21 +211,35 @@ func TestClusterReloadsPeerCertificates(t *testing.T) {
 	r.waitHealthy()
 }
 
+// A node that lists only itself must wait too. It may have lost its folder, and its
+// cluster cannot tell it so until its name works.
 func TestClusterWaitsForNames(t *testing.T) {
 	t.Parallel()
-	dir := t.TempDir()
-	hosts := commandFile(t, filepath.Join(dir, "hosts"), "")
-	onlyFiles := commandFile(t, filepath.Join(dir, "nsswitch.conf"), "hosts: files\n")
-	mounts := fmt.Sprintf("mount --bind %s /etc/hosts; mount --bind %s /etc/nsswitch.conf", hosts, onlyFiles)
-	peers := []string{"localhost:" + testbed.FreePort(t), "localhost:" + testbed.FreePort(t)}
-	r := &clusterRig{t: t}
-	for _, peer := range peers {
-		n := &clusterNode{addr: testbed.FreeAddr(t), web: testbed.FreeAddr(t)}
-		cmd := testbed.MemcasCmd(t, "--listen", n.addr, "--metrics-addr", n.web, "--peer-addr", peer, "--peers", strings.Join(peers, ","))
-		n.Server = testbed.Serve(t, withPrivateMounts(t, mounts, cmd), n.addr)
-		r.nodes = append(r.nodes, n)
+	for _, nodes := range []int{1, 2} {
+		t.Run(fmt.Sprint(nodes), func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			hosts := commandFile(t, filepath.Join(dir, "hosts"), "")
+			onlyFiles := commandFile(t, filepath.Join(dir, "nsswitch.conf"), "hosts: files\n")
+			mounts := fmt.Sprintf("mount --bind %s /etc/hosts; mount --bind %s /etc/nsswitch.conf", hosts, onlyFiles)
+			var peers []string
+			for range nodes {
+				peers = append(peers, "localhost:"+testbed.FreePort(t))
+			}
+			r := &clusterRig{t: t}
+			for _, peer := range peers {
+				n := &clusterNode{addr: testbed.FreeAddr(t), web: testbed.FreeAddr(t)}
+				cmd := testbed.MemcasCmd(t, "--listen", n.addr, "--metrics-addr", n.web, "--peer-addr", peer, "--peers", strings.Join(peers, ","))
+				n.Server = testbed.Serve(t, withPrivateMounts(t, mounts, cmd), n.addr)
+				r.nodes = append(r.nodes, n)
+			}
+			r.nodes[0].waitUnhealthy(t, "no such host")
+			reply := r.nodes[0].ask(t, "set pin:a 0 0 1\r\n1")
+			if !strings.HasPrefix(reply, "SERVER_ERROR") {
+				t.Errorf("a write before the name worked gave %q", reply)
+			}
+			commandFile(t, hosts, "127.0.0.1 localhost\n")
+			r.waitHealthy()
+		})
 	}
-	r.nodes[0].waitUnhealthy(t, "no such host")
-	commandFile(t, hosts, "127.0.0.1 localhost\n")
-	r.waitHealthy()
 }
