@@ -1,6 +1,7 @@
 package client
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,6 +13,8 @@ type Holder struct {
 	Name  string // the holder's [Options.Name]
 	Fence uint64 // see [Lease.Fence]
 }
+
+func (c *core) newHolder() Holder { return Holder{ID: rand.Text(), Name: c.opts.Name} }
 
 const leaseWord = "lease"
 

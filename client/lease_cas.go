@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -21,13 +20,14 @@ type casRecord struct {
 	length time.Duration
 	server *conn.Identity
 	holder Holder
+	made   time.Time     // before its first add was sent
 	token  atomic.Uint64 // of the last write, or 0 if that is not known
 }
 
 // newCASLease returns a lease that has not been acquired yet.
 func (c *core) newCASLease(key string, length time.Duration, server *conn.Identity) *Lease {
 	length = (length + time.Second - 1).Truncate(time.Second)
-	r := &casRecord{c: c, key: key, length: length, server: server, holder: Holder{ID: rand.Text(), Name: c.opts.Name}}
+	r := &casRecord{c: c, key: key, length: length, server: server, holder: c.newHolder(), made: time.Now()}
 	return &Lease{c: c, key: key, locks: []string{key}, length: length, record: r}
 }
 
@@ -38,16 +38,18 @@ func (r *casRecord) owns(item Item) bool {
 }
 
 func (r *casRecord) create(ctx context.Context, block bool) (fences []uint64, sent time.Time, err error) {
-	const unknownAllowed = 5 // for a call that does not wait
+	const maxUnknown = 5 // adds without a reply, in a call that does not wait
 	var (
 		pause   wait.Backoff
 		unknown []error
 	)
-	for queue := block && r.server.Memcas; ; {
+	waitOnServer := block && r.server.Memcas
+	for {
 		sent = time.Now()
-		err = r.add(ctx, queue)
+		err = r.add(ctx, waitOnServer)
 		if errors.Is(err, ErrOutcomeUnknown) {
 			unknown = append(unknown, err)
+			sent = r.made // if the key is ours, any earlier add may have stored it
 			err = r.readFence(ctx)
 		} else if errors.Is(err, ErrNotStored) && !block {
 			return nil, sent, ErrLocked
@@ -56,8 +58,9 @@ func (r *casRecord) create(ctx context.Context, block bool) (fences []uint64, se
 		case err == nil:
 			return []uint64{r.holder.Fence}, sent, nil
 		case errors.Is(err, protocol.ErrTooManyWaiters):
-			queue, err = false, nil
-		case errors.Is(err, ErrNotStored) && (block || len(unknown) < unknownAllowed):
+			waitOnServer = false
+			continue
+		case errors.Is(err, ErrNotStored) && (block || len(unknown) < maxUnknown):
 			err = r.c.life.Sleep(ctx, pause.Next())
 		}
 		if err != nil && len(unknown) > 0 {
@@ -69,12 +72,12 @@ func (r *casRecord) create(ctx context.Context, block bool) (fences []uint64, se
 	}
 }
 
-// add makes one attempt at the key. With queue, that waits on the server.
-func (r *casRecord) add(ctx context.Context, queue bool) error {
+// add makes one attempt at the key.
+func (r *casRecord) add(ctx context.Context, waitOnServer bool) error {
 	r.holder.Fence = 0
 	r.token.Store(0)
 	req := requestOf(ctx)
-	if queue {
+	if waitOnServer {
 		req.Wait = protocol.MaxWait
 	}
 	op := swapOp(Item{Value: r.holder.value()}, atLeast(r.server, r.length))

@@ -39,7 +39,7 @@ var (
 
 // newLockRecord returns a record of keys that are taken by adding them.
 func (c *core) newLockRecord(keys []string, length time.Duration) *txnRecord {
-	value := Holder{ID: rand.Text(), Name: c.opts.Name}.value()
+	value := c.newHolder().value()
 	r := &txnRecord{c: c, keys: keys, locks: len(keys), length: length, value: value, line: "lock " + strings.Join(keys, " ")}
 	for _, key := range keys {
 		r.steps = append(r.steps, AddStep(key, value, length).onKey().failingWith(meansLocked))
