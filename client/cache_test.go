@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -171,7 +170,6 @@ func TestGetOrLoadServesTheStaleValueDuringOneRefresh(t *testing.T) {
 	})
 }
 
-// This test measures the heap, so it does not run in parallel.
 func TestGetOrLoadKeepsNothingForTheCallsDuringARefresh(t *testing.T) {
 	c := connect(t, at(servertest.Start(t)))
 	must(t, c.Set(patient(t), client.Item{Key: "k", Value: []byte("stale")}, 30*time.Minute))
@@ -183,10 +181,7 @@ func TestGetOrLoadKeepsNothingForTheCallsDuringARefresh(t *testing.T) {
 		for range calls {
 			got(c.GetOrLoad(t.Context(), "k", client.LoadOptions{TTL: time.Hour, Stale: time.Hour}, hang))(t)
 		}
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int(stats.HeapObjects)
+		return heapObjects()
 	}
 	const calls = 5000
 	before := heapAfter(10)

@@ -112,10 +112,15 @@ func (n *Counter) join(a *addition) *batch {
 }
 
 // withdraw keeps a out of all later writes, and reports whether it is in one already.
+// It removes a from the waiting additions at once, because the write that is under way
+// can last as long as an outage.
 func (b *batch) withdraw(a *addition, why error) (sent bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	a.withdrawn = why
+	if i := slices.Index(b.waiting, a); i >= 0 {
+		b.waiting = slices.Delete(b.waiting, i, i+1)
+	}
 	return a.sent
 }
 

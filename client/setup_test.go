@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -133,6 +134,14 @@ func keyCount(t testing.TB, c *client.Client) int {
 	t.Helper()
 	stats := got(c.Stats(patient(t), c.Servers()[0], ""))(t)
 	return got(strconv.Atoi(stats["curr_items"]))(t) + got(strconv.Atoi(cmp.Or(stats["pinned_items"], "0")))(t)
+}
+
+// heapObjects counts the live objects of the whole process. A test that calls it must not run in parallel.
+func heapObjects() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapObjects)
 }
 
 func waitForWaiters(t testing.TB, c *client.Client, n int) {

@@ -144,6 +144,28 @@ func TestCounterUnderCancellation(t *testing.T) {
 	})
 }
 
+func TestCounterKeepsNothingForCallsThatGaveUpDuringAnOutage(t *testing.T) {
+	c, p := throughProxy(t, client.Options{Servers: []string{servertest.Start(t)}, Timeout: time.Hour})
+	counter := c.Counter("n", client.Forever)
+	stuck := p.arm(holdRequest, writes)
+	first := later(func() (int64, error) { return counter.Add(t.Context(), 1) })
+	waitFor(t, "the first write", stuck.sprung)
+
+	const calls = 1000
+	before := heapObjects()
+	for range calls {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Microsecond)
+		wantError(t, errOf(counter.Add(ctx, 1)), context.DeadlineExceeded)
+		cancel()
+	}
+	if kept := heapObjects() - before; kept > calls {
+		t.Errorf("%d calls left %d objects on the heap", calls, kept)
+	}
+	close(stuck.letGo)
+	equal(t, "the first call's value", got(first())(t), 1)
+	equal(t, "the next call's value", got(counter.Add(patient(t), 1))(t), 2)
+}
+
 func TestOneClaimAndOneTransitionWin(t *testing.T) {
 	onBoth(t, func(t *testing.T, opts client.Options) {
 		c, ctx := connect(t, opts), patient(t)
