@@ -86,7 +86,8 @@ func (b *Batch) add(key string, op store.Op, err error) {
 	if err != nil && b.err == nil {
 		b.err = fmt.Errorf("key %q: %w", key, err)
 	}
-	b.keys, b.ops = append(b.keys, key), append(b.ops, op)
+	b.keys = append(b.keys, key)
+	b.ops = append(b.ops, op)
 }
 
 // Write sends a batch to all its servers at once. On memcas that takes one round

@@ -103,7 +103,7 @@ type core struct {
 
 	waiters   atomic.Int64 // transactions that may be waiting on a server
 	turns     turns
-	batches   batches
+	counters  counterBatches
 	loads     singleflight.Group // of absent keys
 	refreshes sync.Map           // the stale keys that are being loaded
 	takenOver takenOver

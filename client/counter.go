@@ -82,28 +82,29 @@ type addition struct {
 	done  chan struct{}
 }
 
-// batches has an entry for each counter that a goroutine is sending changes to.
-type batches struct {
+// counterBatches has an entry for each counter that a goroutine is sending changes to.
+type counterBatches struct {
 	mu     sync.Mutex // also guards each batch, and sent and withdrawn in its additions
-	active map[counterID]*batch
+	active map[counterID]*counterBatch
 }
 
-type batch struct {
+// A counterBatch is the additions to one counter that have no answer yet.
+type counterBatch struct {
 	mu      *sync.Mutex
 	waiting []*addition
 	current []*addition // those of the write that is under way
 }
 
-func (n *Counter) join(a *addition) *batch {
-	all := &n.c.batches
+func (n *Counter) join(a *addition) *counterBatch {
+	all := &n.c.counters
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	b := all.active[n.id]
 	if b == nil {
 		if all.active == nil {
-			all.active = make(map[counterID]*batch)
+			all.active = make(map[counterID]*counterBatch)
 		}
-		b = &batch{mu: &all.mu}
+		b = &counterBatch{mu: &all.mu}
 		all.active[n.id] = b
 		go n.send(b)
 	}
@@ -114,7 +115,7 @@ func (n *Counter) join(a *addition) *batch {
 // withdraw keeps a out of all later writes, and reports whether it is in one already.
 // It removes a from the waiting additions at once, because the write that is under way
 // can last as long as an outage.
-func (b *batch) withdraw(a *addition, why error) (sent bool) {
+func (b *counterBatch) withdraw(a *addition, why error) (sent bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	a.withdrawn = why
@@ -125,7 +126,7 @@ func (b *batch) withdraw(a *addition, why error) (sent bool) {
 }
 
 // send writes the batch's additions until no more arrive.
-func (n *Counter) send(b *batch) {
+func (n *Counter) send(b *counterBatch) {
 	var last Item // as this goroutine wrote it by compare-and-swap, which saves reading it
 	for more := true; more; more = n.hasMore(b) {
 		err := errNeedsSwap
@@ -155,7 +156,7 @@ func (n *Counter) send(b *batch) {
 var errNeedsSwap = errors.New("it needs a compare-and-swap")
 
 // addOnServer writes the additions as one incr or decr, which cannot lose a race.
-func (n *Counter) addOnServer(b *batch) error {
+func (n *Counter) addOnServer(b *counterBatch) error {
 	// Within these limits, no sum on the way can overflow.
 	const largestDelta, largestValue = 1 << 32, 1 << 62
 	id, err := n.c.identity(n.c.life, n.id.key)
@@ -182,7 +183,8 @@ func (n *Counter) addOnServer(b *batch) error {
 	if total < 0 {
 		count = DecrStep(n.id.key, uint64(-total))
 	}
-	results, err := n.c.transact(n.c.life, count.WithInitial(0, Forever).WithMax(largestValue), TouchStep(n.id.key, n.id.ttl))
+	count = count.WithInitial(0, Forever).WithMax(largestValue)
+	results, err := n.c.transact(n.c.life, count, TouchStep(n.id.key, n.id.ttl))
 	if errors.Is(err, ErrOutOfRange) || errors.Is(err, ErrNotNumber) {
 		return errNeedsSwap
 	}
@@ -197,7 +199,7 @@ func (n *Counter) addOnServer(b *batch) error {
 
 // collect makes the waiting additions part of the next write, and drops those that
 // have been withdrawn. The caller holds b.mu.
-func (b *batch) collect() {
+func (b *counterBatch) collect() {
 	b.current = slices.DeleteFunc(append(b.current, b.waiting...), (*addition).dropIfWithdrawn)
 	b.waiting = b.waiting[:0]
 	for _, a := range b.current {
@@ -206,7 +208,7 @@ func (b *batch) collect() {
 }
 
 // finish answers the additions of a write. If that failed before it had any, those that wait fail.
-func (b *batch) finish(err error) {
+func (b *counterBatch) finish(err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err != nil && len(b.current) == 0 {
@@ -223,12 +225,12 @@ func (b *batch) finish(err error) {
 
 // hasMore reports whether more additions have arrived. If none has, it removes the
 // batch from the active ones.
-func (n *Counter) hasMore(b *batch) bool {
+func (n *Counter) hasMore(b *counterBatch) bool {
 	runtime.Gosched() // the callers that were just answered tend to call again
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.waiting) == 0 {
-		delete(n.c.batches.active, n.id)
+		delete(n.c.counters.active, n.id)
 	}
 	return len(b.waiting) > 0
 }
@@ -247,8 +249,9 @@ func sum(value int64, adds []*addition) ([]byte, error) {
 	changed := false
 	for _, a := range adds {
 		next := value + a.delta
-		a.sent = (next < value) == (a.delta < 0)
-		if !a.sent {
+		overflows := (next < value) != (a.delta < 0)
+		a.sent = !overflows
+		if overflows {
 			a.value, a.err = 0, fmt.Errorf("%w: %d%+d", ErrOutOfRange, value, a.delta)
 			continue
 		}

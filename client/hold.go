@@ -21,7 +21,7 @@ type Hold struct {
 // id exists, it gives [ErrNotStored].
 func (s *Stock) Hold(ctx context.Context, id string, n uint64, ttl time.Duration) (_ *Hold, err error) {
 	defer s.c.trace(&ctx, "hold stock", s.key).end(&err)
-	if _, err := s.c.step(ctx, s.HoldStep(id, n, ttl)); err != nil {
+	if _, err := s.c.runStep(ctx, s.HoldStep(id, n, ttl)); err != nil {
 		return nil, err
 	}
 	return s.HoldNamed(id), nil
@@ -31,7 +31,7 @@ func (s *Stock) Hold(ctx context.Context, id string, n uint64, ttl time.Duration
 func (s *Stock) HoldStep(id string, n uint64, ttl time.Duration) Step {
 	h := s.HoldNamed(id)
 	step := Step{key: s.key, wire: txn.Step{Op: txn.Hold, As: []byte(h.Key()), By: n, TTL: ttl, Holder: s.c.holderOfHolds()}, meanings: soldOut}
-	return step.check(h.checkID()).check(checkAmount(n)).check(checkPeriod("TTL", ttl))
+	return step.withError(h.checkID()).withError(checkAmount(n)).withError(checkPeriod("TTL", ttl))
 }
 
 // holderOfHolds returns as much of [Options.Name] as a hold can carry.
@@ -62,7 +62,7 @@ func (h *Hold) Release(ctx context.Context) error { return h.run(ctx, "release h
 
 // Extend makes the hold last for the given time from now. Its errors are those of Confirm.
 func (h *Hold) Extend(ctx context.Context, ttl time.Duration) error {
-	return h.run(ctx, "extend hold", h.step(txn.Step{Op: txn.Touch, TTL: ttl}).check(checkPeriod("TTL", ttl)))
+	return h.run(ctx, "extend hold", h.step(txn.Step{Op: txn.Touch, TTL: ttl}).withError(checkPeriod("TTL", ttl)))
 }
 
 // ConfirmStep is [Hold.Confirm] as a step of a transaction.
@@ -77,6 +77,6 @@ func (h *Hold) step(wire txn.Step) Step {
 
 func (h *Hold) run(ctx context.Context, call string, step Step) (err error) {
 	defer h.stock.c.trace(&ctx, call, step.key).end(&err)
-	_, err = h.stock.c.step(ctx, step)
+	_, err = h.stock.c.runStep(ctx, step)
 	return err
 }

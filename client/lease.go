@@ -29,7 +29,7 @@ type Lease struct {
 	ctx          context.Context
 	cancel       context.CancelCauseFunc
 	firstRenewal *time.Timer
-	unhook       func() bool // from the client's Close
+	unwatchClose func() bool // after this, the client's Close no longer cancels ctx
 	unlocked     atomic.Bool
 	leave        func() // if set, lets the next goroutine of this process try; may be called twice
 }
@@ -101,10 +101,10 @@ func (l *Lease) stop() bool {
 	if l.unlocked.Swap(true) {
 		return false
 	}
-	l.check()
+	l.checkExpiry()
 	l.cancel(ErrReleased)
 	l.firstRenewal.Stop()
-	l.unhook()
+	l.unwatchClose()
 	return true
 }
 
@@ -125,11 +125,12 @@ func (l *Lease) remove(ctx context.Context) error {
 	cleanup, cancel := l.c.cleanupContext(ctx, min(least, l.c.opts.Timeout), l.length)
 	defer cancel()
 	err := l.record.remove(cleanup)
-	switch {
-	case !errs.Interrupted(err) && (err == nil || cleanup.Err() == nil):
+	noAnswer := errs.Interrupted(err) || err != nil && cleanup.Err() != nil
+	if !noAnswer {
 		return err
-	case time.Now().After(runsOut):
-		return nil
+	}
+	if time.Now().After(runsOut) {
+		return nil // the lease has run out, so there is nothing left to remove
 	}
 	l.removeInBackground()
 	return err
@@ -193,12 +194,14 @@ func (l *Lease) acquire(ctx context.Context, wait bool) (*Lease, error) {
 	}
 }
 
-// abandon removes the record of an acquire that has failed with err.
+// abandon removes the record of an acquire that has failed with err. It waits briefly
+// for the removal, unless the server is known to be silent.
 func (l *Lease) abandon(err error) {
 	removed := l.removeInBackground()
-	// A transaction's outcome is unknown only after its withdrawal has got no reply either.
+	// If a transaction's outcome is unknown, its withdrawal has got no reply either.
 	_, byTransaction := l.record.(*txnRecord)
-	if !byTransaction || !errors.Is(err, ErrOutcomeUnknown) {
+	serverIsSilent := byTransaction && errors.Is(err, ErrOutcomeUnknown)
+	if !serverIsSilent {
 		awaitBriefly(removed)
 	}
 }
@@ -248,8 +251,8 @@ func (l *Lease) left() time.Duration {
 	return min(until.Sub(now), until.Round(0).Sub(now))
 }
 
-// check ends the lease if its time is up.
-func (l *Lease) check() {
+// checkExpiry ends the lease if its time is up.
+func (l *Lease) checkExpiry() {
 	if l.left() <= 0 {
 		l.cancel(ErrLeaseLost)
 	}
@@ -261,11 +264,12 @@ func (l *Lease) check() {
 // timer: waking a goroutine would be a large part of the cost of a hand-over.
 func (l *Lease) start(ctx context.Context) {
 	l.ctx, l.cancel = context.WithCancelCause(withMode(context.WithoutCancel(ctx), ordinary))
-	l.unhook = context.AfterFunc(l.c.life, func() { l.cancel(ErrClosed) })
+	l.unwatchClose = context.AfterFunc(l.c.life, func() { l.cancel(ErrClosed) })
 	l.firstRenewal = time.AfterFunc(l.untilRenewal(), l.keepAlive)
 }
 
-// untilRenewal counts a quarter of the length from the last write that worked.
+// untilRenewal returns the time until the next renewal, which is due one renewalInterval
+// after the last write that worked.
 func (l *Lease) untilRenewal() time.Duration {
 	return l.left() - l.safeLength() + l.renewalInterval()
 }
@@ -273,7 +277,8 @@ func (l *Lease) untilRenewal() time.Duration {
 // keepAlive renews the lease until it ends.
 func (l *Lease) keepAlive() {
 	var pause wait.Backoff
-	for next := time.Duration(0); l.c.life.Sleep(l.ctx, min(next, l.left())) == nil; {
+	var next time.Duration // until the next renewal
+	for l.c.life.Sleep(l.ctx, min(next, l.left())) == nil {
 		switch err := l.renewInTime(); {
 		case err == nil:
 			next, pause = l.untilRenewal(), wait.Backoff{}
@@ -284,19 +289,19 @@ func (l *Lease) keepAlive() {
 		}
 	}
 	l.cancel(ErrClosed) // if nothing else has ended it
-	l.unhook()
+	l.unwatchClose()
 	if !l.unlocked.Load() {
 		l.leaveLine()
 	}
 }
 
-// renewInTime is one renewal, cut short so that others can follow it.
+// renewInTime makes one renewal. It gives up early enough to leave time for more tries.
 func (l *Lease) renewInTime() error {
-	l.check()
+	l.checkExpiry()
 	if l.ctx.Err() != nil {
 		return ErrLeaseLost
 	}
-	expiry := time.AfterFunc(l.left(), l.check)
+	expiry := time.AfterFunc(l.left(), l.checkExpiry)
 	defer expiry.Stop()
 	ctx, cancel := context.WithTimeout(withMode(l.ctx, urgent), l.length/5)
 	defer cancel()
@@ -311,12 +316,12 @@ type leaseContext struct {
 }
 
 func (c leaseContext) Err() error {
-	c.lease.check()
+	c.lease.checkExpiry()
 	return c.Context.Err()
 }
 
 func (c leaseContext) Done() <-chan struct{} {
-	c.lease.check()
+	c.lease.checkExpiry()
 	return c.Context.Done()
 }
 

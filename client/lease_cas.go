@@ -142,5 +142,5 @@ func (r *casRecord) remove(ctx context.Context) error {
 }
 
 func (r *casRecord) guard() Step {
-	return ExistsStep(r.key).onKey().check(invalid("the lock %q was not taken with transactions", r.key))
+	return ExistsStep(r.key).onKey().withError(invalid("the lock %q was not taken with transactions", r.key))
 }

@@ -27,13 +27,13 @@ type Limiter struct {
 	n      int
 	period time.Duration
 
-	closed atomic.Pointer[time.Time] // nothing will be admitted before then
+	usedUpUntil atomic.Pointer[time.Time] // nothing will be admitted before then
 }
 
 // Limiter returns the limiter with the given name.
 func (c *Client) Limiter(name string, n int, period time.Duration) *Limiter {
 	l := &Limiter{c: c.core, key: c.Key(name), n: n, period: period}
-	l.closed.Store(new(time.Time))
+	l.usedUpUntil.Store(new(time.Time))
 	return l
 }
 
@@ -47,14 +47,16 @@ func (l *Limiter) Allow(ctx context.Context) (ok bool, err error) {
 		return false, err
 	}
 	now := time.Now()
-	if now.Before(*l.closed.Load()) {
+	if now.Before(*l.usedUpUntil.Load()) {
 		return false, nil
 	}
 	key, ttl, end := l.key, l.period, time.Time{}
 	if l.period%time.Second != 0 { // a TTL cannot time it, so each period has a key
 		start := now.Truncate(l.period)
 		key += "/" + strconv.FormatInt(start.UnixNano(), 10)
-		ttl, end = ttl+time.Second+memcachedEarly, now.Add(start.Add(l.period).Sub(now))
+		ttl += time.Second + memcachedEarly
+		left := start.Add(l.period).Sub(now)
+		end = now.Add(left) // unlike start, this has a reading of the monotonic clock
 	}
 	count, lasts, err := l.c.countCall(ctx, key, ttl)
 	if err != nil {
@@ -64,7 +66,7 @@ func (l *Limiter) Allow(ctx context.Context) (ok bool, err error) {
 		if end.IsZero() {
 			end = now.Add(lasts)
 		}
-		l.closed.Store(&end)
+		l.usedUpUntil.Store(&end)
 	}
 	return count <= uint64(l.n), nil
 }
@@ -77,7 +79,7 @@ func (l *Limiter) Wait(ctx context.Context) error {
 			return err
 		}
 		jitter := rand.N(min(l.period, wait.LongestPause))
-		_ = l.c.life.Sleep(ctx, max(time.Until(*l.closed.Load()), 0)+jitter) // if ctx has ended, the next Allow says so
+		_ = l.c.life.Sleep(ctx, max(time.Until(*l.usedUpUntil.Load()), 0)+jitter) // if ctx has ended, the next Allow says so
 	}
 }
 

@@ -35,13 +35,13 @@ func (m *MultiMutex) Lock(ctx context.Context) (*Lease, error) { return m.lock(c
 // TryLock is like Lock, but gives [ErrLocked] instead of waiting.
 func (m *MultiMutex) TryLock(ctx context.Context) (*Lease, error) { return m.lock(ctx, false) }
 
-// mostMutexes leaves two steps for each key, which it takes to free one whose token is not known.
-const mostMutexes = txn.MaxSteps / 2
+// maxMutexes leaves two steps for each key, which it takes to free one whose token is not known.
+const maxMutexes = txn.MaxSteps / 2
 
 func (m *MultiMutex) lock(ctx context.Context, wait bool) (_ *Lease, err error) {
 	defer m.c.trace(&ctx, "lock", firstOf(m.keys)).end(&err)
-	if len(m.keys) == 0 || len(m.keys) > mostMutexes {
-		return nil, invalid("a MultiMutex has 1 to %d names, not %d", mostMutexes, len(m.keys))
+	if len(m.keys) == 0 || len(m.keys) > maxMutexes {
+		return nil, invalid("a MultiMutex has 1 to %d names, not %d", maxMutexes, len(m.keys))
 	}
 	for i, key := range m.keys {
 		if slices.Contains(m.keys[:i], key) {

@@ -39,7 +39,8 @@ type Pool struct {
 // A search for a free thing reads firstScan things, then twice as many, up to widestScan.
 const firstScan, widestScan = 8, 256
 
-// errNoPermit means that all permits of a pool are held, or that others wait for one.
+// errNoPermit is an ErrLocked that says that all permits of a pool are held, or that
+// others wait for one. It is then of no use to try another thing.
 var errNoPermit = fmt.Errorf("%w", ErrLocked)
 
 // Pool returns the pool with the given name and things, whose names become part
@@ -134,8 +135,9 @@ func (p *Pool) permitStep(own string, n uint64) Step {
 	return p.c.holdStep(p.permitsKey, own, min(n, total), total, p.lease).failingWith(meanings{txn.OutOfRange: errNoPermit})
 }
 
-// checkPermitSteps fail, or wait, unless a permit is free. Those of the things that are
-// given do not count. The steps leave nothing behind.
+// checkPermitSteps returns steps that fail, or wait, unless a permit is free. The
+// semaphore still has a permit for each given thing, so they take those too. Then they
+// release all that they took.
 func (p *Pool) checkPermitSteps() []Step {
 	own := newHoldKey(p.permitsKey)
 	return []Step{p.permitStep(own, 1+p.givenCount.Load()), DeleteStep(own).onKey()}
@@ -192,7 +194,8 @@ func (p *Pool) scan(ctx context.Context, try taker, permit *Lease) (string, erro
 		var keys []string
 		for ; seen < count && len(indexes) < width; seen++ {
 			if i := (start + seen) % count; !p.given[i].Load() {
-				indexes, keys = append(indexes, i), append(keys, p.thingKey(i))
+				indexes = append(indexes, i)
+				keys = append(keys, p.thingKey(i))
 			}
 		}
 		items, err := p.c.readAll(ctx, keys)

@@ -45,7 +45,7 @@ func (q *Queue) step(wire txn.Step) Step {
 	if q.capacity <= 0 {
 		step.err = invalid("capacity %d is not positive", q.capacity)
 	}
-	return step.check(checkPeriod("ackTime", q.ackTime))
+	return step.withError(checkPeriod("ackTime", q.ackTime))
 }
 
 // PutStep adds a message as a step of a transaction, or fails with [ErrFull]. Its
@@ -60,7 +60,7 @@ func (q *Queue) PutStep(body []byte) Step {
 func (q *Queue) TakeStep(n int) Step {
 	step := q.step(txn.Step{Op: txn.Take, TTL: q.ackTime, Count: uint64(n)})
 	if n <= 0 {
-		return step.check(invalid("%d messages are too few to take", n))
+		return step.withError(invalid("%d messages are too few to take", n))
 	}
 	return step
 }
@@ -84,7 +84,7 @@ func (q *Queue) PutBatch(ctx context.Context, bodies [][]byte) error {
 		steps[i] = q.PutStep(body)
 	}
 	if len(bodies) > q.capacity {
-		steps[0] = steps[0].check(invalid("%d messages are more than the capacity of %d", len(bodies), q.capacity))
+		steps[0] = steps[0].withError(invalid("%d messages are more than the capacity of %d", len(bodies), q.capacity))
 	}
 	return q.put(ctx, steps...)
 }
@@ -105,18 +105,19 @@ func (q *Queue) Take(ctx context.Context) (*Message, error) {
 // of them. It waits only for the first.
 func (q *Queue) TakeBatch(ctx context.Context, n int) (_ []*Message, err error) {
 	defer q.c.trace(&ctx, "take from queue", q.key).end(&err)
-	for ; ; n = min(n, txn.MaxTaken) / 2 {
+	for {
 		results, err := q.c.transactWaiting(ctx, []Step{q.TakeStep(n)}, waitPolicy{line: "take " + q.key})
 		if n <= 1 || !errors.Is(err, ErrTooLarge) {
 			return firstOf(results).Messages, withoutStep(err)
 		}
+		n = min(n, txn.MaxTaken) / 2
 	}
 }
 
 // TryTake is like Take, but gives [ErrEmpty] instead of waiting.
 func (q *Queue) TryTake(ctx context.Context) (_ *Message, err error) {
 	defer q.c.trace(&ctx, "take from queue", q.key).end(&err)
-	result, err := q.c.step(ctx, q.TakeStep(1))
+	result, err := q.c.runStep(ctx, q.TakeStep(1))
 	return firstOf(result.Messages), err
 }
 
@@ -144,7 +145,7 @@ func (q *Queue) checkType(ctx context.Context) error {
 	if q.typeChecked.Load() {
 		return nil
 	}
-	_, err := q.c.step(ctx, Step{key: q.key, wire: txn.Step{Op: txn.Ack, ID: math.MaxUint64}})
+	_, err := q.c.runStep(ctx, Step{key: q.key, wire: txn.Step{Op: txn.Ack, ID: math.MaxUint64}})
 	if errors.Is(err, ErrBadValue) {
 		return err
 	}
@@ -197,7 +198,7 @@ func (q *Queue) ack(ctx context.Context, steps []Step) error {
 // has been delivered again or acknowledged, that gives [ErrLeaseLost].
 func (m *Message) Defer(ctx context.Context, d time.Duration) (err error) {
 	defer m.q.c.trace(&ctx, "defer in queue", m.q.key).end(&err)
-	_, err = m.q.c.step(ctx, m.DeferStep(d))
+	_, err = m.q.c.runStep(ctx, m.DeferStep(d))
 	return err
 }
 

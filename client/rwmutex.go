@@ -13,8 +13,8 @@ type RWMutex struct {
 	lease time.Duration
 }
 
-// mostReaders is the total of an RWMutex. A reader holds 1 of it, and a writer all.
-const mostReaders = 1_000_000
+// maxReaders is the total of an RWMutex. A reader holds 1 of it, and a writer all.
+const maxReaders = 1_000_000
 
 // RWMutex returns the read-write lock with the given name. The lease is as in [Client.Mutex].
 func (c *Client) RWMutex(name string, lease time.Duration) *RWMutex {
@@ -24,12 +24,12 @@ func (c *Client) RWMutex(name string, lease time.Duration) *RWMutex {
 // Lock waits until nobody else has the lock, or until ctx ends. If ctx derives from
 // the context of a lease on this lock, it gives [ErrDeadlock].
 func (m *RWMutex) Lock(ctx context.Context) (*Lease, error) {
-	return m.lock(ctx, "lock", mostReaders, true)
+	return m.lock(ctx, "lock", maxReaders, true)
 }
 
 // TryLock is like Lock, but gives [ErrLocked] instead of waiting.
 func (m *RWMutex) TryLock(ctx context.Context) (*Lease, error) {
-	return m.lock(ctx, "lock", mostReaders, false)
+	return m.lock(ctx, "lock", maxReaders, false)
 }
 
 // RLock is like Lock, but shares the lock with other readers. A reader must not
@@ -48,7 +48,7 @@ func (m *RWMutex) lock(ctx context.Context, call string, amount uint64, wait boo
 	if err := m.c.checkNotHeld(ctx, m.key); err != nil {
 		return nil, err
 	}
-	l := m.c.newHoldLease(m.key, amount, mostReaders, m.lease)
+	l := m.c.newHoldLease(m.key, amount, maxReaders, m.lease)
 	l.locks = []string{m.key}
 	return l.acquire(ctx, wait)
 }

@@ -26,11 +26,11 @@ func (s Step) withTTL(ttl time.Duration) Step {
 	if ttl != Forever {
 		s.wire.TTL = min(ttl, txn.MaxDuration)
 	}
-	return s.check(checkTTL(ttl))
+	return s.withError(checkTTL(ttl))
 }
 
-// check keeps the first error in a step's arguments.
-func (s Step) check(err error) Step {
+// withError records what is wrong with a step's arguments. It keeps the first error.
+func (s Step) withError(err error) Step {
 	s.err = cmp.Or(s.err, err)
 	return s
 }
@@ -88,7 +88,7 @@ func DecrStep(name string, delta uint64) Step {
 // goes with [ExistsStep], [SetStep], [ReplaceStep], [DeleteStep] and [TouchStep].
 func (s Step) IfToken(token uint64) Step {
 	if token == 0 {
-		return s.check(invalid("the token is zero"))
+		return s.withError(invalid("the token is zero"))
 	}
 	s.wire.Token = token
 	return s
@@ -118,7 +118,7 @@ func (s Step) WithMax(limit uint64) Step {
 // WithDelay keeps the message of a [Queue.PutStep] from being taken for the given time.
 func (s Step) WithDelay(delay time.Duration) Step {
 	if delay < 0 {
-		return s.check(invalid("the delay %v is negative", delay))
+		return s.withError(invalid("the delay %v is negative", delay))
 	}
 	s.wire.Delay = min(delay, txn.MaxDuration)
 	return s

@@ -67,7 +67,7 @@ var soldOut = meanings{txn.OutOfRange: ErrSoldOut}
 
 // TakeStep is [Stock.Take] as a step of a transaction. Its result has what is left as Number.
 func (s *Stock) TakeStep(n uint64) Step {
-	return DecrStep(s.key, n).onKey().check(checkAmount(n)).failingWith(soldOut)
+	return DecrStep(s.key, n).onKey().withError(checkAmount(n)).failingWith(soldOut)
 }
 
 // RestockStep is [Stock.Restock] as a step of a transaction.

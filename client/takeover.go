@@ -24,7 +24,7 @@ type takenOver struct {
 }
 
 const (
-	mostTakenOver = 10_000
+	maxTakenOver = 10_000
 	// recheckAfter is when to look again, in case a client of 0.1.0 was still running.
 	recheckAfter = 10 * time.Minute
 )
@@ -39,7 +39,7 @@ func (t *takenOver) has(key string) bool {
 func (t *takenOver) add(key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.checked == nil || len(t.checked) >= mostTakenOver {
+	if t.checked == nil || len(t.checked) >= maxTakenOver {
 		t.checked = make(map[string]time.Time)
 	}
 	t.checked[key] = time.Now()
@@ -79,9 +79,9 @@ func (s *Semaphore) countOldPermits(ctx context.Context) (int, error) {
 
 // oldPermitKeys returns the keys that may be such leases. For a large semaphore it
 // asks the server which ones exist, so that the cost does not grow with the permits.
-// If the server refuses to list keys, it returns the first mostPermits of them.
+// If the server refuses to list keys, it returns the first maxPermits of them.
 func (s *Semaphore) oldPermitKeys(ctx context.Context) (keys []string, err error) {
-	const fewPermits, mostPermits = 256, 1 << 16
+	const fewPermits, maxPermits = 256, 1 << 16
 	prefix := s.key + "/"
 	if s.permits > fewPermits {
 		keys, err = s.listOldPermits(ctx, prefix)
@@ -90,7 +90,7 @@ func (s *Semaphore) oldPermitKeys(ctx context.Context) (keys []string, err error
 			return keys, err
 		}
 	}
-	keys = make([]string, min(s.permits, mostPermits))
+	keys = make([]string, min(s.permits, maxPermits))
 	for i := range keys {
 		keys[i] = prefix + strconv.Itoa(i)
 	}

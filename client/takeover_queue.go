@@ -44,8 +44,8 @@ type oldMessage struct {
 
 // The most messages and bytes that one transaction moves, unless one message is larger.
 const (
-	mostMovedMessages = 256
-	mostMovedBytes    = 128 << 10
+	maxMovedMessages = 256
+	maxMovedBytes    = 128 << 10
 )
 
 func parseOldQueue(item Item) (old oldQueue, inlineBody []byte, err error) {
@@ -114,18 +114,21 @@ func (q *Queue) readAfterTakeOver(ctx context.Context) (Item, error) {
 		q.c.takenOver.add(q.key)
 		return q.c.read(ctx, q.key)
 	}
-	for batch := 1; ; {
+	batch := 1 // how many messages to move at once
+	for {
 		// The queue is read first. If it has been converted, the progress key was made by then.
 		items, err := q.c.readAll(ctx, []string{q.key, q.progressKey()})
 		if err != nil {
 			return Item{}, err
 		}
-		queue, progress, tried := items[0], items[1], batch
-		_, notLength := parseNumber(queue, strconv.ParseUint)
+		queue, progress := items[0], items[1]
+		_, err = parseNumber(queue, strconv.ParseUint)
+		isOld := err != nil // in today's format, a queue reads as its length
+		tried := batch
 		switch {
 		case progress.Found():
 			batch, err = q.moveMessages(ctx, progress, batch)
-		case notLength != nil:
+		case isOld:
 			err = q.beginTakeOver(ctx, queue)
 		default:
 			q.c.takenOver.add(q.key)
@@ -152,7 +155,7 @@ func (q *Queue) beginTakeOver(ctx context.Context, item Item) error {
 		if err != nil {
 			return err
 		}
-		if together && len(inlineBody) <= mostMovedBytes { // this needs no free memory
+		if together && len(inlineBody) <= maxMovedBytes { // this needs no free memory
 			steps = append(steps, SetStep(body.Key, body.Value, Forever))
 		} else if err := q.c.set(ctx, body, Forever); err != nil {
 			return err
@@ -162,7 +165,8 @@ func (q *Queue) beginTakeOver(ctx context.Context, item Item) error {
 	if err != nil {
 		return err
 	}
-	// A message that passes through leaves an empty queue, whose ids go on from the old ones.
+	// No step makes an empty queue. So one message is put, taken and acknowledged, with
+	// the id before the oldest one.
 	id := old.Head - 1
 	if len(old.Taken) > 0 {
 		id = old.Taken[0].Number - 1
@@ -211,7 +215,7 @@ func (q *Queue) moveMessages(ctx context.Context, progress Item, batch int) (nex
 		}
 		_, err = q.c.transact(ctx, steps...)
 	}
-	return min(2*moved, mostMovedMessages), err
+	return min(2*moved, maxMovedMessages), err
 }
 
 // movingSteps returns the steps that move the first few of the messages, and their number.
@@ -231,7 +235,7 @@ func (q *Queue) movingSteps(ctx context.Context, old *oldQueue, messages []oldMe
 	size := 0
 	for i, body := range bodies {
 		size += len(body.Value)
-		if size > mostMovedBytes && len(steps) > 0 {
+		if size > maxMovedBytes && len(steps) > 0 {
 			return steps, i, nil
 		}
 		if !body.Found() { // its acknowledgement had begun

@@ -89,8 +89,8 @@ func withoutStep(err error) error {
 	return err
 }
 
-// step runs a transaction of one step.
-func (c *core) step(ctx context.Context, step Step) (Result, error) {
+// runStep runs a transaction of one step.
+func (c *core) runStep(ctx context.Context, step Step) (Result, error) {
 	results, err := c.transact(ctx, step)
 	return firstOf(results), withoutStep(err)
 }
@@ -105,17 +105,13 @@ func (c *core) transactFor(ctx context.Context, steps []Step, wait time.Duration
 	if err := c.checkSteps(ctx, steps); err != nil {
 		return nil, err
 	}
-	for again := true; ; again = false {
-		if err := takeOverQueues(ctx, steps); err != nil {
-			return nil, err
-		}
-		results, err := c.submit(ctx, steps, wait)
-		failure, failed := errors.AsType[*StepError](err)
-		if !again || !failed || failure.reason != txn.WrongType || steps[failure.Step].queue == nil {
-			return results, err
-		}
+	results, err := c.submit(ctx, steps, wait)
+	failure, failed := errors.AsType[*StepError](err)
+	if failed && failure.reason == txn.WrongType && steps[failure.Step].queue != nil {
 		c.takenOver.forget(failure.Key) // a client of 0.1.0 may have made the queue since we looked
+		return c.submit(ctx, steps, wait)
 	}
+	return results, err
 }
 
 // checkSteps refuses steps that are wrong, or that no one server can run.
@@ -129,7 +125,8 @@ func (c *core) checkSteps(ctx context.Context, steps []Step) error {
 		keys = append(keys, step.key)
 		err := cmp.Or(step.err, c.checkSendable(step.key))
 		if as := string(step.wire.As); err == nil && as != "" {
-			keys, err = append(keys, as), c.checkSendable(as)
+			keys = append(keys, as)
+			err = c.checkSendable(as)
 		}
 		if err != nil {
 			return &StepError{Step: i, Key: step.key, Err: err}
@@ -186,8 +183,12 @@ func (c *core) areTogether(ctx context.Context, a, b string) (bool, error) {
 // that waits, it ends that wait and gets that transaction's receipt.
 var withdrawal = new(txn.Txn).AppendJSON(nil)
 
-// submit sends checked steps, and returns their results.
+// submit sends checked steps, and returns their results. It first converts any queue
+// of 0.1.0 that they use.
 func (c *core) submit(ctx context.Context, steps []Step, wait time.Duration) ([]Result, error) {
+	if err := takeOverQueues(ctx, steps); err != nil {
+		return nil, err
+	}
 	receipt, _, err := c.exchange(ctx, steps, txn.Txn{Wait: wait})
 	if err != nil {
 		return nil, err

@@ -7,14 +7,14 @@ import (
 	"time"
 )
 
-// repeatIfUnknown repeats a step a few times if its outcome is unknown. The step must
+// repeatIfUnknown repeats a write a few times if its outcome is unknown. The write must
 // be safe to repeat. This is for servers that do not take request ids. Once an
 // outcome has been unknown, no later failure hides that.
-func (c *core) repeatIfUnknown(ctx context.Context, step func() error) error {
+func (c *core) repeatIfUnknown(ctx context.Context, write func() error) error {
 	const attempts = 3
-	err := step()
+	err := write()
 	for i := 1; i < attempts && errors.Is(err, ErrOutcomeUnknown) && c.life.Ended(ctx) == nil; i++ {
-		if again := step(); again == nil {
+		if write() == nil {
 			return nil
 		}
 	}

@@ -117,7 +117,8 @@ type replies struct {
 }
 
 func (r *replies) expect(calls []Call) {
-	r.list, r.received = slices.Grow(r.list[:0], len(calls))[:len(calls)], 0
+	r.list = slices.Grow(r.list[:0], len(calls))[:len(calls)]
+	r.received = 0
 	for i := range calls {
 		r.list[i].kind = calls[i].Op.Kind
 	}
@@ -127,7 +128,8 @@ func (r *replies) expect(calls []Call) {
 func (s *Server) deliver(r *replies, calls []Call) (unanswered []Call) {
 	for i := range r.list[:r.received] {
 		call, reply := &calls[i], &r.list[i]
-		call.Result, call.Err = reply.result, s.errorOf(call, &reply.result, reply.refusal)
+		call.Result = reply.result
+		call.Err = s.errorOf(call, &reply.result, reply.refusal)
 		if call.Op.Kind == store.Get && call.Op.Mode&store.NoValue == 0 {
 			s.largeKeys.note(call.Op.Key, len(call.Result.Value) > largeValue)
 		}

@@ -153,8 +153,8 @@ func (s *Server) runClassic(ctx context.Context, calls []Call) {
 		if err != nil {
 			s.explainClassic(ctx, group, err)
 		}
-		if rest := calls[i+step:]; errs.Interrupted(group[0].Err) || ctx.Err() != nil {
-			s.failUnanswered(ctx, rest, false, errors.New("an earlier write of the batch failed"))
+		if errs.Interrupted(group[0].Err) || ctx.Err() != nil {
+			s.failUnanswered(ctx, calls[i+step:], false, errors.New("an earlier write of the batch failed"))
 			return
 		}
 	}

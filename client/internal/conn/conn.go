@@ -126,7 +126,8 @@ func (cn *conn) parseReplies(r *replies) (done bool, err error) {
 		if n == 0 || err != nil && !refused {
 			return false, err
 		}
-		reply.refusal, cn.unread = err, cn.unread[n:]
+		reply.refusal = err
+		cn.unread = cn.unread[n:]
 		if cap(cn.buffer) > maxBuffer && len(cn.unread) == 0 {
 			cn.buffer, cn.unread = nil, nil // a large value keeps the buffer, and so is not copied
 		} else {

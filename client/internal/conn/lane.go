@@ -66,7 +66,13 @@ func (s *Server) doShared(ctx context.Context, calls []Call, opts Options, mayDi
 		Fail(calls, err)
 		return !errors.Is(err, errChanged)
 	}
-	done := t.watched && <-t.done || t.await(ctx, write)
+	done := false
+	if t.watched {
+		done = <-t.done // false if ctx has ended
+	}
+	if !done {
+		done = t.await(ctx, write)
+	}
 	p.resume()
 	if !done {
 		s.failUnanswered(ctx, calls, true, nil) // the pipeline keeps the ticket, and drops the replies
@@ -83,7 +89,8 @@ func (s *Server) doShared(ctx context.Context, calls []Call, opts Options, mayDi
 		return s.sendAgain(ctx, calls, opts)
 	}
 	s.failUnanswered(ctx, unanswered, sent, err)
-	return write && sent || errors.Is(err, errSlow) || s.config.Life.Ended(ctx) != nil
+	mayBeApplied := write && sent
+	return mayBeApplied || errors.Is(err, errSlow) || s.config.Life.Ended(ctx) != nil
 }
 
 // sendAgain is doShared for calls that were diverted. If a write fails now, its
@@ -132,7 +139,8 @@ func (s *Server) submit(ctx context.Context, t *ticket, calls []Call, opts Optio
 	}
 	l := &s.lanes[number]
 	// The pipelines are tried in turn. If none has room, force makes one take the calls.
-	for i, force := 0, false; ; {
+	i, force := 0, false
+	for {
 		place := &l.pipelines[i]
 		p := place.Load()
 		if p == nil {

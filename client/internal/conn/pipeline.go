@@ -78,7 +78,8 @@ func (p *pipeline) connect(place *atomic.Pointer[pipeline]) {
 		place.CompareAndSwap(p, nil)
 		return
 	}
-	p.conn.used, p.conn.noReadDeadline = monotonic(), true
+	p.conn.used = monotonic()
+	p.conn.noReadDeadline = true
 	p.ready.Store(true)
 }
 
@@ -96,7 +97,8 @@ func (p *pipeline) submit(ctx context.Context, t *ticket, calls []Call, opts Opt
 	}
 	// Callers that have their replies but have not run yet are likely to call again.
 	alone := idle && p.resumed.Load() == p.carried.Load()
-	if p.carried.Add(1)-p.answered.Load() > busyPipeline {
+	unanswered := p.carried.Add(1) - p.answered.Load()
+	if unanswered > busyPipeline {
 		p.watch(ctx, t)
 	}
 	if alone {

@@ -69,7 +69,10 @@ func (p *pipeline) check(large bool) error {
 		divert(p.inFlight)
 		untilStall = stallTime
 	}
-	p.watching = checkContexts(p.batch[p.next:])+checkContexts(p.inFlight)+checkContexts(p.unsent) > 0
+	watched := checkContexts(p.batch[p.next:])
+	watched += checkContexts(p.inFlight)
+	watched += checkContexts(p.unsent)
+	p.watching = watched > 0
 	p.wakeReaderIn(min(untilTimeout, untilStall))
 	return nil
 }
@@ -88,7 +91,7 @@ func divert(list []*ticket) {
 }
 
 // watch makes the reader tell a ticket's caller when ctx has ended. The caller then
-// waits on one channel. A select on two would be a tenth of the cost of its call.
+// waits on one channel only. A select on two would add about a tenth to the cost of a call.
 // The caller holds p.mu.
 func (p *pipeline) watch(ctx context.Context, t *ticket) {
 	t.watched, t.ctx = true, ctx

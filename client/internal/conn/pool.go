@@ -105,7 +105,8 @@ func (s *Server) tryExclusive(ctx context.Context, x *exchange, calls []Call, op
 	}
 	write := hasWrite(calls)
 	_ = cn.SetDeadline(time.Now().Add(s.config.Timeout + opts.Wait)) // a failure shows in Write
-	stop := context.AfterFunc(ctx, func() { cn.abort(write && !opts.NoGrace, opts.Wait > 0) })
+	withGrace := write && !opts.NoGrace
+	stop := context.AfterFunc(ctx, func() { cn.abort(withGrace, opts.Wait > 0) })
 	x.expect(calls)
 	sent, err := cn.roundTrip(x)
 	refused := slices.ContainsFunc(x.list, func(r reply) bool { return r.refusal != nil })

@@ -90,18 +90,19 @@ func (r *Router) discoverCluster(ctx context.Context, owner *node, key []byte) (
 		pause wait.Backoff
 		asked []*conn.Inquiry
 	)
-	for start := time.Now(); ; {
-		over := !slices.ContainsFunc(asked, (*conn.Inquiry).Pending)
+	start := time.Now()
+	for {
+		allDone := !slices.ContainsFunc(asked, (*conn.Inquiry).Pending) // before their answers are read
 		if cluster, known := r.clusterOf(owner, key); known {
 			return cluster, nil
 		}
-		if over && asked != nil {
+		if allDone && asked != nil {
 			forming := slices.ContainsFunc(asked, func(q *conn.Inquiry) bool { return q.Err == nil && q.Server.Identity().Joining })
 			if !forming || time.Since(start) >= r.timeout {
 				return "", discoveryError(owner, asked)
 			}
 		}
-		if over {
+		if allDone {
 			asked = r.inquire(owner)
 		}
 		if err := r.life.Sleep(ctx, pause.Next()); err != nil {
@@ -113,7 +114,7 @@ func (r *Router) discoverCluster(ctx context.Context, owner *node, key []byte) (
 // inquire asks the servers whose membership is not known. If the owner's is known
 // and that is not enough, it asks all: a lone node may have grown into a cluster.
 func (r *Router) inquire(owner *node) []*conn.Inquiry {
-	asked := []*conn.Inquiry{}
+	asked := []*conn.Inquiry{} // not nil, which means that nobody has been asked yet
 	all := membershipKnown(owner.Identity())
 	for _, n := range r.nodes {
 		if all || !membershipKnown(n.Identity()) {

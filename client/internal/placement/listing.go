@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/memcas/memcas/client/internal/conn"
@@ -16,7 +17,7 @@ import (
 func (r *Router) List(ctx context.Context, prefix string, visit func(entry protocol.DumpEntry, pinned bool, server string) bool) error {
 	listed := make(map[string]bool) // clusters
 	failures := make(map[*node]error)
-	for _, n := range r.healthyFirst(append([]*node(nil), r.nodes...)) {
+	for _, n := range r.healthyFirst(slices.Clone(r.nodes)) {
 		if r.isCovered(n, prefix, listed) {
 			continue
 		}

@@ -114,8 +114,8 @@ func hash(data []byte) uint64 {
 
 // hashKey hashes the part of a key that decides its placement.
 func hashKey(key []byte) uint64 {
-	anchor, _, _ := bytes.Cut(key, []byte(GroupMark))
-	return hash(anchor)
+	group, _, _ := bytes.Cut(key, []byte(GroupMark))
+	return hash(group)
 }
 
 // score ranks the node for a key's hash. The highest wins (rendezvous hashing),

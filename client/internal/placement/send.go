@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// lateAfter is the time after a write's first sending from which its repeats are late:
-	// they ask the server not to run the write if its session may have expired.
+	// A repeat is late if it comes lateAfter after the write was first sent. A late repeat
+	// asks the server not to run the write if its session may have expired.
 	lateAfter = sessionTTL / 2
 
 	// LongestSafeWait is the longest wait that leaves time to repeat a write. One
@@ -87,8 +87,9 @@ type delivery struct {
 	start time.Time
 	clock uint64 // the server's
 
-	admitter *node // that counts the writes toward its maxWrites
-	admitted int64
+	// The writes count toward the maxWrites of one node, even if they are repeated on another.
+	admittedBy *node
+	admitted   int64
 
 	withdrawing bool
 }
@@ -195,11 +196,11 @@ func (d *delivery) prepareWrites(ctx context.Context, n *node, id *conn.Identity
 			fresh++
 		}
 	}
-	if fresh > 0 && d.admitter == nil && d.req.Wait == 0 && !d.req.Urgent {
+	if fresh > 0 && d.admittedBy == nil && d.req.Wait == 0 && !d.req.Urgent {
 		if err := d.router.admitWrites(ctx, n, fresh); err != nil {
 			return err
 		}
-		d.admitter, d.admitted = n, fresh
+		d.admittedBy, d.admitted = n, fresh
 	}
 	if fresh > 0 && id.Age() > clockRefresh {
 		n.Inquire()
@@ -275,15 +276,17 @@ func (d *delivery) withdraw(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), conn.Grace)
 	defer cancel()
 	call := &d.calls[0]
-	call.Op.Value, d.pending = d.req.Withdrawal, []*conn.Call{call}
-	d.req.Wait, d.req.Urgent, d.withdrawing = 0, true, true
+	call.Op.Value = d.req.Withdrawal
+	d.pending = []*conn.Call{call}
+	d.req.Wait, d.req.Urgent = 0, true
+	d.withdrawing = true
 	d.round(ctx)
 }
 
 // finish frees the sessions, and makes sure that no later failure hides an unknown outcome.
 func (d *delivery) finish(ctx context.Context) {
-	if d.admitter != nil {
-		defer d.admitter.writes.Release(d.admitted)
+	if d.admittedBy != nil {
+		defer d.admittedBy.writes.Release(d.admitted)
 	}
 	for i := range d.calls {
 		call := &d.calls[i]
