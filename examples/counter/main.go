@@ -1,5 +1,5 @@
 // Counter has 64 goroutines add to one number in three ways, on a server of its
-// own. Plain get and set lose updates; compare-and-swap loses none.
+// own. Plain get and set lose updates. The other two ways lose none.
 package main
 
 import (
@@ -52,7 +52,7 @@ func update(ctx context.Context, c *client.Client, key string) error {
 	return err
 }
 
-// counter sends the additions of many goroutines in one cas.
+// counter sends the additions of many goroutines in one request.
 func counter(ctx context.Context, c *client.Client, key string) error {
 	_, err := c.Counter(key, client.Forever).Add(ctx, 1)
 	return err
@@ -64,14 +64,8 @@ func main() {
 	}
 }
 
-func compare(server *demo.Server) error {
+func compare(c *client.Client) error {
 	ctx := context.Background()
-	c, err := server.Client()
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-
 	fmt.Printf("%d goroutines add 1 to a counter, %d times in all.\n\n", goroutines, additions)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "way\tcounted\tlost\tretries\tadditions/s")
@@ -85,7 +79,7 @@ func compare(server *demo.Server) error {
 			return err
 		}
 		start := time.Now()
-		err = demo.RunJobs(ctx, goroutines, additions, func(ctx context.Context, _, _ int) error {
+		err = demo.RunJobs(ctx, goroutines, additions, func(ctx context.Context, _ int) error {
 			return way.addOne(ctx, c, key)
 		})
 		if err != nil {

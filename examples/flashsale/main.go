@@ -96,7 +96,7 @@ func (s *story) count(n *int) int {
 func (s *story) sell(ctx context.Context) error {
 	fmt.Printf("%d buyers come. One in five never pays, and the others try to get a second ticket.\n", buyers)
 	for crowd := 0; ; crowd++ {
-		err := demo.RunJobs(ctx, atOnce, buyers, func(ctx context.Context, _, i int) error {
+		err := demo.RunJobs(ctx, atOnce, buyers, func(ctx context.Context, i int) error {
 			pays := crowd > 0 || i%5 != 0
 			return s.visit(ctx, fmt.Sprint("buyer-", crowd*buyers+i), pays)
 		})

@@ -60,7 +60,8 @@ func (n *nodes) start(i int) error {
 		return err
 	}
 	cmd := exec.Command(self, "node", filepath.Join(n.dir, strconv.Itoa(i)), n.clientAddrs[i], n.peerAddrs[i])
-	cmd.Args, cmd.Stderr = append(cmd.Args, n.peerAddrs...), os.Stderr
+	cmd.Args = append(cmd.Args, n.peerAddrs...)
+	cmd.Stderr = os.Stderr
 	if _, err := cmd.StdinPipe(); err != nil { // The node ends when this pipe closes.
 		return err
 	}

@@ -13,11 +13,9 @@ import (
 	"github.com/memcas/memcas/store"
 )
 
-// A Server is memcas, running inside this program on a loopback port.
-type Server struct{ addr string }
-
-// Run calls use with a new server, and then stops it.
-func Run(use func(*Server) error) error {
+// Run starts memcas inside this program, on a loopback port. It calls use with a
+// client of that server, and then stops both.
+func Run(use func(*client.Client) error) error {
 	st, err := store.New(store.Options{})
 	if err != nil {
 		return err
@@ -29,27 +27,29 @@ func Run(use func(*Server) error) error {
 	if err != nil {
 		return err
 	}
-	return use(&Server{addr: addrs[0].String()})
-}
-
-// Client returns a new client, which shares nothing with others, as if it were
-// on another machine.
-func (s *Server) Client() (*client.Client, error) {
-	return client.New(client.Options{Servers: []string{s.addr}})
+	c, err := client.New(client.Options{Servers: []string{addrs[0].String()}})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return use(c)
 }
 
 // RunJobs does the jobs numbered 0 to jobs-1 on several goroutines, and stops at the first error.
-func RunJobs(ctx context.Context, workers, jobs int, do func(ctx context.Context, worker, job int) error) error {
+func RunJobs(ctx context.Context, workers, jobs int, do func(ctx context.Context, job int) error) error {
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
-	for worker := range workers {
+	for range workers {
 		group.Go(func() error {
-			for job := int(next.Add(1)) - 1; job < jobs; job = int(next.Add(1)) - 1 {
-				if err := do(ctx, worker, job); err != nil {
+			for {
+				job := int(next.Add(1)) - 1
+				if job >= jobs {
+					return nil
+				}
+				if err := do(ctx, job); err != nil {
 					return err
 				}
 			}
-			return nil
 		})
 	}
 	return group.Wait()
