@@ -41,8 +41,8 @@ func (f *fence) check(token uint64) error {
 	return nil
 }
 
-// memcasLock is the workload in which clients lock and at once unlock. They send
-// what client.Mutex of the server's own release sends.
+// memcasLock is the workload in which clients lock and at once unlock. They lock as
+// client.Mutex of the server's own release does, and unlock by a delete with the token.
 type memcasLock struct {
 	transactions bool
 	fence        fence
