@@ -43,7 +43,7 @@ func (d *cacheData) playLibrary(ctx context.Context, r *round) (*driver.Result, 
 		switch {
 		case err == nil:
 			script.result = store.Result{Status: store.OK, Value: value}
-		case errors.Is(err, client.ErrCacheMiss) || errors.Is(err, memcache.ErrCacheMiss):
+		case errors.Is(err, client.ErrCacheMiss): // gomemcache gives the same error
 			script.result = store.Result{Status: store.NotFound}
 		default:
 			return counts, err

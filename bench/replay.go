@@ -40,9 +40,9 @@ func Replay(ctx context.Context, t Target, l Load, trace *Trace) (*Misses, error
 	}
 	sizes := l.ValueSize
 	l.ValueSize, _ = trace.measure(sizes)
-	v := newCacheData(&t, &l)
-	counts, err := v.lookAside(ctx, len(trace.requests), func(n int) (request, bool) { return trace.sized(n, sizes), true })
-	err = errors.Join(err, cleanUpAfter(ctx, &l, v.cleanUp))
+	d := newCacheData(&t, &l)
+	counts, err := d.lookAside(ctx, len(trace.requests), func(n int) (request, bool) { return trace.sized(n, sizes), true })
+	err = errors.Join(err, cleanUpAfter(ctx, &l, d.cleanUp))
 	if err != nil {
 		return nil, err
 	}
@@ -53,15 +53,15 @@ func Replay(ctx context.Context, t Target, l Load, trace *Trace) (*Misses, error
 }
 
 // lookAside plays n requests in order. The function gives each one and says whether it counts.
-func (v *cacheData) lookAside(ctx context.Context, n int, next func(n int) (q request, counted bool)) (Counts, error) {
-	readers := make([]*reader, len(v.target.Addrs))
+func (d *cacheData) lookAside(ctx context.Context, n int, next func(n int) (q request, counted bool)) (Counts, error) {
+	readers := make([]*reader, len(d.target.Addrs))
 	for server := range readers {
-		s, err := v.target.dial(ctx, server, v.codec)
+		s, err := d.target.dial(ctx, server, d.codec)
 		if err != nil {
 			return Counts{}, err
 		}
 		defer s.Close()
-		readers[server] = &reader{data: v, session: s}
+		readers[server] = &reader{data: d, session: s}
 	}
 	const progressEvery = 1 << 16
 	began := time.Now()
@@ -70,9 +70,9 @@ func (v *cacheData) lookAside(ctx context.Context, n int, next func(n int) (q re
 		if err := readers[int(q.id)%len(readers)].ask(ctx, q, counted); err != nil {
 			return Counts{}, err
 		}
-		if v.load.Progress != nil && i%progressEvery == progressEvery-1 {
+		if d.load.Progress != nil && i%progressEvery == progressEvery-1 {
 			seconds := time.Since(began).Seconds()
-			v.load.Progress(Sample{Seconds: seconds, Throughput: float64(i) / seconds})
+			d.load.Progress(Sample{Seconds: seconds, Throughput: float64(i) / seconds})
 		}
 	}
 	var total Counts
@@ -109,7 +109,7 @@ func (r *reader) ask(ctx context.Context, q request, counted bool) error {
 }
 
 func (r *reader) flush(ctx context.Context) error {
-	v, n := r.data, r.n
+	d, n := r.data, r.n
 	r.n = 0
 	if n == 0 {
 		return nil
@@ -117,7 +117,7 @@ func (r *reader) flush(ctx context.Context) error {
 	var hit [multiGetLen]bool
 	err := multiGet(ctx, r.session, r.names[:n], func(i int, value []byte) error {
 		hit[i] = true
-		return v.checkValue(r.names[i], r.requests[i].id, value, v.load.ValueSize)
+		return d.checkValue(r.names[i], r.requests[i].id, value, d.load.ValueSize)
 	})
 	if err != nil {
 		return err
@@ -137,10 +137,10 @@ func (r *reader) flush(ctx context.Context) error {
 			}
 		}
 	}
-	servers := len(v.target.Addrs)
+	servers := len(d.target.Addrs)
 	return r.session.EachOp(ctx, len(missed), func(i int, op *store.Op) {
 		q := missed[i]
-		v.willWrite(int(q.id)%servers, int(q.id)/servers)
-		*op = store.Op{Kind: store.Set, Key: v.Key(op.Key, q.id), Value: v.values.Of(q.id, int(q.size)), TTL: v.load.TTL.at(keys.Hash(uint64(q.id)) << 24)}
+		d.willWrite(int(q.id)%servers, int(q.id)/servers)
+		*op = store.Op{Kind: store.Set, Key: d.Key(op.Key, q.id), Value: d.values.Of(q.id, int(q.size)), TTL: d.load.TTL.at(keys.Hash(uint64(q.id)) << 24)}
 	}, expectStored)
 }

@@ -85,7 +85,8 @@ func withRoomFor(l Load, trials ...trial) scenario {
 func (c *Comparison) withFullCache(l *Load) scenario {
 	s := scenario{memoryMiB: c.MemoryMiB / 2, data: l}
 	capacity := s.memoryMiB * mib / (l.KeyLen + (l.ValueSize.Min+l.ValueSize.Max)/2)
-	l.Keys, s.prefill = 8*capacity, capacity*5/4
+	l.Keys = 8 * capacity
+	s.prefill = capacity * 5 / 4
 	return s
 }
 
@@ -136,7 +137,8 @@ func inEachSyntax(name string, l Load) []trial {
 		return []trial{speed(name+"-pinned", l, suiteProtocols)}
 	}
 	trials := []trial{speed(name, l, suiteBatch, suiteProtocols)}
-	for _, l.Syntax = range []protocol.Syntax{protocol.MetaSyntax, protocol.BinarySyntax} {
+	for _, syntax := range []protocol.Syntax{protocol.MetaSyntax, protocol.BinarySyntax} {
+		l.Syntax = syntax
 		trials = append(trials, speed(name+"-"+l.Syntax.String(), l, suiteProtocols))
 	}
 	return trials
@@ -176,13 +178,17 @@ func (c *Comparison) speedScenarios() (scenarios []scenario) {
 		size, conns, pipeline int
 	}{{"4KB", 4000, 32, 4}, {"32KB", 32_000, 16, 1}, {"100KB", 100_000, 8, 1}, {"1MB", 1_000_000, 4, 1}} {
 		l := base.with(func(l *Load) {
-			l.ValueSize, l.Conns, l.Pipeline, l.Keys = Exactly(large.size), large.conns, large.pipeline, c.MemoryMiB*mib/large.size
+			l.Conns, l.Pipeline = large.conns, large.pipeline
+			l.ValueSize = Exactly(large.size)
+			l.Keys = c.MemoryMiB * mib / large.size
 		})
 		scenarios = append(scenarios, withRoomFor(l, speed("value-"+large.name, l, suiteLarge)))
 	}
 
 	mixed := base.with(batched).with(func(l *Load) {
-		l.Sets, l.ValueSize, l.TTL = 1, Range[int]{10, 1000}, Range[time.Duration]{time.Second, 10 * time.Minute}
+		l.Sets = 1
+		l.ValueSize = Range[int]{10, 1000}
+		l.TTL = Range[time.Duration]{time.Second, 10 * time.Minute}
 	})
 	full := c.withFullCache(&mixed)
 	full.trials = []trial{speed("set-full-cache", mixed, suiteFull)}

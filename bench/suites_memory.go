@@ -28,11 +28,11 @@ func (c *Comparison) memoryScenarios() []scenario {
 		l.ValueSize = sizes
 		l.Keys = int(offered * float64(c.MemoryMiB*mib) / float64(l.KeyLen+(sizes.Min+sizes.Max)/2))
 		return oneRoundScenario(name, suiteMemory, c.MemoryMiB, func(ctx context.Context, p *participant) (figures, error) {
-			v := newCacheData(&p.target, &l)
-			if err := v.prepare(ctx); err != nil {
+			d := newCacheData(&p.target, &l)
+			if err := d.prepare(ctx); err != nil {
 				return nil, err
 			}
-			held, err := v.churnAndCount(ctx, writesPerKey*l.Keys)
+			held, err := d.churnAndCount(ctx, writesPerKey*l.Keys)
 			if err != nil {
 				return nil, err
 			}
@@ -50,16 +50,16 @@ func (c *Comparison) memoryScenarios() []scenario {
 
 // churnAndCount resizes or, one time in five, deletes random keys. Then it
 // estimates from a sample how many keys are present.
-func (v *cacheData) churnAndCount(ctx context.Context, writes int) (held int, err error) {
+func (d *cacheData) churnAndCount(ctx context.Context, writes int) (held int, err error) {
 	const stride = 13
-	random := rand.New(rand.NewPCG(v.load.Seed, 0))
-	err = v.onEachServer(ctx, func(server int, s driver.Session) error {
+	random := rand.New(rand.NewPCG(d.load.Seed, 0))
+	err = d.onEachServer(ctx, func(server int, s driver.Session) error {
 		err := s.EachOp(ctx, writes, func(_ int, op *store.Op) {
-			i := v.id(server, random.IntN(v.ranks))
-			*op = store.Op{Kind: store.Delete, Key: v.Key(op.Key, i)}
+			i := d.id(server, random.IntN(d.ranks))
+			*op = store.Op{Kind: store.Delete, Key: d.Key(op.Key, i)}
 			if random.IntN(5) > 0 {
 				op.Kind = store.Set
-				op.Value = v.values.Of(i, v.load.ValueSize.draw(random))
+				op.Value = d.values.Of(i, d.load.ValueSize.draw(random))
 			}
 		}, func(i int, op *store.Op, r *store.Result) error {
 			if op.Kind == store.Delete {
@@ -70,9 +70,9 @@ func (v *cacheData) churnAndCount(ctx context.Context, writes int) (held int, er
 		if err != nil {
 			return err
 		}
-		return v.read(ctx, server, s, stride, func(key []byte, i keys.ID, value []byte) error {
+		return d.read(ctx, server, s, stride, func(key []byte, i keys.ID, value []byte) error {
 			held += stride
-			return v.checkValue(key, i, value, v.load.ValueSize)
+			return d.checkValue(key, i, value, d.load.ValueSize)
 		})
 	})
 	return held, err

@@ -49,8 +49,9 @@ func addLoadFlags(flags *pflag.FlagSet, l *bench.Load) {
 func addKeyFlags(flags *pflag.FlagSet, l *bench.Load, out *output) {
 	l.Progress = func(s bench.Sample) { out.progress(fmt.Sprintf("%.1f s  %.0f ops/s", s.Seconds, s.Throughput)) }
 	flags.Func("protocol", "`NAME`: text (the default), meta or binary", func(name string) error {
-		for l.Syntax = range protocol.BinarySyntax + 1 {
-			if l.Syntax.String() == name {
+		for syntax := range protocol.BinarySyntax + 1 {
+			if syntax.String() == name {
+				l.Syntax = syntax
 				return nil
 			}
 		}

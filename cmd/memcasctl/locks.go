@@ -107,8 +107,8 @@ func mayBeLock(k client.KeyInfo) bool {
 	return k.Type == "" && !k.Expires.IsZero() && k.Size <= longestLock
 }
 
-// isReadable is false for a key that is too long for base64, and needs that. A transaction
-// or the binary protocol can store one.
+// isReadable is false for a key that a meta command must send as base64, and that is too
+// long for that. A transaction or the binary protocol can store such a key.
 func isReadable(key string) bool {
 	_, err := protocol.Codec{Syntax: protocol.MetaSyntax}.AppendRequest(nil, &store.Op{Key: []byte(key)})
 	return err == nil

@@ -99,7 +99,8 @@ func run(ctx context.Context, args []string) (err error) {
 	}
 	args = common.Args()
 	if len(args) > 0 && args[0] == "help" {
-		args, *wantsHelp = args[1:], true
+		args = args[1:]
+		*wantsHelp = true
 	}
 	switch {
 	case *wantsVersion:

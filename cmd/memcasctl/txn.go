@@ -20,7 +20,11 @@ var txnCommand = command{
 }
 
 func runTxn(ctx context.Context, s *session, args []string) error {
-	body, err := readText(ctx, append(args, "-")[0])
+	path := "-"
+	if len(args) > 0 {
+		path = args[0]
+	}
+	body, err := readText(ctx, path)
 	if err != nil {
 		return usageError("%v", err)
 	}

@@ -101,8 +101,8 @@ func (w *write) store(ctx context.Context, s *session, key, value string,
 
 const writeTimeout = 10 * time.Second
 
-// limitWrite bounds a write. The client repeats that of a pinned key until it has
-// an answer or its context ends.
+// limitWrite gives a write a deadline. Without one, the client would repeat a write to
+// a pinned key for as long as an outage lasts.
 func limitWrite(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, writeTimeout)
 }
@@ -148,14 +148,18 @@ var incrCommand = command{
 
 var decrCommand = command{
 	name: "decr", args: "KEY [DELTA]", min: 1, max: 2, keys: 1,
-	summary:  "Subtract likewise; below zero a cache key stops, and a pinned key fails",
+	summary:  "Subtract 1, or DELTA; a cache key stops at zero, and a pinned key fails below it",
 	examples: "decr pin:stock || echo sold out",
 	setup:    func(*pflag.FlagSet) action { return count((*client.Client).Decr) },
 }
 
 func count(change func(*client.Client, context.Context, string, uint64) (uint64, error)) action {
 	return func(ctx context.Context, s *session, args []string) error {
-		delta, err := parseNumber("DELTA", append(args, "1")[1])
+		deltaText := "1"
+		if len(args) > 1 {
+			deltaText = args[1]
+		}
+		delta, err := parseNumber("DELTA", deltaText)
 		if err != nil {
 			return err
 		}
