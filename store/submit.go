@@ -112,7 +112,11 @@ type submission struct {
 
 	round Batch
 	forms []byte // the round's transactions, compiled
-	mixed bool   // the round has the pinned reads of a multiget that has cache keys too
+
+	// mixed means that the round has the pinned reads of a multiget that has cache keys too.
+	// The batch's limits may stop the run at a cache key, and the results after it are then
+	// dropped. So those reads must change nothing: they have no RequestID, and cannot win.
+	mixed bool
 
 	// The submitter and the backend each mark the end of their part of a round.
 	// The one that comes second goes on.
@@ -182,13 +186,16 @@ func (sub *submission) fillRound() bool {
 		switch {
 		case i > len(b.Results) && !b.Allows(op): // runReady has checked the first
 			return len(round.Ops) > 0
-		case sub.mixed && !onlyReads:
+		case sub.mixed && (!onlyReads || op.Request.Session != 0):
 			return true
 		case to == toCache && onlyReads && len(round.Ops) > 0:
 			// A multiget may mix both sides. All its pinned keys share this round.
 			sub.mixed = true
 		case to == toPinned:
 			round.Ops = append(round.Ops, *op)
+			if sub.mixed {
+				round.Ops[len(round.Ops)-1].Mode &^= Revalidate
+			}
 		case to == toTransaction:
 			compiled, waits := sub.compile(op)
 			if waits && (i > sub.first || b.NoWait) {
@@ -211,7 +218,7 @@ func (sub *submission) endRound() (more bool) {
 	s, b, round := sub.store, sub.batch, &sub.round
 	sub.detachIfUnknown()
 	for i := range round.Results {
-		if sub.mixed && !sub.readCacheBefore(&round.Ops[i]) {
+		if sub.mixed && (!sub.readCacheBefore(&round.Ops[i]) || sub.missedWin(&round.Results[i])) {
 			break
 		}
 		b.AppendResult(round.Results[i])
@@ -233,6 +240,13 @@ func (sub *submission) readCacheBefore(next *Op) bool {
 	}
 	sub.store.cache.do(b, end)
 	return len(b.Results) == end
+}
+
+// missedWin reports whether the batch's next operation could have won the stale item that
+// it found in a mixed round. It then runs again, at the start of the next round.
+func (sub *submission) missedWin(r *Result) bool {
+	b := sub.batch
+	return b.Ops[len(b.Results)].Mode&Revalidate != 0 && r.State&(Stale|Taken|Won) == Stale
 }
 
 // isTransaction reports whether op stores a transaction.

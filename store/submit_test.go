@@ -67,6 +67,43 @@ func TestMixedMultigetTakesOneRound(t *testing.T) {
 	}
 }
 
+// A limit can stop the run at a cache key, after the round has read the pinned keys behind it.
+// Those reads then run again, and must give what they would have given the first time.
+func TestMixedMultigetThatStopsEarly(t *testing.T) {
+	read := func(key string) Op { return Op{Mode: Revalidate, Key: []byte(key)} }
+	readOnce := func(key string, seq uint64) Op { return Op{Key: []byte(key), Request: RequestID{Session: 1, Seq: seq}} }
+	for name, b := range map[string]Batch{"no limit": {}, "ReadLimit": {ReadLimit: 10}, "ValueLimit": {ValueLimit: 10}} {
+		for _, c := range []struct {
+			name string
+			last []Op
+			want []State
+		}{
+			{"stale", []Op{read("pin:stale"), read("pin:stale")}, []State{Stale | Won, Stale | Taken}},
+			{"session", []Op{readOnce("pin:fresh", 1), readOnce("pin:fresh", 2)}, []State{0, 0}},
+		} {
+			t.Run(name+"/"+c.name, func(t *testing.T) {
+				s := open(t, Options{Pinned: newBackend(t)})
+				for _, key := range []string{"small", "pin:fresh", "pin:stale"} {
+					set(t, s, key, []byte("x"), 0)
+				}
+				set(t, s, "large", valueOf(0, 100), 0)
+				do(s, Op{Kind: Delete, Mode: Invalidate, Key: []byte("pin:stale")})
+
+				b := b
+				b.Ops = append([]Op{read("pin:fresh"), read("large"), read("small")}, c.last...)
+				s.Do(&b)
+				b.ReadLimit, b.ValueLimit = 0, 0
+				s.Do(&b)
+				for i, r := range b.Results[3:] {
+					if r.Status != OK || r.State != c.want[i] {
+						t.Errorf("read %d gave status %v and state %05b, want state %05b", i, r.Status, r.State, c.want[i])
+					}
+				}
+			})
+		}
+	}
+}
+
 func TestSubmitKeepsTheOrderOfWrites(t *testing.T) {
 	s := open(t, Options{Pinned: newBackend(t)})
 	var order []string
