@@ -119,8 +119,8 @@ func appendReturns(b []byte, f *replyFormat, op *store.Op, r *store.Result) []by
 
 func returnedNumber(flag byte, op *store.Op, r *store.Result) uint64 {
 	switch {
-	case flag == 's' && r.Status != store.OK: // a refused ms reports the size it was given
-		return uint64(len(op.Value))
+	case flag == 's' && r.Status != store.OK: // a refused ms reports the size it was given; see [store.Store.Commit]
+		return uint64(max(len(op.Value), r.Size))
 	case r.Status != store.OK:
 		return 0
 	case flag == 'c':

@@ -114,6 +114,14 @@ func TestUnfinishedLargeValueChangesNothing(t *testing.T) {
 	})
 }
 
+func TestRefusedLargeValueReportsItsSize(t *testing.T) {
+	onBothDrivers(t, server.Config{}, func(_ *testing.T, f fixture) {
+		c := f.dial()
+		f.sendInPieces(c, []byte("ms absent 100000 MR s\r\n"+strings.Repeat("x", 100_000)+"\r\n"), 50_000)
+		c.Expect("NS s100000\r\n")
+	})
+}
+
 func TestSlowReaderGetsTheValueThatItAskedFor(t *testing.T) {
 	onSlowDisk(t, server.Config{}, func(t *testing.T, f fixture, _ *slowDisk) {
 		const size, gets = 1 << 20, 24 // more than the sockets take

@@ -113,7 +113,8 @@ var pinnedMeanwhile = []byte("the key's prefix was pinned while its value arrive
 // panics if the upload has not been filled.
 //
 // The result is [Denied] if b's guard does not allow the operation, and
-// [Unavailable] if the key has become pinned since Reserve.
+// [Unavailable] if the key has become pinned since Reserve. The operation has no Value,
+// so the result's Size is that of the upload, even if the write is refused.
 func (s *Store) Commit(b *Batch, upload *Upload) {
 	if upload.table == nil || upload.Len() > 0 {
 		panic("store: Commit of an upload that has not been filled")
@@ -133,6 +134,7 @@ func (s *Store) Commit(b *Batch, upload *Upload) {
 		r.doLocked(op, &res, func() {})
 		b.Results = append(b.Results, res)
 	}
+	b.Results[len(b.Results)-1].Size = upload.size
 }
 
 // part returns the bytes of the value that lie in the upload's page i.
