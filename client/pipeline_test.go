@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -99,6 +100,7 @@ func TestStalledPinnedWriteAndWaitHoldUpNothing(t *testing.T) {
 }
 
 // A throttledConn stops in the middle of a large reply until the test lets it go on.
+// Meanwhile its reads time out, as those of a real connection do at their deadline.
 type throttledConn struct {
 	net.Conn
 	received int
@@ -107,7 +109,11 @@ type throttledConn struct {
 
 func (c *throttledConn) Read(p []byte) (int, error) {
 	if c.received > 20<<10 {
-		<-c.proceed
+		select {
+		case <-c.proceed:
+		case <-time.After(time.Millisecond):
+			return 0, os.ErrDeadlineExceeded
+		}
 	}
 	n, err := c.Conn.Read(p[:min(len(p), 8<<10)])
 	c.received += n
