@@ -46,6 +46,18 @@ func TestUnlockSparesALockWithTheSameTokenAfterARestart(t *testing.T) {
 	must(t, next.Unlock(ctx))
 }
 
+func TestClientNoticesThatMemcasHasReplacedMemcached(t *testing.T) {
+	t.Parallel()
+	old := testbed.Memcached(t)
+	c, ctx := connect(t, at(old.Addr)), patient(t)
+	queue := c.Queue("q", 1, time.Minute)
+	wantError(t, queue.Put(ctx, nil), errors.ErrUnsupported)
+	old.Kill()
+	testbed.Serve(t, testbed.MemcasCmd(t, "--listen", old.Addr), old.Addr)
+	put(t, c, "a", "1")
+	must(t, queue.Put(ctx, nil))
+}
+
 func TestLateRenewalRevivesNothing(t *testing.T) {
 	onBoth(t, func(t *testing.T, opts client.Options) {
 		direct, ctx := connect(t, opts), patient(t)

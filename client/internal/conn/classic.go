@@ -28,7 +28,7 @@ func (s *Server) newClassicClient() *memcache.Client {
 	client := memcache.NewFromSelector(fixedAddress{s.network, s.Address})
 	client.Timeout, client.MaxIdleConns = s.config.Timeout, s.config.MaxConns
 	client.DialContext = func(context.Context, string, string) (net.Conn, error) {
-		cn, err := s.dial(s.config.Life, false) // it has its own timeout
+		cn, err := s.dial(s.config.Life) // it has its own timeout
 		if err != nil {
 			return nil, err
 		}

@@ -17,7 +17,7 @@ var ErrDial = errors.New("cannot connect")
 
 // Dial returns a new connection, after TLS and the login. The caller closes it.
 func (s *Server) Dial(ctx context.Context) (net.Conn, error) {
-	cn, err := s.dial(ctx, !s.config.Classic)
+	cn, err := s.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -25,18 +25,17 @@ func (s *Server) Dial(ctx context.Context) (net.Conn, error) {
 	return cn.Conn, nil
 }
 
-// dial connects and logs in. With identify, it also asks the server what it is.
-func (s *Server) dial(ctx context.Context, identify bool) (*conn, error) {
+// dial connects, logs in, and asks the server what it is. It asks each time, because
+// another kind of server may have taken the address.
+func (s *Server) dial(ctx context.Context) (*conn, error) {
 	life := s.config.Life
 	bounded, cancel := context.WithTimeout(ctx, s.config.DialTimeout)
 	defer cancel()
 	defer context.AfterFunc(life, cancel)()
 
-	cn, err := s.connect(bounded, identify)
+	cn, err := s.connect(bounded)
 	if err == nil {
-		if identify || s.config.Classic {
-			s.identity.Store(cn.identity)
-		}
+		s.identity.Store(cn.identity)
 		return cn, nil
 	}
 	if deadline, _ := bounded.Deadline(); !time.Now().Before(deadline) {
@@ -53,7 +52,7 @@ func (s *Server) dial(ctx context.Context, identify bool) (*conn, error) {
 	return nil, fmt.Errorf("%w: %w to %s: %w", errs.ErrUnavailable, ErrDial, s.Address, err)
 }
 
-func (s *Server) connect(ctx context.Context, identify bool) (*conn, error) {
+func (s *Server) connect(ctx context.Context) (*conn, error) {
 	socket, err := s.config.Dial(ctx, s.network, s.Address)
 	if err != nil {
 		return nil, err
@@ -69,7 +68,7 @@ func (s *Server) connect(ctx context.Context, identify bool) (*conn, error) {
 	err = errs.ErrClosed
 	if s.track(cn) {
 		stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
-		err = s.greet(cn, identify)
+		err = s.greet(cn)
 		if !stop() {
 			err = errSlow
 		}
@@ -85,7 +84,7 @@ func (s *Server) connect(ctx context.Context, identify bool) (*conn, error) {
 // tlsHint explains a hang-up, which is all that a server with TLS says to a client without it.
 const tlsHint = "if it requires TLS, set the option TLS (--tls)"
 
-func (s *Server) greet(cn *conn, identify bool) error {
+func (s *Server) greet(cn *conn) error {
 	if secure, ok := cn.Conn.(*tls.Conn); ok {
 		if err := secure.Handshake(); err != nil {
 			return err
@@ -100,7 +99,7 @@ func (s *Server) greet(cn *conn, identify bool) error {
 			return err
 		}
 	}
-	if !identify {
+	if s.config.Classic {
 		return nil
 	}
 	err := cn.identify()

@@ -92,7 +92,7 @@ func (s *Server) Inquire() *Inquiry {
 	go func() {
 		defer close(q.done)
 		var cn *conn
-		cn, q.Err = s.dial(s.config.Life, !s.config.Classic)
+		cn, q.Err = s.dial(s.config.Life)
 		switch {
 		case q.Err != nil:
 		case cn.identity.Memcas && first:

@@ -17,7 +17,7 @@ func (s *Server) take(ctx context.Context) (cn *conn, reused bool, err error) {
 		}
 		s.discard(cn)
 	}
-	cn, err = s.dial(ctx, !s.config.Classic)
+	cn, err = s.dial(ctx)
 	return cn, false, err
 }
 
