@@ -49,13 +49,13 @@ func TestUnlockSparesALockWithTheSameTokenAfterARestart(t *testing.T) {
 func TestClientNoticesThatMemcasHasReplacedMemcached(t *testing.T) {
 	t.Parallel()
 	old := testbed.Memcached(t)
-	c, ctx := connect(t, at(old.Addr)), patient(t)
+	c := connect(t, at(old.Addr))
 	queue := c.Queue("q", 1, time.Minute)
-	wantError(t, queue.Put(ctx, nil), errors.ErrUnsupported)
+	wantError(t, queue.Put(patient(t), nil), errors.ErrUnsupported)
 	old.Kill()
 	testbed.Serve(t, testbed.MemcasCmd(t, "--listen", old.Addr), old.Addr)
 	put(t, c, "a", "1")
-	must(t, queue.Put(ctx, nil))
+	must(t, queue.Put(patient(t), nil))
 }
 
 func TestLateRenewalRevivesNothing(t *testing.T) {

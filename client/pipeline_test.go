@@ -170,9 +170,9 @@ func TestSilentServerTimesOut(t *testing.T) {
 		works := func() bool { return writeAndReadBack(t.Context(), c, "k", 1, func(int) int { return 0 }) == nil }
 		testbed.Eventually(t, "a write and a read", works)
 		p.silent.Store(true)
-		read := later(func() (client.Item, error) { return c.Get(context.WithoutCancel(t.Context()), "k") })
+		// The write comes first, so that it has the open connection to memcached and is sent.
 		wantError(t, c.Delete(t.Context(), "k"), client.ErrOutcomeUnknown)
-		wantError(t, errOf(read()), client.ErrUnavailable, "no answer in time")
+		wantError(t, errOf(c.Get(context.WithoutCancel(t.Context()), "k")), client.ErrUnavailable, "no answer in time")
 		p.silent.Store(false)
 		testbed.Eventually(t, "a write and a read", works)
 	})
