@@ -190,10 +190,12 @@ func TestSlowLogBlamesTheQuorumForAPinnedRead(t *testing.T) {
 		disk.run()
 		s := servertest.StartWith(t, store.Options{Pinned: follower{disk}}, server.Config{SlowTime: time.Nanosecond, Loops: loops})
 		c := testbed.Dial(t, s.Addr)
-		says(c, "get cached pin:k", "END")
-		if log := c.Stats("slowlog"); log["1:cause"] != "quorum" || log["1:key"] != "pin:k" {
-			t.Errorf("with %d loops, the slow log is %v", loops, log)
-		}
+		// This backend may answer before the server has begun to wait, and is then not to blame.
+		testbed.Eventually(t, fmt.Sprintf("a read that waits for the quorum, with %d loops", loops), func() bool {
+			says(c, "get cached pin:k", "END")
+			log := c.Stats("slowlog")
+			return log["1:cause"] == "quorum" && log["1:key"] == "pin:k"
+		})
 	}
 }
 
