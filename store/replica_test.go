@@ -45,8 +45,15 @@ func TestReplicasDecideAlike(t *testing.T) {
 		floor := uint64(w.IntN(20 * (step + 1)))
 		a.Apply(&first, now, floor)
 		b.Apply(&second, now, floor)
-		if !reflect.DeepEqual(first.Results, second.Results) || a.Stats().Bytes != b.Stats().Bytes {
+		if !reflect.DeepEqual(first.Results, second.Results) {
 			t.Fatalf("step %d: the replicas disagree", step)
+		}
+		if step%100 == 99 { // Usage drops the expired items, and those should differ meanwhile.
+			itemsA, bytesA := a.Usage()
+			itemsB, bytesB := b.Usage()
+			if itemsA != itemsB || bytesA != bytesB {
+				t.Fatalf("step %d: one replica has %d items of %d bytes, and the other %d of %d", step, itemsA, bytesA, itemsB, bytesB)
+			}
 		}
 		for i, res := range first.Results {
 			tokens[string(first.Ops[i].Key)] = res.Token
