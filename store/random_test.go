@@ -134,9 +134,16 @@ func runTrial(t *testing.T, c trialConfig, seed uint64) {
 	}
 }
 
+// stopJanitor ends a new store's work in the background, so that only the test changes it.
 func stopJanitor(s *Store) {
 	s.endLife()
 	s.janitor.Wait()
+	if s.local != nil {
+		s.local.mu.Lock()
+		defer s.local.mu.Unlock()
+		s.local.timer.Stop()
+		s.local.timer = time.AfterFunc(0, func() {})
+	}
 }
 
 func (tr *trial) stats() TableStats {
