@@ -47,14 +47,14 @@ func TestKeysAndPinPrefixes(t *testing.T) {
 	start := func() string {
 		return servertest.StartWith(t, store.Options{PinPrefixes: []string{"a,b+:"}}, server.Config{}).Addr
 	}
-	c, ctx := connect(t, at(start(), start())), patient(t)
+	c := connect(t, at(start(), start()))
 	var want, listed []string
 	for i := range 300 {
 		want = append(want, "a,b+:%"+strconv.Itoa(i))
 		put(t, c, want[i], "0")
 		put(t, c, "other"+strconv.Itoa(i), "")
 	}
-	for info, err := range c.Keys(ctx, "a,") {
+	for info, err := range c.Keys(patient(t), "a,") {
 		must(t, err)
 		equal(t, "the entry", fmt.Sprint(info.Pinned, info.Server), fmt.Sprint(true, c.ServerFor(info.Key)))
 		listed = append(listed, info.Key)
@@ -64,11 +64,11 @@ func TestKeysAndPinPrefixes(t *testing.T) {
 	if !slices.Equal(listed, want) {
 		t.Errorf("listed %q", listed)
 	}
-	for _, err := range c.Keys(ctx, "") {
+	for _, err := range c.Keys(patient(t), "") {
 		must(t, err)
 		break
 	}
-	wantError(t, errOf(c.Decr(ctx, want[0], 1)), client.ErrOutOfRange)
+	wantError(t, errOf(c.Decr(patient(t), want[0], 1)), client.ErrOutOfRange)
 }
 
 func TestLogin(t *testing.T) {

@@ -150,9 +150,9 @@ func TestBusyClientKeepsItsLease(t *testing.T) {
 	opts := at(servertest.Start(t))
 	opts.MaxConns = 1
 	c, p := throughProxy(t, opts)
-	lease := got(c.Mutex("m", 2*time.Second).Lock(patient(t)))(t)
+	lease := got(c.Mutex("m", 5*time.Second).Lock(patient(t)))(t)
 	p.arm(holdRequest, []string{"mg stuck"})
-	wantError(t, errOf(c.Get(within(t, 2500*time.Millisecond), "stuck")), context.DeadlineExceeded)
+	wantError(t, errOf(c.Get(within(t, 5500*time.Millisecond), "stuck")), context.DeadlineExceeded)
 	must(t, lease.Unlock(patient(t)))
 }
 

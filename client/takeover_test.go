@@ -124,11 +124,11 @@ func TestEmptyOldQueueStopsOldClientsToo(t *testing.T) {
 func TestOldPermitsCountUntilTheyEnd(t *testing.T) {
 	onMemcas(t, func(t *testing.T, opts client.Options) {
 		for _, permits := range []int{3, 300} {
-			c, ctx, name := connect(t, opts), patient(t), fmt.Sprint("pin:s", permits)
+			c, name := connect(t, opts), fmt.Sprint("pin:s", permits)
 			for i := 1; i < permits; i++ {
 				put(t, c, fmt.Sprint(name, "/", i), "lease ABCDEFGHIJKLMNOPQRSTUVWXYZ 0000000000000000 web:1")
 			}
-			s := c.Semaphore(name, permits, time.Minute)
+			s, ctx := c.Semaphore(name, permits, time.Minute), patient(t)
 			got(s.TryAcquire(ctx))(t)
 			wantError(t, errOf(s.TryAcquire(ctx)), client.ErrLocked)
 			waiting := later(func() (*client.Lease, error) { return s.Acquire(ctx) })
